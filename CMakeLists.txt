@@ -1,0 +1,36 @@
+cmake_minimum_required(VERSION 3.25)
+
+file(STRINGS pyproject.toml version_line REGEX "^version = ")
+string(REGEX MATCH "[0-9.]+" version "${version_line}")
+project(convnet VERSION ${version} LANGUAGES CXX)
+
+set(CONVNET_CUDA AUTO CACHE STRING "Build the GPU back ends: ON, OFF, or AUTO to do so if nvcc is found")
+set(CONVNET_ARCHITECTURES all CACHE STRING
+  "GPUs to compile for: 'all', or capabilities such as '86' or '80,90'; '90-ptx' adds PTX for later GPUs")
+option(CONVNET_PYTHON "Build the Python module" OFF)
+option(CONVNET_TESTS "Build the C++ tests" OFF)
+option(CONVNET_WERROR "Treat compiler warnings as errors" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+include(cmake/Cuda.cmake)
+include(cmake/Targets.cmake)
+
+add_subdirectory(nvmatrix)
+add_subdirectory(cudaconv)
+add_subdirectory(convnet)
+if(CONVNET_PYTHON)
+  add_subdirectory(python)
+endif()
+if(CONVNET_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,53 @@
+# Finds the toolkit and turns CONVNET_ARCHITECTURES into CMake's list.
+# Sets CONVNET_HAVE_CUDA, CONVNET_HAVE_SM90 and CONVNET_ARCHITECTURE_TEXT.
+
+set(CONVNET_HAVE_CUDA OFF)
+set(CONVNET_HAVE_SM90 OFF)
+
+if(CONVNET_CUDA STREQUAL "AUTO")
+  find_program(CMAKE_CUDA_COMPILER nvcc HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda PATH_SUFFIXES bin)
+  if(NOT CMAKE_CUDA_COMPILER)
+    message(WARNING "nvcc was not found, so convnet is built for the CPU only. "
+                    "For GPUs, put nvcc on the PATH or set CUDA_HOME, and build again.")
+    return()
+  endif()
+elseif(NOT CONVNET_CUDA)
+  message(STATUS "CONVNET_CUDA is off, so convnet is built for the CPU only.")
+  return()
+endif()
+
+set(CMAKE_CUDA_STANDARD 20)
+set(CMAKE_CUDA_STANDARD_REQUIRED ON)
+enable_language(CUDA)
+find_package(CUDAToolkit 12.5 REQUIRED)
+set(CONVNET_HAVE_CUDA ON)
+
+if(CONVNET_ARCHITECTURES STREQUAL "all")
+  # Code for x.0 runs on every x.y, so one entry covers a family. The newest also goes in as PTX.
+  execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --list-gpu-code OUTPUT_VARIABLE known COMMAND_ERROR_IS_FATAL ANY)
+  string(REGEX MATCHALL "[0-9]+" architectures "${known}")
+  list(FILTER architectures INCLUDE REGEX "^(75|[89]0|[1-9][0-9]0)$")
+  list(SORT architectures COMPARE NATURAL)
+  list(GET architectures -1 newest)
+  list(APPEND architectures ${newest}-ptx)
+else()
+  string(REPLACE "." "" architectures "${CONVNET_ARCHITECTURES}")
+  string(REGEX REPLACE "[, ]+" ";" architectures "${architectures}")
+endif()
+
+set(CMAKE_CUDA_ARCHITECTURES "")
+foreach(architecture IN LISTS architectures)
+  if(architecture MATCHES "^([0-9]+)-ptx$")
+    list(APPEND CMAKE_CUDA_ARCHITECTURES ${CMAKE_MATCH_1}-virtual)
+  elseif(architecture MATCHES "^[0-9]+$")
+    list(APPEND CMAKE_CUDA_ARCHITECTURES ${architecture}-real)
+  else()
+    message(FATAL_ERROR "CONVNET_ARCHITECTURES: cannot read '${architecture}'. Write 'all', '86' or '80,90,90-ptx'.")
+  endif()
+endforeach()
+
+if("90" IN_LIST architectures)
+  set(CONVNET_HAVE_SM90 ON)
+endif()
+list(JOIN architectures "," CONVNET_ARCHITECTURE_TEXT)
+message(STATUS "convnet is built for CUDA ${CUDAToolkit_VERSION}, architectures ${CONVNET_ARCHITECTURE_TEXT}")

@@ -1,0 +1,115 @@
+#include "cudaconv/conv.h"
+
+#include <array>
+
+#include "cudaconv/conv_backend.h"
+
+namespace cudaconv {
+namespace {
+
+constexpr std::array<std::string_view, 4> kBackendNames = {"auto", "cpu", "simt", "sm90"};
+
+// Empty if the back end can run.
+std::string obstacle(Backend backend, nvmatrix::Device device, DType dtype) {
+  if (backend == Backend::kCpu) return device.is_gpu() ? "it needs the device cpu" : "";
+  if (!device.is_gpu()) return "it needs a GPU";
+  if (backend == Backend::kSimt) return dtype == DType::kFloat64 ? "float64 convolutions run on the CPU only" : "";
+  if (nvmatrix::gpu_info(device).capability != 90) return "it needs a GPU of capability 9.0";
+  if (sm90_backend() == nullptr) return "the build left out architecture 90";
+  return dtype == DType::kBFloat16 ? "" : "it needs bf16";
+}
+
+const ConvBackend& choose(Context& context, const ConvShape& shape, std::string_view pass, const ConvOptions& options,
+                          DType dtype) {
+  const Backend backend = resolve_backend(options.backend, context.device(), dtype);
+  ++context.counters()[nvmatrix::concat(shape.local ? "local." : "conv.", pass, '.', name_of(backend))];
+  if (backend == Backend::kCpu) return *cpu_backend();
+  return backend == Backend::kSimt ? *simt_backend() : *sm90_backend();
+}
+
+void require_weights(const Context& context, const ConvShape& shape, const NVMatrix& weights, DType dtype,
+                     std::string_view role) {
+  nvmatrix::require(context, weights, shape.weight_rows(), shape.output.channels, dtype, role);
+}
+
+// The far edge of the last window must be countable in an int.
+bool axis_fits(int outputs, int kernel, int stride, int padding) {
+  return kernel >= 1 && stride >= 1 && padding >= 0 && Index{outputs} * stride + kernel + padding <= kMaxRows;
+}
+
+}  // namespace
+
+void ConvShape::validate() const {
+  input.validate();
+  output.validate();
+  if (!axis_fits(output.height, kernel.y, stride.y, padding.y) || !axis_fits(output.width, kernel.x, stride.x, padding.x)) {
+    throw OperandError("a convolution cannot have kernel ", kernel, ", stride ", stride, " and padding ", padding,
+                       ": kernel and stride start at 1 and padding at 0");
+  }
+  if (groups < 1 || input.channels % groups != 0 || output.channels % groups != 0) {
+    throw OperandError(groups, " groups do not divide ", input.channels, " channels and ", output.channels, " filters");
+  }
+  if (kernel.area() > kMaxRows / group_channels() || weight_rows() > kMaxRows) {
+    throw OperandError("the filters of a ", kernel, " kernel on ", input, " need more than ", kMaxRows, " rows");
+  }
+}
+
+Index window_count(Index length, Index window, Index stride, bool overhang) {
+  if (stride < 1) throw OperandError("a stride starts at 1, and cannot be ", stride);
+  const Index travel = length - window + (overhang ? stride - 1 : 0);
+  return travel < 0 ? 0 : 1 + travel / stride;
+}
+
+Backend parse_backend(std::string_view name) {
+  for (std::size_t i = 0; i < kBackendNames.size(); ++i) {
+    if (kBackendNames.at(i) == name) return static_cast<Backend>(i);
+  }
+  throw nvmatrix::DeviceError("unknown back end '", name, "'; use auto, cpu, simt or sm90");
+}
+
+std::string_view name_of(Backend backend) { return kBackendNames.at(static_cast<std::size_t>(backend)); }
+
+Backend resolve_backend(Backend backend, nvmatrix::Device device, DType dtype) {
+  if (backend == Backend::kAuto) {
+    if (!device.is_gpu()) return Backend::kCpu;
+    backend = obstacle(Backend::kSm90, device, dtype).empty() ? Backend::kSm90 : Backend::kSimt;
+  }
+  if (const std::string reason = obstacle(backend, device, dtype); !reason.empty()) {
+    throw nvmatrix::DeviceError("the back end ", name_of(backend), " cannot run ", dtype, " on ", device, ": ", reason);
+  }
+  return backend;
+}
+
+void conv_forward(Context& context, const ConvShape& shape, const NVMatrix& x, const NVMatrix& weights,
+                  const NVMatrix* bias, const Output& y, const ConvOptions& options) {
+  shape.validate();
+  require_images(context, x, shape.input, x, "conv_forward: x");
+  require_weights(context, shape, weights, x.dtype(), "conv_forward: the weights");
+  require_output(context, y, shape.output, x, "conv_forward: y");
+  if (bias != nullptr) {
+    const Index count = bias->size() == shape.output.size() ? shape.output.size() : shape.output.channels;
+    nvmatrix::require(context, *bias, 1, count, real_dtype(x.dtype()), "conv_forward: the bias");
+  }
+  choose(context, shape, "forward", options, x.dtype()).forward({context, shape, options.tile}, x, weights, bias, y);
+}
+
+void conv_input_grad(Context& context, const ConvShape& shape, const NVMatrix& dy, const NVMatrix& weights,
+                     const Output& dx, const ConvOptions& options) {
+  shape.validate();
+  require_images(context, dy, shape.output, dy, "conv_input_grad: dy");
+  require_weights(context, shape, weights, dy.dtype(), "conv_input_grad: the weights");
+  require_output(context, dx, shape.input, dy, "conv_input_grad: dx");
+  choose(context, shape, "input_grad", options, dy.dtype()).input_grad({context, shape, options.tile}, dy, weights, dx);
+}
+
+void conv_weight_grad(Context& context, const ConvShape& shape, const NVMatrix& x, const NVMatrix& dy,
+                      const NVMatrix& dw, bool accumulate, const ConvOptions& options) {
+  shape.validate();
+  require_images(context, x, shape.input, x, "conv_weight_grad: x");
+  require_images(context, dy, shape.output, x, "conv_weight_grad: dy");
+  require_weights(context, shape, dw, real_dtype(x.dtype()), "conv_weight_grad: dw");
+  choose(context, shape, "weight_grad", options, x.dtype())
+      .weight_grad({context, shape, options.tile}, x, dy, dw, accumulate);
+}
+
+}  // namespace cudaconv

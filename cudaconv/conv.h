@@ -1,0 +1,69 @@
+// Convolutions and locally connected layers.
+//
+//   y[f, oy, ox] = bias + sum over c, ky, kx of w[c, ky, kx, f] * x[group(f) * Cg + c, oy * s - p + ky, ox * s - p + kx]
+//
+// x is zero outside the image, and Cg = channels / groups. The weights have one column a filter and the row
+// (c * kernel.y + ky) * kernel.x + kx. A local layer stacks one such bank for each output pixel.
+// Weights have the images' type. Biases and weight gradients are float32, or float64 if the images are.
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "cudaconv/output.h"
+
+namespace cudaconv {
+
+struct ConvShape {
+  ImageShape input;
+  ImageShape output;  // a channel is a filter, counted over all groups; windows may overhang the input
+  Extent kernel;
+  Extent stride;
+  Extent padding{0, 0};
+  int groups = 1;
+  bool local = false;
+
+  constexpr int group_channels() const { return input.channels / groups; }
+  constexpr int group_filters() const { return output.channels / groups; }
+  constexpr Index bank_rows() const { return group_channels() * kernel.area(); }
+  constexpr Index weight_rows() const { return bank_rows() * (local ? output.pixels() : 1); }
+
+  void validate() const;
+};
+
+/// How many windows fit on one axis. With `overhang`, as in cuda-convnet, a last partial window counts too.
+Index window_count(Index length, Index window, Index stride, bool overhang);
+
+enum class Backend : std::uint8_t {
+  kAuto,  // the fastest that suits the device and the type
+  kCpu,
+  kSimt,  // any GPU; float32 and bfloat16
+  kSm90,  // capability 9.0; bfloat16
+};
+
+Backend parse_backend(std::string_view name);
+std::string_view name_of(Backend backend);
+
+/// Replaces kAuto, and throws if the back end cannot run this type on this device.
+Backend resolve_backend(Backend backend, nvmatrix::Device device, DType dtype);
+
+struct ConvOptions {
+  Backend backend = Backend::kAuto;
+  std::optional<int> tile = std::nullopt;  // a row of sm90::kTiles, in place of the cost model's choice
+};
+
+// Each call adds 1 to the context's counter "<conv|local>.<forward|input_grad|weight_grad>.<back end>".
+
+/// cuda-convnet's filterActs. `bias` is null, or a row with one value for each filter or for each output.
+void conv_forward(Context& context, const ConvShape& shape, const NVMatrix& x, const NVMatrix& weights,
+                  const NVMatrix* bias, const Output& y, const ConvOptions& options = {});
+
+/// cuda-convnet's imgActs.
+void conv_input_grad(Context& context, const ConvShape& shape, const NVMatrix& dy, const NVMatrix& weights,
+                     const Output& dx, const ConvOptions& options = {});
+
+/// cuda-convnet's weightActs: the sum over all cases, added to `dw` with `accumulate` and overwriting it without.
+void conv_weight_grad(Context& context, const ConvShape& shape, const NVMatrix& x, const NVMatrix& dy,
+                      const NVMatrix& dw, bool accumulate = false, const ConvOptions& options = {});
+
+}  // namespace cudaconv

@@ -1,0 +1,26 @@
+// What a convolution back end implements. conv.cpp has checked the operands. Not part of the public interface.
+#pragma once
+
+#include "cudaconv/conv.h"
+
+namespace cudaconv {
+
+struct ConvCall {
+  Context& context;
+  const ConvShape& shape;
+  std::optional<int> tile;
+};
+
+struct ConvBackend {
+  void (*forward)(const ConvCall& call, const NVMatrix& x, const NVMatrix& weights, const NVMatrix* bias,
+                  const Output& y);
+  void (*input_grad)(const ConvCall& call, const NVMatrix& dy, const NVMatrix& weights, const Output& dx);
+  void (*weight_grad)(const ConvCall& call, const NVMatrix& x, const NVMatrix& dy, const NVMatrix& dw, bool accumulate);
+};
+
+// Null if the build left the back end out.
+const ConvBackend* cpu_backend();
+const ConvBackend* simt_backend();
+const ConvBackend* sm90_backend();
+
+}  // namespace cudaconv

@@ -1,0 +1,74 @@
+// How the forward and input-gradient kernels cut the image that they write into tiles.
+//
+// A slab is a fixed number of cases at one pixel, and a tile is a fixed number of slabs. All slabs of a tile are
+// multiplied by the same weights, so they must come from one class: pixels that lie whole periods apart.
+//   convolution, forward:  period 1, one class
+//   its input gradient:    the stride, since the taps that reach a pixel depend on its remainder
+//   local layer:           the image, each pixel its own class
+#pragma once
+
+#include <algorithm>
+
+#include "cudaconv/conv.h"
+#include "nvmatrix/kernel/divisor.h"
+
+namespace cudaconv {
+
+/// Throws unless a kernel can count this much work in an int.
+inline int checked_count(Index count) {
+  if (count > kMaxRows) throw OperandError("this convolution has too many pixels and cases for one call");
+  return static_cast<int>(count);
+}
+
+class PixelTiling {
+ public:
+  struct Tile {
+    int y, x;  // the class's first pixel
+    int first_slab;
+  };
+
+  struct Slab {
+    int y, x;
+    int index;  // among those of its pixel
+    bool valid;
+  };
+
+  PixelTiling(const ConvShape& shape, bool backward, Index slabs_per_pixel, int slabs_per_tile)
+      : image_(backward ? shape.input : shape.output), slabs_per_tile_(slabs_per_tile) {
+    const Extent step = backward ? shape.stride : Extent{1, 1};
+    period_ = {shape.local ? image_.height : std::min(step.y, image_.height),
+               shape.local ? image_.width : std::min(step.x, image_.width)};
+    const int columns = nvmatrix::ceil_div(image_.width, period_.x);
+    const Index slabs = nvmatrix::ceil_div<Index>(image_.height, period_.y) * columns * slabs_per_pixel;
+    slabs_per_pixel_ = Divisor(checked_count(slabs_per_pixel));
+    class_columns_ = Divisor(columns);
+    classes_across_ = Divisor(period_.x);
+    tiles_per_class_ = Divisor(nvmatrix::ceil_div(checked_count(slabs), slabs_per_tile));
+  }
+
+  Index tiles() const { return period_.area() * tiles_per_class_.value(); }
+
+  NVMATRIX_HD Tile tile(int index) const {
+    const auto [pixel_class, within] = tiles_per_class_.divide(index);
+    const auto [y, x] = classes_across_.divide(pixel_class);
+    return {y, x, within * slabs_per_tile_};
+  }
+
+  NVMATRIX_HD Slab slab(const Tile& tile, int i) const {
+    const auto [pixel, index] = slabs_per_pixel_.divide(tile.first_slab + i);
+    const auto [row, column] = class_columns_.divide(pixel);
+    const int y = tile.y + row * period_.y;
+    const int x = tile.x + column * period_.x;
+    return {y, x, index, y < image_.height && x < image_.width};
+  }
+
+ private:
+  using Divisor = nvmatrix::kernel::Divisor;
+
+  ImageShape image_;
+  int slabs_per_tile_;
+  Extent period_;
+  Divisor slabs_per_pixel_, class_columns_, classes_across_, tiles_per_class_;
+};
+
+}  // namespace cudaconv

@@ -1,0 +1,51 @@
+// An Output as a kernel sees it.
+#pragma once
+
+#include "cudaconv/output.h"
+#include "nvmatrix/kernel/math.h"
+#include "nvmatrix/kernel/pack.h"
+
+namespace cudaconv {
+
+using nvmatrix::BFloat16;
+using nvmatrix::ceil_div;
+using nvmatrix::Real;
+using nvmatrix::round_up;
+using nvmatrix::with_float_type;
+using namespace nvmatrix::kernel;
+
+template <class T>
+class Sink {
+ public:
+  explicit Sink(const Output& output)
+      : target_(output.matrix),
+        gate_(optional_ref<T>(output.epilogue.gate)),
+        accumulate_(output.epilogue.accumulate),
+        rectify_(output.epilogue.rectify) {}
+
+  NVMATRIX_HD void store(Index row, Index pack, Pack<T> values) const {
+    if (accumulate_) {
+      const Pack<T> old = target_.load(row, pack);
+      NVMATRIX_UNROLL
+      for (int i = 0; i < kLanes<T>; ++i) values[i] += old[i];
+    }
+    if (rectify_) {
+      NVMATRIX_UNROLL
+      for (int i = 0; i < kLanes<T>; ++i) values[i] = rectify(values[i]);
+    }
+    if (gate_) {
+      const Pack<T> gate = gate_.load(row, pack);
+      NVMATRIX_UNROLL
+      for (int i = 0; i < kLanes<T>; ++i) values[i] = gate[i] > 0 ? values[i] : Real<T>{0};
+    }
+    target_.store(row, pack, values);
+  }
+
+ private:
+  Ref<T> target_;
+  Ref<T> gate_;
+  bool accumulate_;
+  bool rectify_;
+};
+
+}  // namespace cudaconv

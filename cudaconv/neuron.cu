@@ -1,0 +1,133 @@
+#include "cudaconv/neuron.h"
+
+#include "cudaconv/kernel/sink.h"
+#include "nvmatrix/kernel/launch.h"
+
+namespace cudaconv {
+namespace {
+
+using Kind = Neuron::Kind;
+
+// Above this, cuda-convnet's soft ReLU is the identity; trained models have seen the small step.
+constexpr int kSoftReluKnee = 4;
+
+template <class R>
+struct NeuronMaths {
+  explicit NeuronMaths(const Neuron& neuron) : kind(neuron.kind), a(static_cast<R>(neuron.a)), b(static_cast<R>(neuron.b)) {}
+
+  NVMATRIX_HD R value(R x) const {
+    switch (kind) {
+      case Kind::kLogistic: return 1 / (1 + std::exp(-x));
+      case Kind::kRelu: return rectify(x);
+      case Kind::kBoundedRelu: return smaller(rectify(x), a);
+      case Kind::kSoftRelu: return x > kSoftReluKnee ? x : std::log1p(std::exp(x));
+      case Kind::kAbs: return std::abs(x);
+      case Kind::kSquare: return x * x;
+      case Kind::kSqrt: return std::sqrt(x);
+      case Kind::kTanh: return a * std::tanh(b * x);
+      case Kind::kLinear: return a * x + b;
+      case Kind::kLog: return std::log(a + x);
+      case Kind::kDoubleRelu: return x - a * std::tanh(x / a);
+      default: return x;
+    }
+  }
+
+  // `s` is the input or the output, as Neuron::slope_needs_input() says.
+  NVMATRIX_HD R gradient(R s, R dy) const {
+    switch (kind) {
+      case Kind::kLogistic: return dy * s * (1 - s);
+      case Kind::kRelu: return s > 0 ? dy : 0;
+      case Kind::kBoundedRelu: return s > 0 && s < a ? dy : 0;
+      case Kind::kSoftRelu: return s > kSoftReluKnee ? dy : -dy * std::expm1(-s);
+      case Kind::kAbs: return s > 0 ? dy : -dy;
+      case Kind::kSquare: return dy * 2 * s;
+      case Kind::kSqrt: return dy / (2 * s);
+      case Kind::kTanh: return dy * b * (a - s * s / a);
+      case Kind::kLinear: return dy * a;
+      case Kind::kLog: return dy / (a + s);
+      case Kind::kDoubleRelu: return dy * std::tanh(s / a) * std::tanh(s / a);
+      default: return dy;
+    }
+  }
+
+  Kind kind;
+  R a, b;
+};
+
+template <class T>
+struct Forward {
+  NeuronMaths<Real<T>> maths;
+  Ref<T> x;
+  Sink<T> y;
+
+  NVMATRIX_HD void operator()(Index row, Index pack) const {
+    Pack<T> values = x.load(row, pack);
+    NVMATRIX_UNROLL
+    for (int i = 0; i < kLanes<T>; ++i) values[i] = maths.value(values[i]);
+    y.store(row, pack, values);
+  }
+};
+
+template <class T>
+struct Backward {
+  NeuronMaths<Real<T>> maths;
+  Ref<T> saved, dy;
+  Sink<T> dx;
+
+  NVMATRIX_HD void operator()(Index row, Index pack) const {
+    const Pack<T> values = saved.load(row, pack);
+    Pack<T> gradients = dy.load(row, pack);
+    NVMATRIX_UNROLL
+    for (int i = 0; i < kLanes<T>; ++i) gradients[i] = maths.gradient(values[i], gradients[i]);
+    dx.store(row, pack, gradients);
+  }
+};
+
+template <class T>
+struct Affine {
+  Ref<T> x;
+  Real<T> scale;
+  const Real<T>* bias;
+  Sink<T> y;
+
+  NVMATRIX_HD void operator()(Index row, Index pack) const {
+    const Real<T> shift = bias != nullptr ? bias[row] : 0;
+    Pack<T> values = x.load(row, pack);
+    for (auto& value : values.lane) value = scale * value + shift;
+    y.store(row, pack, values);
+  }
+};
+
+}  // namespace
+
+void neuron_forward(Context& context, const Neuron& neuron, const NVMatrix& x, const Output& y) {
+  require_images(context, x, flat_shape(x), x, "neuron_forward: x");
+  require_output(context, y, flat_shape(x), x, "neuron_forward: y");
+  with_float_type(x.dtype(), [&]<class T>() {
+    launch(context, x.rows(), pack_count(x), Forward<T>{NeuronMaths<Real<T>>(neuron), Ref<T>(x), Sink<T>(y)});
+  });
+}
+
+void neuron_backward(Context& context, const Neuron& neuron, const NVMatrix& saved, const NVMatrix& dy, const Output& dx) {
+  require_images(context, dy, flat_shape(dy), dy, "neuron_backward: dy");
+  require_images(context, saved, flat_shape(dy), dy, "neuron_backward: the saved values");
+  require_output(context, dx, flat_shape(dy), dy, "neuron_backward: dx");
+  with_float_type(dy.dtype(), [&]<class T>() {
+    NeuronMaths<Real<T>> maths(neuron);
+    // The stored output reaches the bound as it was rounded, which may be below the bound itself.
+    if (neuron.kind == Kind::kBoundedRelu) maths.a = static_cast<Real<T>>(static_cast<T>(maths.a));
+    launch(context, dy.rows(), pack_count(dy), Backward<T>{maths, Ref<T>(saved), Ref<T>(dy), Sink<T>(dx)});
+  });
+}
+
+void affine(Context& context, const NVMatrix& x, double scale, const NVMatrix* bias, const Output& y) {
+  require_images(context, x, flat_shape(x), x, "affine: x");
+  require_output(context, y, flat_shape(x), x, "affine: y");
+  if (bias != nullptr) nvmatrix::require(context, *bias, 1, x.rows(), real_dtype(x.dtype()), "affine: the bias");
+  with_float_type(x.dtype(), [&]<class T>() {
+    launch(context, x.rows(), pack_count(x),
+           Affine<T>{Ref<T>(x), static_cast<Real<T>>(scale), bias != nullptr ? bias->data<Real<T>>() : nullptr, Sink<T>(y)});
+  });
+}
+
+}  // namespace cudaconv

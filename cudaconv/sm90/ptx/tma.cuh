@@ -1,0 +1,30 @@
+// The tensor memory accelerator: one thread copies a whole box from global to shared memory.
+#pragma once
+
+#include <cuda.h>
+
+#include "cudaconv/sm90/ptx/mbarrier.cuh"
+
+namespace cudaconv::sm90::ptx {
+
+/// The box's corner is given innermost first, and may lie outside the tensor: what is outside arrives as zeros.
+/// The whole box's bytes are counted on `barrier` either way.
+__device__ inline void load_box(SharedAddress target, const CUtensorMap& map, SharedAddress barrier, int c0, int c1,
+                                int c2, int c3, int c4) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5, %6, %7}], "
+      "[%2];" ::"r"(target),
+      "l"(&map), "r"(barrier), "r"(c0), "r"(c1), "r"(c2), "r"(c3), "r"(c4)
+      : "memory");
+}
+
+__device__ inline void prefetch_map(const CUtensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
+
+/// True in one thread of a converged warp. Unlike a test of the lane, it tells the compiler that one thread runs.
+__device__ inline bool elect_one() {
+  int chosen = 0;
+  asm volatile("{ .reg .pred chosen; elect.sync _|chosen, 0xffffffff; selp.b32 %0, 1, 0, chosen; }" : "=r"(chosen));
+  return chosen != 0;
+}
+
+}  // namespace cudaconv::sm90::ptx

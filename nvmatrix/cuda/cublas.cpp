@@ -1,0 +1,91 @@
+// Matrix products on the GPU. cuBLAS is loaded on first use: it is large, and many programs never need it.
+#include <cublas_api.h>
+
+#include "nvmatrix/cuda/check.h"
+#include "nvmatrix/gemm_problem.h"
+#include "nvmatrix/gpu.h"
+#include "nvmatrix/shared_library.h"
+
+namespace nvmatrix::gpu {
+namespace {
+
+// A workspace of our own keeps results the same from run to run when several streams are active.
+constexpr Index kWorkspaceBytes = Index{16} << 20;
+
+SharedLibrary open_cublas() {
+  const std::string file = concat("libcublas.so.", CUBLAS_VER_MAJOR);
+  return {"cuBLAS", {file, concat(NVMATRIX_CUDA_LIBRARY_DIR, '/', file)},
+          "install the CUDA Toolkit, or add the folder that holds the library to LD_LIBRARY_PATH"};
+}
+
+struct Cublas {
+  SharedLibrary library = open_cublas();
+#define NVMATRIX_LOAD(function) library.get<decltype(&(function))>(#function)
+  decltype(&cublasCreate_v2) create = NVMATRIX_LOAD(cublasCreate_v2);
+  decltype(&cublasDestroy_v2) destroy = NVMATRIX_LOAD(cublasDestroy_v2);
+  decltype(&cublasSetStream_v2) set_stream = NVMATRIX_LOAD(cublasSetStream_v2);
+  decltype(&cublasSetWorkspace_v2) set_workspace = NVMATRIX_LOAD(cublasSetWorkspace_v2);
+  decltype(&cublasSetMathMode) set_math_mode = NVMATRIX_LOAD(cublasSetMathMode);
+  decltype(&cublasGetStatusString) status_text = NVMATRIX_LOAD(cublasGetStatusString);
+#undef NVMATRIX_LOAD
+  // The header overloads this name in C++, so its type is spelt out.
+  using Gemm = cublasStatus_t (*)(cublasHandle_t, cublasOperation_t, cublasOperation_t, int, int, int, const void*,
+                                  const void*, cudaDataType, int, const void*, cudaDataType, int, const void*, void*,
+                                  cudaDataType, int, cublasComputeType_t, cublasGemmAlgo_t);
+  Gemm gemm = library.get<Gemm>("cublasGemmEx");
+};
+
+const Cublas& cublas() {
+  static const Cublas functions;
+  return functions;
+}
+
+void check_blas(cublasStatus_t status, const char* action) {
+  if (status != CUBLAS_STATUS_SUCCESS) {
+    throw DeviceError("cuBLAS failed while ", action, ": ", cublas().status_text(status));
+  }
+}
+
+cudaDataType cuda_type(DType dtype) {
+  if (dtype == DType::kFloat64) return CUDA_R_64F;
+  return dtype == DType::kBFloat16 ? CUDA_R_16BF : CUDA_R_32F;
+}
+
+cublasOperation_t operation(const GemmOperand& operand) { return operand.transposed ? CUBLAS_OP_T : CUBLAS_OP_N; }
+
+template <class Scalar>
+void gemm_in(Context& context, const GemmProblem& p, cublasComputeType_t compute) {
+  const auto alpha = static_cast<Scalar>(p.alpha);
+  const auto beta = static_cast<Scalar>(p.beta);
+  auto* handle = static_cast<cublasHandle_t>(context.blas());
+  activate(context);
+  // cuBLAS is column-major, so it is asked for the transposed product.
+  check_blas(cublas().gemm(handle, operation(p.b), operation(p.a), p.n, p.m, p.k, &alpha, p.b.data,
+                           cuda_type(p.input_type), p.b.stride, p.a.data, cuda_type(p.input_type), p.a.stride, &beta,
+                           p.c, cuda_type(p.output_type), p.c_stride, compute, CUBLAS_GEMM_DEFAULT),
+             "multiplying matrices");
+}
+
+}  // namespace
+
+Handle make_blas(Context& context) {
+  cudaStream_t stream = activate(context);
+  const Handle workspace = allocate(context.device(), kWorkspaceBytes);
+  cublasHandle_t handle = nullptr;
+  check_blas(cublas().create(&handle), "starting");
+  Handle owner(handle, [workspace, destroy = cublas().destroy](cublasHandle_t owned) { destroy(owned); });
+  check_blas(cublas().set_stream(handle, stream), "taking a stream");
+  check_blas(cublas().set_workspace(handle, workspace.get(), kWorkspaceBytes), "taking a workspace");
+  check_blas(cublas().set_math_mode(handle, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION), "setting its precision");
+  return owner;
+}
+
+void gemm(Context& context, const GemmProblem& problem) {
+  if (problem.input_type == DType::kFloat64) {
+    gemm_in<double>(context, problem, CUBLAS_COMPUTE_64F);
+  } else {
+    gemm_in<float>(context, problem, CUBLAS_COMPUTE_32F);
+  }
+}
+
+}  // namespace nvmatrix::gpu

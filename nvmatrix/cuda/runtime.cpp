@@ -1,0 +1,185 @@
+// gpu.h on the CUDA runtime: devices, memory, streams, graphs and textures.
+#include <cstring>
+#include <mutex>
+
+#include "nvmatrix/cuda/check.h"
+#include "nvmatrix/gpu.h"
+
+namespace nvmatrix::gpu {
+namespace {
+
+// Waiting for a whole device would break a capture on any other thread, so the two take turns.
+std::recursive_mutex& capture_mutex() {
+  static std::recursive_mutex mutex;
+  return mutex;
+}
+
+void select(Device device) { check(cudaSetDevice(device.index()), "selecting the GPU"); }
+
+// A failed call also sets the thread's last error, which the next kernel launch would report as its own.
+void clear_last_error() { static_cast<void>(cudaGetLastError()); }
+
+template <class Resource>
+Handle own(Resource* resource, cudaError_t (*release)(Resource*)) {
+  return {resource, [release](Resource* owned) {
+            if (release(owned) != cudaSuccess) clear_last_error();
+          }};
+}
+
+cudaError_t free_memory(void* data) {
+  const std::scoped_lock lock(capture_mutex());
+  return cudaFree(data);
+}
+
+cudaChannelFormatDesc texel_format() { return {32, 32, 32, 32, cudaChannelFormatKindUnsigned}; }
+
+std::string version_text(int version) { return concat(version / 1000, '.', version % 1000 / 10); }
+
+}  // namespace
+
+void check(cudaError_t status, const char* action, std::source_location where) {
+  if (status == cudaSuccess) return;
+  clear_last_error();
+  const char* slash = std::strrchr(where.file_name(), '/');
+  throw DeviceError("CUDA failed while ", action, ": ", cudaGetErrorString(status), " (",
+                    slash != nullptr ? slash + 1 : where.file_name(), ':', where.line(), ')');
+}
+
+cudaStream_t activate(Context& context) {
+  select(context.device());
+  return static_cast<cudaStream_t>(context.stream());
+}
+
+CudaStatus query_status() {
+  CudaStatus status;
+  status.runtime_version = CUDART_VERSION;
+  status.architectures = NVMATRIX_ARCHITECTURES;
+  static_cast<void>(cudaDriverGetVersion(&status.driver_version));
+  const cudaError_t result = cudaGetDeviceCount(&status.gpus);
+  if (result == cudaSuccess && status.gpus > 0) return status;
+  clear_last_error();
+  status.gpus = 0;
+  if (status.driver_version == 0) {
+    status.problem = "no NVIDIA driver is installed";
+  } else if (result == cudaErrorInsufficientDriver) {
+    status.problem = concat("the NVIDIA driver supports CUDA ", version_text(status.driver_version),
+                            ", and this build needs ", version_text(CUDART_VERSION));
+  } else {
+    status.problem = concat("CUDA reports: ", cudaGetErrorString(result));
+  }
+  return status;
+}
+
+GpuInfo query_info(Device device) {
+  cudaDeviceProp properties{};
+  check(cudaGetDeviceProperties(&properties, device.index()), "reading the GPU's properties");
+  const cudaChannelFormatDesc format = texel_format();
+  std::size_t max_texels = 0;
+  check(cudaDeviceGetTexture1DLinearMaxWidth(&max_texels, &format, device.index()), "reading the texture limit");
+  return {.name = static_cast<const char*>(properties.name),
+          .capability = properties.major * 10 + properties.minor,
+          .multiprocessors = properties.multiProcessorCount,
+          .memory_bytes = static_cast<Index>(properties.totalGlobalMem),
+          .max_texels = static_cast<Index>(max_texels),
+          .texture_alignment = static_cast<Index>(properties.textureAlignment)};
+}
+
+Index free_bytes(Device device) {
+  select(device);
+  std::size_t free = 0;
+  std::size_t total = 0;
+  check(cudaMemGetInfo(&free, &total), "asking for the free memory");
+  return static_cast<Index>(free);
+}
+
+Handle allocate(Device device, Index bytes) {
+  select(device);
+  void* data = nullptr;
+  const cudaError_t status = cudaMalloc(&data, bytes);
+  if (status == cudaErrorMemoryAllocation) {
+    clear_last_error();
+    throw DeviceError(device, " is out of memory: ", bytes, " bytes needed, ", free_bytes(device), " free");
+  }
+  check(status, "allocating memory");
+  return own(data, free_memory);
+}
+
+void copy_rows(Context& context, Rows from, Rows to, Index rows, Index row_bytes) {
+  cudaStream_t stream = activate(context);
+  if (rows == 1 || (from.pitch == row_bytes && to.pitch == row_bytes)) {
+    check(cudaMemcpyAsync(to.data, from.data, rows * row_bytes, cudaMemcpyDefault, stream), "copying");
+  } else {
+    check(cudaMemcpy2DAsync(to.data, to.pitch, from.data, from.pitch, row_bytes, rows, cudaMemcpyDefault, stream),
+          "copying rows");
+  }
+}
+
+Handle make_stream(Device device) {
+  select(device);
+  cudaStream_t stream = nullptr;
+  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "creating a stream");
+  return own(stream, cudaStreamDestroy);
+}
+
+void synchronize(Context& context) { check(cudaStreamSynchronize(activate(context)), "running kernels"); }
+
+Handle make_event(Device device) {
+  select(device);
+  cudaEvent_t event = nullptr;
+  check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "creating an event");
+  return own(event, cudaEventDestroy);
+}
+
+void record_event(Context& context, const Handle& event) {
+  check(cudaEventRecord(static_cast<cudaEvent_t>(event.get()), activate(context)), "recording an event");
+}
+
+void wait_for_event(Context& context, const Handle& event) {
+  check(cudaStreamWaitEvent(activate(context), static_cast<cudaEvent_t>(event.get())), "waiting for an event");
+}
+
+Handle capture_graph(Context& context, const std::function<void()>& enqueue) {
+  const std::scoped_lock lock(capture_mutex());
+  cudaStream_t stream = activate(context);
+  // Relaxed, because an operation may grow its context's scratch memory while it is recorded.
+  check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed), "starting a capture");
+  cudaGraph_t graph = nullptr;
+  try {
+    enqueue();
+  } catch (...) {
+    if (cudaStreamEndCapture(stream, &graph) == cudaSuccess) static_cast<void>(cudaGraphDestroy(graph));
+    clear_last_error();
+    throw;
+  }
+  check(cudaStreamEndCapture(stream, &graph), "ending a capture");
+  const Handle description = own(graph, cudaGraphDestroy);
+  cudaGraphExec_t executable = nullptr;
+  check(cudaGraphInstantiateWithFlags(&executable, graph, 0), "instantiating a graph");
+  return own(executable, cudaGraphExecDestroy);
+}
+
+void launch_graph(Context& context, const Handle& graph) {
+  check(cudaGraphLaunch(static_cast<cudaGraphExec_t>(graph.get()), activate(context)), "launching a graph");
+}
+
+std::optional<std::uint64_t> create_texture(Device device, const void* data, Index bytes) {
+  select(device);
+  cudaResourceDesc resource{};
+  resource.resType = cudaResourceTypeLinear;
+  resource.res.linear = {const_cast<void*>(data), texel_format(), static_cast<std::size_t>(bytes)};
+  const cudaTextureDesc sampling{};
+  cudaTextureObject_t handle = 0;
+  if (cudaCreateTextureObject(&handle, &resource, &sampling, nullptr) == cudaSuccess) return handle;
+  clear_last_error();
+  return std::nullopt;
+}
+
+void destroy_texture(Device device, std::uint64_t handle) noexcept {
+  const std::scoped_lock lock(capture_mutex());
+  // Unlike cudaFree, this call does not wait for kernels that still read the object.
+  if (cudaSetDevice(device.index()) == cudaSuccess) static_cast<void>(cudaDeviceSynchronize());
+  static_cast<void>(cudaDestroyTextureObject(handle));
+  clear_last_error();
+}
+
+}  // namespace nvmatrix::gpu

@@ -1,0 +1,53 @@
+// Where a matrix lives, and what that device can do.
+#pragma once
+
+#include <ostream>
+#include <string>
+#include <string_view>
+
+#include "nvmatrix/dtype.h"
+
+namespace nvmatrix {
+
+class Device {
+ public:
+  static constexpr Device cpu() { return Device(-1); }
+  static constexpr Device gpu(int index) { return Device(index); }
+
+  /// Reads "cpu", "cuda", "cuda:N" or "auto" (the first GPU if there is one). Throws if that GPU is absent.
+  static Device parse(std::string_view text);
+
+  constexpr bool is_gpu() const { return index_ >= 0; }
+  constexpr int index() const { return index_; }
+  constexpr bool operator==(const Device&) const = default;
+
+ private:
+  constexpr explicit Device(int index) : index_(index) {}
+  int index_;
+};
+
+std::ostream& operator<<(std::ostream& out, Device device);
+
+struct GpuInfo {
+  std::string name;
+  int capability = 0;  // 90 for 9.0
+  int multiprocessors = 0;
+  Index memory_bytes = 0;
+  Index max_texels = 0;  // of 16 bytes, in a linear texture
+  Index texture_alignment = 0;
+};
+
+struct CudaStatus {
+  int gpus = 0;
+  std::string problem;        // why there is no GPU; empty if there is one
+  int runtime_version = 0;    // 13000 for 13.0; 0 in a build without CUDA
+  int driver_version = 0;     // 0 if there is no driver
+  std::string architectures;  // those compiled in, as the build option spells them
+};
+
+/// Starts CUDA on the first call, and never throws for lack of it.
+const CudaStatus& cuda_status();
+const GpuInfo& gpu_info(Device device);
+Index free_memory_bytes(Device device);
+
+}  // namespace nvmatrix

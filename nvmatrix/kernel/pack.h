@@ -1,0 +1,154 @@
+// Sixteen bytes of a row: the unit in which kernels load and store.
+#pragma once
+
+#include "nvmatrix/nvmatrix.h"
+
+#ifdef __CUDA_ARCH__
+#define NVMATRIX_UNROLL _Pragma("unroll")
+#else
+#define NVMATRIX_UNROLL
+#endif
+
+namespace nvmatrix::kernel {
+
+template <class T>
+inline constexpr int kLanes = kTexelBytes / sizeof(T);
+
+/// The bytes as they are stored.
+struct alignas(kTexelBytes) Texel {
+  std::uint32_t word[4];
+};
+
+/// The same elements, widened to the type of their maths.
+template <class T>
+struct Pack {
+  Real<T> lane[kLanes<T>];
+
+  NVMATRIX_HD Real<T>& operator[](int i) { return lane[i]; }
+  NVMATRIX_HD const Real<T>& operator[](int i) const { return lane[i]; }
+};
+
+/// Packs in a row of the matrix, the last one perhaps partly padding.
+inline Index pack_count(const NVMatrix& matrix) {
+  return ceil_div(matrix.cols() * size_of(matrix.dtype()), kTexelBytes);
+}
+
+NVMATRIX_HD std::uint32_t to_bfloat16_pair(float low, float high) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  std::uint32_t word;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+  return word;
+#else
+  return BFloat16(low).bits | std::uint32_t{BFloat16(high).bits} << 16;
+#endif
+}
+
+template <class T>
+NVMATRIX_HD Pack<T> widen(const Texel& texel) {
+  if constexpr (std::is_same_v<T, BFloat16>) {
+    Pack<T> pack;
+    NVMATRIX_UNROLL
+    for (int i = 0; i < 4; ++i) {
+      pack[2 * i] = bit_cast<float>(texel.word[i] << 16);
+      pack[2 * i + 1] = bit_cast<float>(texel.word[i] & 0xffff0000U);
+    }
+    return pack;
+  } else {
+    return bit_cast<Pack<T>>(texel);
+  }
+}
+
+template <class T>
+NVMATRIX_HD Texel narrow(const Pack<T>& pack) {
+  if constexpr (std::is_same_v<T, BFloat16>) {
+    Texel texel;
+    NVMATRIX_UNROLL
+    for (int i = 0; i < 4; ++i) texel.word[i] = to_bfloat16_pair(pack[2 * i], pack[2 * i + 1]);
+    return texel;
+  } else {
+    return bit_cast<Texel>(pack);
+  }
+}
+
+/// One access of an aligned Value, in memory that may have been written as another type.
+template <class Value>
+NVMATRIX_HD Value load_aligned(const void* address) {
+#ifdef __CUDA_ARCH__
+  return *static_cast<const Value*>(address);
+#else
+  Value value;
+  memcpy(&value, address, sizeof(Value));
+  return value;
+#endif
+}
+
+template <class Value>
+NVMATRIX_HD void store_aligned(void* address, const Value& value) {
+#ifdef __CUDA_ARCH__
+  *static_cast<Value*>(address) = value;
+#else
+  memcpy(address, &value, sizeof(Value));
+#endif
+}
+
+/// A matrix as a kernel sees it, by elements or by packs. Any view works; an aligned one takes vector accesses.
+/// Lanes past the end of a row are unspecified when loaded, and never stored.
+template <class T>
+class Ref {
+ public:
+  Ref() = default;
+  explicit Ref(const NVMatrix& matrix)
+      : data_(matrix.data<T>()), cols_(matrix.cols()), row_step_(matrix.stride()), vectors_(matrix.is_aligned()) {}
+
+  /// Repeats a single row or column, as often as it takes to give `cols` columns and any number of rows.
+  static Ref broadcast(const NVMatrix& matrix, Index cols) {
+    Ref ref(matrix);
+    if (matrix.rows() == 1) ref.row_step_ = 0;
+    if (matrix.cols() != cols) {
+      ref.cols_ = cols;
+      ref.col_step_ = 0;
+      ref.vectors_ = false;
+    }
+    return ref;
+  }
+
+  NVMATRIX_HD explicit operator bool() const { return data_ != nullptr; }
+  NVMATRIX_HD Index cols() const { return cols_; }
+  NVMATRIX_HD T* address(Index row, Index col) const { return data_ + row * row_step_ + col * col_step_; }
+  NVMATRIX_HD Real<T> get(Index row, Index col) const { return static_cast<Real<T>>(*address(row, col)); }
+  NVMATRIX_HD void set(Index row, Index col, Real<T> value) const { *address(row, col) = static_cast<T>(value); }
+
+  NVMATRIX_HD Pack<T> load(Index row, Index pack) const {
+    const Index first = pack * kLanes<T>;
+    if (vectors_) return widen<T>(load_aligned<Texel>(data_ + row * row_step_ + first));
+    Pack<T> values;
+    NVMATRIX_UNROLL
+    for (int i = 0; i < kLanes<T>; ++i) values[i] = first + i < cols_ ? get(row, first + i) : Real<T>{};
+    return values;
+  }
+
+  NVMATRIX_HD void store(Index row, Index pack, const Pack<T>& values) const {
+    const Index first = pack * kLanes<T>;
+    T* const target = data_ + row * row_step_ + first;
+    if (vectors_ && first + kLanes<T> <= cols_) return store_aligned(target, narrow(values));
+    NVMATRIX_UNROLL
+    for (int i = 0; i < kLanes<T>; ++i) {
+      if (first + i < cols_) target[i] = static_cast<T>(values[i]);
+    }
+  }
+
+ private:
+  T* data_ = nullptr;
+  Index cols_ = 0;
+  Index row_step_ = 0;
+  int col_step_ = 1;
+  bool vectors_ = false;
+};
+
+/// An empty Ref for an operand that was left out.
+template <class T>
+Ref<T> optional_ref(const NVMatrix* matrix) {
+  return matrix != nullptr ? Ref<T>(*matrix) : Ref<T>();
+}
+
+}  // namespace nvmatrix::kernel
