@@ -1,0 +1,14 @@
+find_package(GTest QUIET)
+if(NOT GTest_FOUND AND GOOGLETEST_SOURCE_DIR)
+  add_subdirectory(${GOOGLETEST_SOURCE_DIR} googletest EXCLUDE_FROM_ALL SYSTEM)
+elseif(NOT GTest_FOUND)
+  message(FATAL_ERROR "The C++ tests need GoogleTest: install it, or name its source in GOOGLETEST_SOURCE_DIR.")
+endif()
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+add_executable(convnet_tests ${sources})
+target_link_libraries(convnet_tests PRIVATE cudaconv GTest::gtest)
+convnet_compile_options(convnet_tests)
+# Tests leave options at their defaults, and -O3 would double their compile time for nothing.
+target_compile_options(convnet_tests PRIVATE -Wno-missing-field-initializers $<$<CONFIG:Release>:-O1>)
+add_test(NAME convnet_tests COMMAND convnet_tests)

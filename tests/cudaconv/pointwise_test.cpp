@@ -1,0 +1,124 @@
+// Cross-map normalisation, neurons and dropout.
+#include <algorithm>
+#include <cmath>
+
+#include "cudaconv/cross_map_norm.h"
+#include "cudaconv/dropout.h"
+#include "cudaconv/neuron.h"
+#include "nvmatrix/copy.h"
+#include "tests/support/grid.h"
+
+namespace cudaconv {
+namespace {
+
+using namespace support;
+
+struct NormReference {
+  NormReference(const CrossMapNorm& norm, const Grid& x, const Grid& dy) : y(x.rows, x.cols), dx(x.rows, x.cols) {
+    const Index pixels = norm.image.pixels();
+    for (Index i = 0; i < x.rows * x.cols; ++i) {
+      const Index row = i / x.cols, n = i % x.cols, channel = row / pixels;
+      const Index start = norm.blocked ? channel / norm.size * norm.size : channel - norm.size / 2;
+      std::vector<Index> window;
+      for (Index c = std::max<Index>(start, 0); c < std::min<Index>(start + norm.size, norm.image.channels); ++c) window.push_back(c * pixels + row % pixels);
+      double d = norm.min_div;
+      for (const Index j : window) d += norm.scale * x(j, n) * x(j, n);
+      y.add(row, n, x(row, n) * std::pow(d, -norm.power));
+      dx.add(row, n, dy(row, n) * std::pow(d, -norm.power));
+      for (const Index j : window) dx.add(j, n, -2 * norm.scale * norm.power * x(j, n) * dy(row, n) * y.values(row, n) / d);
+    }
+  }
+
+  Expected y, dx;
+};
+
+class Pointwise : public OnTarget {
+ protected:
+  NVMatrix matrix(const Grid& grid) { return upload(context(), grid, dtype()); }
+  NVMatrix blank(const Grid& like) { return poisoned(context(), like.rows, like.cols, dtype()); }
+
+  void check_norm(int cases, const CrossMapNorm& norm) {
+    SCOPED_TRACE(nvmatrix::concat(cases, " cases of ", norm.image, ", size ", norm.size));
+    const Grid x = random_grid(norm.image.size(), cases, dtype()), dy = random_grid(norm.image.size(), cases, dtype());
+    const NormReference want(norm, x, dy);
+    const NVMatrix y = blank(x), ratios = blank(x), dx = blank(x);
+    cross_map_norm_forward(context(), norm, matrix(x), y, &ratios);
+    cross_map_norm_backward(context(), norm, matrix(x), ratios, matrix(dy), dx);
+    // The power is good to a few roundings of a float. In bfloat16 only the stored ratio's rounding counts.
+    const int roundings = dtype() == DType::kBFloat16 ? 1 : 8;
+    EXPECT_TRUE(matches(context(), y, want.y, roundings));
+    EXPECT_TRUE(matches(context(), dx, want.dx, roundings));
+  }
+
+  Grid dropped(Index step, Index cases, Index first_case = 0) {
+    const NVMatrix counter = nvmatrix::clone(context(), NVMatrix::wrap(reinterpret_cast<std::uint8_t*>(&step), 1, sizeof step));
+    const Grid ones(200, cases, 1.0);
+    const NVMatrix y = blank(ones);
+    dropout(context(), matrix(ones), 0.25, 4, {{.seed = 5}, static_cast<const Index*>(counter.bytes()), first_case}, y);
+    return download(context(), y);
+  }
+};
+RUN_ON(Pointwise, kEveryTypeOnEveryDevice);
+
+TEST_P(Pointwise, NormOnEveryRaggedBatchAndChannelCount) {
+  for (const int cases : {1, 31, 33, 129}) {
+    for (const int channels : {1, 5, 17, 33}) check_norm(cases, {.image = {channels, 5, 9}, .size = 5, .scale = 0.3, .power = 0.75, .min_div = 2});
+  }
+}
+
+TEST_P(Pointwise, SmallNormsWithEvenBlockedAndWideWindows) {
+  check_norm(9, {.image = {7, 2, 3}, .size = 4, .scale = 0.5, .power = 0.6});
+  check_norm(9, {.image = {7, 2, 3}, .size = 3, .blocked = true, .scale = 0.5, .power = 0.75});
+  check_norm(9, {.image = {3, 2, 3}, .size = 9, .scale = 0.5, .power = 0});
+}
+
+TEST_P(Pointwise, SmallNeuronsHaveKnownValuesAndSlopes) {
+  using enum Neuron::Kind;
+  struct Known {
+    Neuron neuron;
+    double x, value, slope;
+  };
+  const std::vector<Known> table = {{{kIdent}, -3, -3, 1},
+                                    {{kLogistic}, 1, 0.7310585786300049, 0.19661193324148185},
+                                    {{kRelu}, 2, 2, 1},
+                                    {{kRelu}, -2, 0, 0},
+                                    {{kBoundedRelu, 1.3}, 2, 1.3, 0},
+                                    {{kBoundedRelu, 6}, 2, 2, 1},
+                                    {{kSoftRelu}, 1, 1.3132616875182228, 0.7310585786300049},
+                                    {{kSoftRelu}, 5, 5, 1},
+                                    {{kAbs}, 0, 0, -1},
+                                    {{kAbs}, -2, 2, -1},
+                                    {{kSquare}, -3, 9, -6},
+                                    {{kSqrt}, 4, 2, 0.25},
+                                    {{kTanh, 2, 0.5}, 1, 0.9242343145200195, 0.7864477329659274},
+                                    {{kLinear, 2, 3}, 4, 11, 2},
+                                    {{kLog, 1}, 3, 1.3862943611198906, 0.25},
+                                    {{kDoubleRelu, 2}, 1, 0.07576568547998048, 0.21355226703407257}};
+  const double tolerance = (dtype() == DType::kBFloat16 ? 1 : 8) * unit_roundoff(dtype());
+  for (const auto& [neuron, x, value, slope] : table) {
+    SCOPED_TRACE(nvmatrix::concat("kind ", static_cast<int>(neuron.kind), " at ", x));
+    const Grid inputs(2, 9, x);
+    const NVMatrix y = blank(inputs), dx = blank(inputs);
+    neuron_forward(context(), neuron, matrix(inputs), y);
+    neuron_backward(context(), neuron, neuron.slope_needs_input() ? matrix(inputs) : y.view(), matrix(Grid(2, 9, 2.0)), dx);
+    EXPECT_TRUE(matches(context(), y, Grid(2, 9, value), tolerance));
+    EXPECT_TRUE(matches(context(), dx, Grid(2, 9, 2 * slope), 2 * tolerance));
+  }
+}
+
+TEST_P(Pointwise, SmallReluShowsNan) {
+  const NVMatrix y = matrix(Grid(1, 1, 0.0));
+  neuron_forward(context(), {Neuron::Kind::kRelu}, matrix(Grid(1, 1, std::nan(""))), y);
+  EXPECT_TRUE(matches(context(), y, Grid(1, 1, std::nan(""))));
+}
+
+TEST_P(Pointwise, SmallDropoutKeepsItsShareAndDependsOnStepAndCase) {
+  const Grid mask = dropped(3, 101);
+  EXPECT_NEAR(std::ranges::count(mask.values, 4.0), 0.25 * 200 * 101, 250);
+  EXPECT_EQ(std::ranges::count(mask.values, 4.0) + std::ranges::count(mask.values, 0.0), 200 * 101);
+  EXPECT_NE(dropped(4, 101).values, mask.values);
+  EXPECT_TRUE(matches(context(), matrix(mask).slice_cols(7, 20), dropped(3, 13, 7)));
+}
+
+}  // namespace
+}  // namespace cudaconv
