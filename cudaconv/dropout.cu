@@ -2,7 +2,6 @@
 
 #include "cudaconv/kernel/sink.h"
 #include "nvmatrix/kernel/launch.h"
-#include "nvmatrix/kernel/philox.h"
 
 namespace cudaconv {
 namespace {
@@ -23,7 +22,7 @@ struct Dropout {
       // Four neighbouring cases share one draw, whatever the type and wherever the columns start.
       const Index place = key.first_case + pack * kLanes<T> + i;
       const int word = static_cast<int>(place & 3);
-      if (i == 0 || word == 0) words = random_words(key.key.seed, key.key.stream, *key.step, row, place >> 2);
+      if (i == 0 || word == 0) words = key.words(row, place >> 2);
       const std::uint32_t bits = word == 0 ? words.word[0] : word == 1 ? words.word[1] : word == 2 ? words.word[2] : words.word[3];
       values[i] *= to_uniform(bits) < keep ? scale : 0;
     }

@@ -1,15 +1,27 @@
-// What makes a training step's random numbers: they depend on this key, the case's place in the minibatch and the
-// element, and on nothing else.
+// Where a run stands, and the random numbers that follow from it. They depend on the seed, the step, the stream, the
+// case's place in the minibatch and the element, and on nothing else.
 #pragma once
 
-#include "nvmatrix/random.h"
+#include "cudaconv/image.h"
+#include "nvmatrix/kernel/philox.h"
 
 namespace cudaconv {
 
+/// Lives on the operation's device, so that a replayed graph sees it change.
+struct StepState {
+  std::uint64_t seed = 0;
+  Index step = 0;
+  Index cursor = 0;  // the first case of the minibatch, in its data set
+};
+
 struct StepKey {
-  nvmatrix::RandomKey key;
-  const nvmatrix::Index* step;  // on the operation's device, so that a replayed graph draws new numbers
-  nvmatrix::Index first_case = 0;  // the place of column 0 in the whole minibatch
+  const StepState* state;
+  std::uint32_t stream = 0;  // tells the layers apart
+  Index first_case = 0;      // the place of column 0 in the whole minibatch
+
+  NVMATRIX_HD nvmatrix::kernel::RandomWords words(Index row, Index col) const {
+    return nvmatrix::kernel::random_words(state->seed, stream, state->step, row, col);
+  }
 };
 
 }  // namespace cudaconv

@@ -21,6 +21,13 @@ void transpose(Context& context, const NVMatrix& from, const NVMatrix& to);
 /// The same elements in row-major order under another shape: a view if the matrix is dense, else a copy.
 NVMatrix reshaped(Context& context, const NVMatrix& from, Index rows, Index cols);
 
+/// Plain structs in host memory as one row of bytes, for copying them to a device.
+template <class Struct>
+NVMatrix bytes_of(const Struct* first, Index count = 1) {
+  static_assert(std::is_trivially_copyable_v<Struct>);
+  return NVMatrix::wrap(reinterpret_cast<const std::uint8_t*>(first), 1, count * Index{sizeof(Struct)});
+}
+
 /// The elements in row-major order.
 template <class T>
 std::vector<T> to_vector(Context& context, const NVMatrix& from) {

@@ -16,7 +16,7 @@ struct RandomFill {
   NVMATRIX_HD void operator()(Index row, Index col) const {
     // A matrix has at most 2^48 elements, so only one of its indices can overflow into the spare word.
     const auto words = kernel::random_words(key.seed, key.stream, (row | col) >> 32, row, col);
-    const double draw = normal ? kernel::to_normal(words.word[0], words.word[1]) : kernel::to_uniform(words.word[0]);
+    const double draw = normal ? kernel::to_normal<double>(words.word[0], words.word[1]) : kernel::to_uniform(words.word[0]);
     output.set(row, col, shift + scale * draw);
   }
 };

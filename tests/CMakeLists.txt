@@ -7,7 +7,7 @@ endif()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_executable(convnet_tests ${sources})
-target_link_libraries(convnet_tests PRIVATE cudaconv GTest::gtest)
+target_link_libraries(convnet_tests PRIVATE convnet GTest::gtest)
 convnet_compile_options(convnet_tests)
 # Tests leave options at their defaults, and -O3 would double their compile time for nothing.
 target_compile_options(convnet_tests PRIVATE -Wno-missing-field-initializers $<$<CONFIG:Release>:-O1>)

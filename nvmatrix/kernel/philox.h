@@ -38,9 +38,12 @@ NVMATRIX_HD float to_uniform(std::uint32_t word) { return static_cast<float>(wor
 /// Uniform on 0..count-1.
 NVMATRIX_HD int to_choice(std::uint32_t word, int count) { return static_cast<int>(std::uint64_t{word} * count >> 32); }
 
-/// Standard normal, by Box and Muller's method. In double, so that devices agree once it is rounded to float.
-NVMATRIX_HD double to_normal(std::uint32_t first, std::uint32_t second) {
-  return sqrt(-2 * log((first + 1.0) * 0x1p-32)) * cos(second * (0x1p-32 * 6.283185307179586));
+/// Standard normal, by Box and Muller's method. Devices agree on a double once it is rounded to float.
+template <class R>
+NVMATRIX_HD R to_normal(std::uint32_t first, std::uint32_t second) {
+  const auto unit = static_cast<R>(0x1p-32);
+  const auto turn = static_cast<R>(6.283185307179586);
+  return std::sqrt(-2 * std::log((static_cast<R>(first) + 1) * unit)) * std::cos(static_cast<R>(second) * unit * turn);
 }
 
 }  // namespace nvmatrix::kernel

@@ -51,10 +51,11 @@ class Pointwise : public OnTarget {
   }
 
   Grid dropped(Index step, Index cases, Index first_case = 0) {
-    const NVMatrix counter = nvmatrix::clone(context(), NVMatrix::wrap(reinterpret_cast<std::uint8_t*>(&step), 1, sizeof step));
+    const StepState state{.seed = 5, .step = step};
+    const NVMatrix on_device = nvmatrix::clone(context(), nvmatrix::bytes_of(&state));
     const Grid ones(200, cases, 1.0);
     const NVMatrix y = blank(ones);
-    dropout(context(), matrix(ones), 0.25, 4, {{.seed = 5}, static_cast<const Index*>(counter.bytes()), first_case}, y);
+    dropout(context(), matrix(ones), 0.25, 4, {static_cast<const StepState*>(on_device.bytes()), 0, first_case}, y);
     return download(context(), y);
   }
 };

@@ -1,0 +1,44 @@
+#include "convnet/data/dataset.h"
+
+#include "nvmatrix/copy.h"
+
+namespace convnet {
+
+Dataset::Dataset(std::vector<NVMatrix> matrices, DatasetOptions options) : matrices_(std::move(matrices)), stays_on_device_(options.stays_on_device), views_(options.views) {
+  constexpr int kMaxViews = 1000;
+  if (views_ < 1 || views_ > kMaxViews) throw DataError("a case has from 1 to ", kMaxViews, " views, not ", views_);
+  NVMatrix& image_sizes = options.image_sizes;
+  if (image_sizes.size() > 0 && (image_sizes.cols() != 2 || image_sizes.dtype() != DType::kInt32)) {
+    throw DataError("image sizes must be two int32 columns, not ", image_sizes);
+  }
+  matrices_.push_back(std::move(image_sizes));
+  for (std::size_t i = 0; i < matrices_.size(); ++i) {
+    const NVMatrix& matrix = matrices_[i];
+    if (matrix.size() == 0) continue;
+    if (matrix.device().is_gpu()) throw DataError("input ", i, " must be in host memory, but is ", matrix);
+    if (cases_ > 0 && matrix.rows() != cases_) {
+      throw DataError("input ", i, " has ", matrix.rows(), " cases, but the inputs before it have ", cases_, "; cases come first in each");
+    }
+    cases_ = matrix.rows();
+  }
+  if (cases_ == 0) throw DataError("the data has no cases");
+  if (cases_ > cudaconv::kMaxRows) throw DataError("a data set can have at most ", cudaconv::kMaxRows, " cases");
+}
+
+std::shared_ptr<const std::vector<NVMatrix>> Dataset::resident(Context& context) const {
+  if (!context.on_gpu()) return {std::shared_ptr<void>(), &matrices_};
+  const std::scoped_lock lock(mutex_);
+  if (copy_ && copy_device_ == context.device()) return copy_;
+  Index bytes = 0;
+  for (const NVMatrix& matrix : matrices_) bytes += matrix.size() * size_of(matrix.dtype());
+  if (!stays_on_device_ || bytes > nvmatrix::free_memory_bytes(context.device()) / 2) return nullptr;
+  auto copies = std::make_shared<std::vector<NVMatrix>>();
+  for (const NVMatrix& matrix : matrices_) {
+    const NVMatrix dense(1, matrix.size(), matrix.dtype(), context.device());
+    nvmatrix::copy(context, matrix, copies->emplace_back(dense.reshape(matrix.rows(), matrix.cols())));
+  }
+  copy_device_ = context.device();
+  return copy_ = copies;
+}
+
+}  // namespace convnet

@@ -1,0 +1,150 @@
+#include "convnet/data/feeder.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "convnet/layers/data.h"
+#include "nvmatrix/copy.h"
+
+namespace convnet {
+namespace {
+
+using nvmatrix::kernel::AnyRef;
+
+// Streamed data moves in pieces of about this size, or one minibatch if that is more.
+constexpr Index kWindowBytes = Index{64} << 20;
+
+const DataLayer& data_layer(const Node& node) { return dynamic_cast<const DataLayer&>(*node.layer); }
+
+}  // namespace
+
+Feeder::Feeder(const Graph& graph, Context& context, const NVMatrix& case_sources, Index batch_size)
+    : graph_(graph), context_(context), case_sources_(case_sources.view()), batch_size_(batch_size) {}
+
+void Feeder::set_preprocessing(std::optional<Preprocessing> preprocessing) {
+  if (preprocessing) {
+    preprocessing->validate();
+    const Shape& wanted = graph_.data().at(0);
+    if (wanted.is_flat ? preprocessing->output().size() != wanted.size() : preprocessing->output() != wanted.image) {
+      throw ConfigError("the images are cropped to ", preprocessing->output(), ", but the net takes ", wanted);
+    }
+    mean_ = nvmatrix::clone(context_, NVMatrix::wrap(preprocessing->mean.data(), 1, std::ssize(preprocessing->mean)));
+  }
+  preprocessing_ = std::move(preprocessing);
+}
+
+bool Feeder::is_raw(const Dataset& data) const {
+  return preprocessing_ && data.input_count() > 0 && data.views() == 1 &&
+         (data.image_sizes().size() > 0 || data.input(0).cols() == preprocessing_->transform.stored.size());
+}
+
+void Feeder::check_input(const Dataset& data, const Node& node) const {
+  const int index = data_layer(node).data_index();
+  if (index >= data.input_count() || data.input(index).size() == 0) {
+    throw DataError("layer '", node.name, "' reads input ", index, ", which was not given; pass one array for each dataIdx");
+  }
+  if (index == 0 && is_raw(data)) return check_image_sizes(data);
+  if (index == 0 && data.image_sizes().size() > 0) throw DataError("images of their own sizes need preprocessing that crops them");
+  const Shape& wanted = graph_.data()[index];
+  if (data.input(index).cols() != wanted.size() * data.views()) {
+    throw DataError("input ", index, " has ", data.input(index).cols() / data.views(), " values a case, but layer '", node.name, "' takes ", wanted,
+                    index == 0 && preprocessing_ ? concat(", or images of ", preprocessing_->transform.stored, " to crop") : "");
+  }
+}
+
+void Feeder::check_image_sizes(const Dataset& data) const {
+  if (!preprocessing_) return;
+  const AnyRef sizes = AnyRef::of(data.image_sizes());
+  const ImageShape crop = preprocessing_->output();
+  for (Index i = 0; i < data.image_sizes().rows(); ++i) {
+    const Extent size{sizes.get<int>(i, 0), sizes.get<int>(i, 1)};
+    if (size.y < crop.height || size.x < crop.width || size.area() > std::min(data.input(0).cols(), cudaconv::kMaxRows) / crop.channels) {
+      throw DataError("image ", i, " is ", size, ", which is smaller than the crop or larger than its row");
+    }
+  }
+}
+
+void Feeder::check_labels(const Dataset& data, const Node& node, int classes) const {
+  const DataLayer& layer = data_layer(node);
+  if (layer.data_index() == 0 && is_raw(data)) return;
+  const AnyRef labels = AnyRef::of(data.input(layer.data_index()));
+  for (Index i = 0; i < data.cases(); ++i) {
+    const auto label = labels.get<double>(i, layer.first_row());
+    if (label >= 0 && label < classes && label == std::trunc(label)) continue;
+    throw DataError("case ", i, " has the label ", label, " in input ", layer.data_index(), ", but the net's classes are 0 to ", classes - 1);
+  }
+}
+
+void Feeder::check(const Dataset& data, const std::vector<bool>& nodes) const {
+  for (std::size_t i = 0; i < nodes.size(); ++i) {
+    const Node& node = graph_.nodes()[i];
+    if (!nodes[i]) continue;
+    if (node.inputs.empty()) check_input(data, node);
+    if (node.cost() == nullptr || node.info().input_kinds.at(0) != InputKind::kLabels) continue;
+    const Node& labels = graph_.nodes()[node.inputs.front()];
+    if (labels.inputs.empty()) check_labels(data, labels, node.cost()->classes());
+  }
+}
+
+void Feeder::start(const Dataset& data, const std::vector<bool>& nodes, std::vector<std::int32_t> order) {
+  check(data, nodes);
+  order_ = std::move(order);
+  resident_ = data.resident(context_);
+}
+
+Feeder::Window Feeder::load(const Dataset& data, Index first) {
+  if (resident_) {
+    if (!order_.empty()) {
+      if (device_order_.size() != data.cases()) device_order_ = NVMatrix(1, data.cases(), DType::kInt32, context_.device());
+      nvmatrix::copy(context_, NVMatrix::wrap(order_.data(), 1, data.cases()), device_order_);
+    }
+    point_at(data, *resident_, order_.empty() ? nullptr : device_order_.data<std::int32_t>());
+    return {first, data.cases() - first};
+  }
+  Index case_bytes = 0;
+  for (const NVMatrix& matrix : data.matrices()) case_bytes += matrix.cols() * size_of(matrix.dtype());
+  const Index cases = std::min(data.cases() - first, std::max<Index>(1, kWindowBytes / case_bytes / batch_size_) * batch_size_);
+  std::vector<NVMatrix> staged;
+  staging_.resize(std::max(staging_.size(), data.matrices().size()));
+  for (const NVMatrix& matrix : data.matrices()) staged.push_back(stage(static_cast<int>(staged.size()), matrix, first, cases));
+  point_at(data, staged, nullptr);
+  return {0, cases};
+}
+
+NVMatrix Feeder::stage(int index, const NVMatrix& matrix, Index first, Index cases) {
+  if (matrix.size() == 0) return {};
+  const Index row_bytes = matrix.cols() * size_of(matrix.dtype());
+  NVMatrix& buffer = staging_[index];
+  if (buffer.size() < cases * row_bytes) buffer = NVMatrix(1, cases * row_bytes, DType::kUInt8, context_.device());
+  NVMatrix staged = NVMatrix::wrap(buffer.bytes(), cases, matrix.cols(), matrix.cols(), matrix.dtype(), context_.device());
+  if (order_.empty()) {
+    nvmatrix::copy(context_, matrix.slice_rows(first, first + cases), staged);
+    return staged;
+  }
+  const NVMatrix picked = NVMatrix(1, staged.size(), matrix.dtype()).reshape(cases, matrix.cols());
+  for (Index i = 0; i < cases; ++i) {
+    const Index row = order_[first + i];
+    std::memcpy(picked.slice_rows(i, i + 1).bytes(), matrix.slice_rows(row, row + 1).bytes(), row_bytes);
+  }
+  nvmatrix::copy(context_, picked, staged);
+  return staged;
+}
+
+void Feeder::point_at(const Dataset& data, const std::vector<NVMatrix>& matrices, const std::int32_t* order) {
+  std::vector<cudaconv::CaseSource> sources(graph_.data().size());
+  for (int i = 0; i < std::min<Index>(std::ssize(sources), data.input_count()); ++i) {
+    sources[i].cases = AnyRef::of(matrices[i]);
+    sources[i].order = order;
+    sources[i].view_step = matrices[i].cols() / data.views();
+  }
+  if (preprocessing_ && is_raw(data)) {
+    sources[0].is_image = true;
+    sources[0].transform = preprocessing_->transform;
+    sources[0].mean = mean_.size() > 0 ? mean_.data<float>() : nullptr;
+    if (data.image_sizes().size() > 0) sources[0].image_sizes = AnyRef::of(matrices.back());
+  }
+  nvmatrix::copy(context_, nvmatrix::bytes_of(sources.data(), std::ssize(sources)), case_sources_);
+}
+
+}  // namespace convnet

@@ -1,0 +1,43 @@
+// The trainer's exceptions, and the names that it takes from the libraries below it.
+#pragma once
+
+#include "cudaconv/image.h"
+
+namespace convnet {
+
+using cudaconv::Extent;
+using cudaconv::ImageShape;
+using nvmatrix::concat;
+using nvmatrix::Context;
+using nvmatrix::Device;
+using nvmatrix::DeviceError;
+using nvmatrix::DType;
+using nvmatrix::Error;
+using nvmatrix::Index;
+using nvmatrix::NVMatrix;
+
+/// A config file, or an option of a net or a run, is wrong.
+class ConfigError : public Error {
+ public:
+  using Error::Error;
+};
+
+/// Data, or weights handed in, do not suit the net.
+class DataError : public Error {
+ public:
+  using Error::Error;
+};
+
+/// A checkpoint cannot be read or written.
+class CheckpointError : public Error {
+ public:
+  using Error::Error;
+};
+
+/// A cost has become NaN or infinite.
+class DivergenceError : public Error {
+ public:
+  using Error::Error;
+};
+
+}  // namespace convnet

@@ -1,0 +1,14 @@
+// Writes a file so that it is either whole or not there.
+#pragma once
+
+#include <filesystem>
+#include <string_view>
+#include <vector>
+
+namespace convnet {
+
+/// Writes the pieces beside `path`, flushes them to disk, and renames. Throws CheckpointError, and then leaves any
+/// earlier file at `path` as it was.
+void write_atomically(const std::filesystem::path& path, const std::vector<std::string_view>& pieces);
+
+}  // namespace convnet

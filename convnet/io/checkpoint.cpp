@@ -1,0 +1,162 @@
+#include "convnet/io/checkpoint.h"
+
+#include <cerrno>
+#include <cmath>
+#include <cstring>
+#include <fstream>
+
+#include "convnet/config/text.h"
+#include "convnet/io/json.h"
+#include "convnet/io/safetensors.h"
+#include "convnet/train/weights.h"
+#include "nvmatrix/copy.h"
+
+namespace convnet {
+namespace {
+
+constexpr const char* kMeanTensor = "preprocessing.mean";
+
+// The library's own conversions would wrap or truncate a number that does not fit.
+template <class Int>
+Int whole(const Json& json, Index least = 0) {
+  constexpr Index kMost = std::min<Index>(std::numeric_limits<Int>::max() - 1, Index{1} << 48);
+  if (!json.is_number_integer() || json.get<double>() < static_cast<double>(least) || json.get<double>() > kMost) {
+    throw CheckpointError(dump(json).substr(0, 40), " stands where a count belongs");
+  }
+  return json.get<Int>();
+}
+
+Json json_of(const ImageShape& shape) { return {shape.channels, shape.height, shape.width}; }
+ImageShape image_from(const Json& json) { return {whole<int>(json.at(0)), whole<int>(json.at(1)), whole<int>(json.at(2))}; }
+
+Json json_of(const std::vector<RunRecord::Entry>& history) {
+  Json entries = Json::array();
+  for (const auto& [position, report] : history) {
+    Json sums = Json::array();
+    for (const CostReport::Entry& cost : report.sums) sums.push_back({cost.name, cost.numbers});
+    entries.push_back({position.epoch, position.batch, report.cases, sums});
+  }
+  return entries;
+}
+
+std::vector<RunRecord::Entry> history_from(const Json& json) {
+  std::vector<RunRecord::Entry> history;
+  for (const Json& entry : json) {
+    CostReport report{{}, whole<Index>(entry.at(2), 1)};
+    for (const Json& cost : entry.at(3)) {
+      report.sums.push_back({cost.at(0).get<std::string>(), {}});
+      // JSON has no NaN or infinity; both are written as null.
+      for (const Json& number : cost.at(1)) report.sums.back().numbers.push_back(number.is_null() ? std::nan("") : number.get<double>());
+    }
+    history.push_back({{whole<int>(entry.at(0)), whole<int>(entry.at(1), -1)}, report});
+  }
+  return history;
+}
+
+Json json_of(const Preprocessing& preprocessing) {
+  const cudaconv::ImageTransform& t = preprocessing.transform;
+  Json views = Json::array();
+  for (const cudaconv::View& view : preprocessing.views) views.push_back({view.y, view.x, view.flip});
+  return {{"stored", json_of(t.stored)}, {"crop", {t.crop.y, t.crop.x}}, {"random_crop", t.random_crop},
+          {"random_flip", t.random_flip}, {"even_border", t.even_border}, {"scale", t.scale}, {"shift", t.shift},
+          {"colour_noise", t.colour_noise}, {"colour_basis", t.colour_basis}, {"views", views}};
+}
+
+Preprocessing preprocessing_from(const Json& json, StateDict& tensors) {
+  Preprocessing preprocessing;
+  cudaconv::ImageTransform& t = preprocessing.transform;
+  t.stored = image_from(json.at("stored"));
+  t.crop = {whole<int>(json.at("crop").at(0)), whole<int>(json.at("crop").at(1))};
+  json.at("random_crop").get_to(t.random_crop);
+  json.at("random_flip").get_to(t.random_flip);
+  json.at("even_border").get_to(t.even_border);
+  json.at("scale").get_to(t.scale);
+  json.at("shift").get_to(t.shift);
+  json.at("colour_noise").get_to(t.colour_noise);
+  json.at("colour_basis").get_to(t.colour_basis);
+  for (const Json& view : json.at("views")) preprocessing.views.push_back({whole<int>(view.at(0)), whole<int>(view.at(1)), view.at(2).get<bool>()});
+  if (const auto mean = tensors.extract(kMeanTensor)) {
+    Context host(Device::cpu());
+    preprocessing.mean = nvmatrix::to_vector<float>(host, mean.mapped());
+  }
+  preprocessing.validate();
+  return preprocessing;
+}
+
+void check_format(const TensorFile& file) {
+  const auto format = file.metadata.find("convnet.format");
+  if (format == file.metadata.end()) throw CheckpointError("it is a safetensors file, but not a checkpoint of convnet");
+  if (parse_integer(format->second) != kCheckpointFormat) {
+    throw CheckpointError("it has format ", format->second.substr(0, 20), ", and this release reads format ", kCheckpointFormat, "; upgrade convnet");
+  }
+  if (!file.metadata.contains("convnet.net") || !file.metadata.contains("convnet.run")) throw CheckpointError("its net or its run is missing");
+}
+
+Snapshot snapshot_from(TensorFile file) {
+  check_format(file);
+  Snapshot snapshot;
+  snapshot.spec = spec_from_json(file.metadata.at("convnet.net"), "its net");
+  const Json run = parse_json(file.metadata.at("convnet.run"));
+  for (const Json& shape : run.at("inputs")) snapshot.data.push_back(shape.is_array() ? Shape{image_from(shape)} : Shape::flat(whole<int>(shape)));
+  snapshot.batch_size = whole<Index>(run.at("batch_size"), 1);
+  if (!run.at("seed").is_number_unsigned()) throw CheckpointError("its seed is not a whole number");
+  run.at("seed").get_to(snapshot.seed);
+  snapshot.step = whole<Index>(run.at("step"));
+  if (!run.at("preprocessing").is_null()) snapshot.preprocessing = preprocessing_from(run.at("preprocessing"), file.tensors);
+  RunRecord& record = snapshot.record;
+  record.position = {whole<int>(run.at("epoch")), whole<int>(run.at("batch"), -1)};
+  record.train_history = history_from(run.at("train_history"));
+  record.test_history = history_from(run.at("test_history"));
+  run.at("class_names").get_to(record.class_names);
+  run.at("flags").get_to(record.flags);
+  snapshot.tensors = std::move(file.tensors);
+  Weights::check_all(Graph(snapshot.spec, snapshot.data), snapshot.tensors);
+  return snapshot;
+}
+
+}  // namespace
+
+void write_checkpoint(const std::filesystem::path& path, const Snapshot& snapshot) {
+  const RunRecord& record = snapshot.record;
+  Json inputs = Json::array();
+  for (const Shape& shape : snapshot.data) inputs.push_back(shape.is_flat ? Json(shape.size()) : json_of(shape.image));
+  const Json run = {{"inputs", inputs},
+                    {"batch_size", snapshot.batch_size},
+                    {"seed", snapshot.seed},
+                    {"step", snapshot.step},
+                    {"epoch", record.position.epoch},
+                    {"batch", record.position.batch},
+                    {"preprocessing", snapshot.preprocessing ? json_of(*snapshot.preprocessing) : Json()},
+                    {"class_names", record.class_names},
+                    {"flags", record.flags},
+                    {"train_history", json_of(record.train_history)},
+                    {"test_history", json_of(record.test_history)}};
+  TensorFile file;
+  file.metadata = {{"convnet.format", concat(kCheckpointFormat)}, {"convnet.net", to_json(snapshot.spec)}, {"convnet.run", dump(run)}};
+  for (const auto& [name, matrix] : snapshot.tensors) file.tensors[name] = matrix.view();
+  if (snapshot.preprocessing && !snapshot.preprocessing->mean.empty()) {
+    file.tensors[kMeanTensor] = NVMatrix::wrap(snapshot.preprocessing->mean.data(), 1, std::ssize(snapshot.preprocessing->mean));
+  }
+  write_safetensors(path, file);
+}
+
+Snapshot read_checkpoint(std::istream& stream, const std::string& name) {
+  TensorFile file = read_safetensors(stream, name);
+  try {
+    Snapshot snapshot = snapshot_from(std::move(file));
+    for (LayerSpec& layer : snapshot.spec.layers) layer.where = name;
+    return snapshot;
+  } catch (const Error& error) {
+    throw CheckpointError("cannot read ", name, ": ", error.what());
+  } catch (const Json::exception& error) {
+    throw CheckpointError("cannot read ", name, ": its record of the run is damaged: ", error.what());
+  }
+}
+
+Snapshot read_checkpoint(const std::filesystem::path& path) {
+  std::ifstream stream(path, std::ios::binary);
+  if (!stream) throw CheckpointError("cannot read ", path.string(), ": ", std::strerror(errno));
+  return read_checkpoint(stream, path.string());
+}
+
+}  // namespace convnet

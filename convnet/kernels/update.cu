@@ -1,0 +1,130 @@
+#include "convnet/kernels/update.h"
+
+#include "convnet/kernels/common.h"
+
+namespace convnet {
+namespace {
+
+using nvmatrix::BFloat16;
+
+struct AdvanceClock {
+  Clock* clock;
+  Index cases, steps;
+
+  NVMATRIX_HD void operator()(Index /*row*/, Index /*col*/) const {
+    clock->state.cursor += cases;
+    clock->state.step += steps;
+    clock->rate_row += steps;
+  }
+};
+
+struct alignas(8) NarrowPack {
+  std::uint32_t pair[2];
+};
+
+template <class R>
+struct Sgd {
+  RateRef rate;
+  R momentum, decay, gradient_scale;
+  bool clears_gradient;
+  Ref<R> gradient, increments, values;
+  Ref<BFloat16> narrow;
+
+  NVMATRIX_HD void operator()(Index row, Index pack) const {
+    const auto step = static_cast<R>(rate.get());
+    const Pack<R> slopes = gradient.load(row, pack);
+    Pack<R> changes = increments.load(row, pack);
+    Pack<R> weights = values.load(row, pack);
+    NVMATRIX_UNROLL
+    for (int i = 0; i < kLanes<R>; ++i) {
+      changes[i] = momentum * changes[i] - step * (gradient_scale * slopes[i] + decay * weights[i]);
+      weights[i] += changes[i];
+    }
+    increments.store(row, pack, changes);
+    values.store(row, pack, weights);
+    if (clears_gradient) gradient.store(row, pack, {});
+    if constexpr (std::is_same_v<R, float>) {
+      // A last, partial pack spills into the row's padding, which is free for that.
+      if (narrow) {
+        store_aligned(narrow.address(row, pack * kLanes<R>),
+                      NarrowPack{{to_bfloat16_pair(weights[0], weights[1]), to_bfloat16_pair(weights[2], weights[3])}});
+      }
+    }
+  }
+};
+
+// One team takes one filter.
+template <class R>
+struct Constrain {
+  Constraint constraint;
+  Ref<R> values;
+  Ref<BFloat16> narrow;
+
+  template <class Team>
+  NVMATRIX_HD void operator()(Team team, Index filter) const {
+    const Index size = constraint.bank_rows;
+    const Index first = filter / values.cols() * size;
+    const Index col = filter % values.cols();
+    const auto weight = [&](Index i) { return static_cast<double>(values.get(first + i, col)); };
+    const auto norm_about = [&](double centre) {
+      return std::sqrt(over_rows(team, size, 0.0, Plus{}, [&](Index i) { return (weight(i) - centre) * (weight(i) - centre); }));
+    };
+    double factor = 1;
+    if (constraint.spread_max > 0) {
+      const auto count = static_cast<double>(size);
+      const double spread = norm_about(over_rows(team, size, 0.0, Plus{}, weight) / count) / count;
+      if (spread > 0) factor = smaller(larger(spread, constraint.spread_min), constraint.spread_max) / spread;
+    }
+    if (constraint.ball > 0) {
+      const double norm = factor * norm_about(0);
+      if (norm > (constraint.ball_only_shrinks ? constraint.ball : 0)) factor *= constraint.ball / norm;
+    }
+    for (Index i = team.rank(); i < size; i += team.size()) {
+      const auto scaled = static_cast<R>(weight(i) * factor);
+      values.set(first + i, col, scaled);
+      if (narrow) narrow.set(first + i, col, static_cast<float>(scaled));
+    }
+  }
+};
+
+template <class R>
+struct AddAtOwnRate {
+  Ref<R> part;
+  RateRef rate, owners_rate;
+  GradientRef<R> gradient;
+
+  NVMATRIX_HD void operator()(Index row, Index col) const {
+    const double ratio = owners_rate.get() > 0 ? rate.get() / owners_rate.get() : 0;
+    gradient.put(row, col, static_cast<R>(ratio) * part.get(row, col));
+  }
+};
+
+}  // namespace
+
+void advance_clock(Context& context, const NVMatrix& clock, Index cases, bool count_step) {
+  launch(context, 1, 1, AdvanceClock{static_cast<Clock*>(clock.bytes()), cases, count_step ? 1 : 0});
+}
+
+void sgd_update(Context& context, const SgdStep& step, const NVMatrix& gradient, const NVMatrix& increments,
+                const NVMatrix& values, const NVMatrix* narrow) {
+  with_real_type(values.dtype(), [&]<class R>() {
+    launch(context, values.rows(), pack_count(values),
+           Sgd<R>{step.rate, static_cast<R>(step.momentum), static_cast<R>(step.decay), static_cast<R>(step.gradient_scale),
+                  step.clears_gradient, Ref<R>(gradient), Ref<R>(increments), Ref<R>(values), optional_ref<BFloat16>(narrow)});
+  });
+}
+
+void constrain(Context& context, const Constraint& constraint, const NVMatrix& values, const NVMatrix* narrow) {
+  with_real_type(values.dtype(), [&]<class R>() {
+    launch_teams(context, values.size() / constraint.bank_rows, constraint.bank_rows,
+                 Constrain<R>{constraint, Ref<R>(values), optional_ref<BFloat16>(narrow)});
+  });
+}
+
+void add_at_own_rate(Context& context, const NVMatrix& part, RateRef rate, RateRef owners_rate, const NVMatrix& gradient, bool accumulate) {
+  with_real_type(part.dtype(), [&]<class R>() {
+    launch(context, part.rows(), part.cols(), AddAtOwnRate<R>{Ref<R>(part), rate, owners_rate, {gradient, accumulate}});
+  });
+}
+
+}  // namespace convnet

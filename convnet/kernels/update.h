@@ -1,0 +1,37 @@
+// The weight update. Operands are whole matrices of float32 or float64, as the parameter store makes them.
+#pragma once
+
+#include "convnet/kernels/clock.h"
+
+namespace convnet {
+
+/// Keeps each filter's norm in bounds after an update. A filter is one column of one bank of rows.
+struct Constraint {
+  Index bank_rows = 0;
+  double ball = 0;  // the L2 norm; 0 for none
+  bool ball_only_shrinks = false;
+  double spread_min = 0;  // of norm(w - mean) / size
+  double spread_max = 0;  // 0 for none
+
+  bool active() const { return ball > 0 || spread_max > 0; }
+};
+
+struct SgdStep {
+  RateRef rate;
+  double momentum;
+  double decay;
+  double gradient_scale;
+  bool clears_gradient;  // for one that accumulates over several passes
+};
+
+/// increments = momentum * increments - rate * (gradient_scale * gradient + decay * values), then values += increments.
+/// `narrow`, if not null, gets the new values in bfloat16.
+void sgd_update(Context& context, const SgdStep& step, const NVMatrix& gradient, const NVMatrix& increments,
+                const NVMatrix& values, const NVMatrix* narrow);
+
+void constrain(Context& context, const Constraint& constraint, const NVMatrix& values, const NVMatrix* narrow);
+
+/// gradient (+)= part * rate / owners_rate, so that the owner's update gives this part its own rate.
+void add_at_own_rate(Context& context, const NVMatrix& part, RateRef rate, RateRef owners_rate, const NVMatrix& gradient, bool accumulate);
+
+}  // namespace convnet

@@ -1,0 +1,23 @@
+// The layer through which data enters a net.
+#pragma once
+
+#include "convnet/layers/layer.h"
+
+namespace convnet {
+
+class DataLayer final : public Layer {
+ public:
+  explicit DataLayer(const LayerSetup& setup);
+
+  int data_index() const { return data_index_; }
+  int first_row() const { return first_row_; }
+
+  void forward(LayerPass& pass) const override;
+  void backward(LayerPass& /*pass*/) const override {}
+
+ private:
+  int data_index_;
+  int first_row_;
+};
+
+}  // namespace convnet

@@ -1,0 +1,56 @@
+#include "convnet/kernels/softmax.h"
+#include "convnet/layers/cost.h"
+#include "convnet/layers/registry.h"
+#include "convnet/plan/layer_pass.h"
+
+namespace convnet {
+namespace {
+
+constexpr int kLabels = 0;
+constexpr int kProbabilities = 1;
+
+class LogregCost final : public Cost {
+ public:
+  explicit LogregCost(const LayerSetup& setup)
+      : Cost(setup, "logistic regression", setup.options.integer("topk") > 0 ? 3 : 2, static_cast<int>(setup.inputs[kProbabilities].shape.size())),
+        top_k_(setup.options.integer("topk")) {
+    const LayerSetup::Input& labels = setup.inputs[kLabels];
+    if (labels.shape.size() != 1 || setup.inputs[kProbabilities].spec->type != "softmax") {
+      setup.spec.fail_at(setup.spec.inputs_where, "its inputs must be labels, with one value a case, and then a softmax layer; but '",
+                         labels.spec->name, "' has ", labels.shape.size(), " values and '", setup.inputs[kProbabilities].spec->name,
+                         "' is of type ", setup.inputs[kProbabilities].spec->type);
+    }
+    if (top_k_ > classes()) setup.options.fail("topk", "topk=", top_k_, " exceeds the ", classes(), " classes");
+    info_.input_kinds = {InputKind::kLabels, InputKind::kWide};
+  }
+
+  bool averages_views() const override { return true; }
+
+  void forward(LayerPass& pass) const override {
+    const Tensor logits = pass.multiview() ? Tensor{} : pass.input_before(kProbabilities);
+    pass.add_cost(numbers(), {pass.input(kLabels), pass.input(kProbabilities), logits}, [k = top_k_](const OpCall& op) {
+      logreg_numbers(op.context, op.in(0), op.in(1), op.optional_in(2), k, op.out());
+    });
+  }
+
+  void backward(LayerPass& pass) const override {
+    if (!pass.wants_grad(kProbabilities)) return;
+    pass.add("backward", pass.grad_before(kProbabilities), {pass.input(kLabels), pass.input(kProbabilities)}, [scale = coeff()](const OpCall& op) {
+      logreg_backward(op.context, op.in(0), op.in(1), scale, op.out(), op.accumulates());
+    }).has_epilogue = false;
+  }
+
+ private:
+  int top_k_;
+};
+
+}  // namespace
+
+LayerTypes logreg_types() {
+  return {{"cost.logreg",
+           "Takes labels and a softmax. Reports -log p(label), the top-1 error and the top-k error; ties get fractional credit.", 2, 2,
+           Cost::keys() + Keys{Key::integer("topk", "the k of the third number, or 0 to leave it out").from(0).parameter().otherwise("1").otherwise_in(kV1, "0").only_in(kV2 | kV3)},
+           make_layer<LogregCost>}};
+}
+
+}  // namespace convnet

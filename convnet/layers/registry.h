@@ -1,0 +1,45 @@
+// The layer types, by name. To add one, write its file and name its function here and in registry.cpp.
+#pragma once
+
+#include "convnet/layers/layer.h"
+
+namespace convnet {
+
+struct LayerType {
+  std::string name;
+  std::string summary;
+  Index least_inputs = 1;
+  Index most_inputs = 1;
+  Keys keys;
+  std::unique_ptr<Layer> (*make)(LayerSetup&) = nullptr;
+
+  bool is_cost() const { return name.starts_with("cost."); }
+};
+
+using LayerTypes = std::vector<LayerType>;
+
+template <class Type, auto... kArguments>
+std::unique_ptr<Layer> make_layer(LayerSetup& setup) {
+  return std::make_unique<Type>(setup, kArguments...);
+}
+
+/// Each type's keys include those of common_keys().
+const LayerTypes& layer_types();
+
+/// The keys that every layer but a data layer has, besides `type`, `inputs` and `neuron`.
+Keys common_keys();
+
+/// Throws, at `where` in `layer`, if there is no such type.
+const LayerType& layer_type(const std::string& name, const LayerSpec& layer, const std::string& where = "");
+
+LayerTypes data_types();
+LayerTypes conv_types();
+LayerTypes fc_types();
+LayerTypes pool_types();
+LayerTypes cross_map_norm_types();
+LayerTypes neuron_types();
+LayerTypes dropout_types();
+LayerTypes softmax_types();
+LayerTypes logreg_types();
+
+}  // namespace convnet

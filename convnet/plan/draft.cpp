@@ -1,0 +1,126 @@
+#include "convnet/plan/draft.h"
+
+#include <algorithm>
+
+#include "nvmatrix/copy.h"
+#include "nvmatrix/elementwise.h"
+
+namespace convnet {
+
+Draft::Draft(const Graph& net, NetMemory& net_memory, Context& main, const PlanKey& plan_key)
+    : graph(net),
+      memory(net_memory),
+      context(main),
+      key(plan_key),
+      nodes(net.nodes().size()),
+      clock(program.add_tensor(memory.clock)),
+      case_sources(program.add_tensor(memory.case_sources)),
+      rates(program.add_tensor(memory.rates)) {
+  choose_dtypes();
+  bind_parameters();
+  for (std::size_t i = 0; i < nodes.size(); ++i) {
+    const Node& node = graph.nodes()[i];
+    bool wanted = std::ranges::any_of(node.inputs, [&](int input) { return nodes[input].wants_grad; });
+    for (int index = 0; index < std::ssize(node.parameters); ++index) wanted = wanted || learns(node, index);
+    nodes[i].wants_grad = wanted;
+  }
+}
+
+// From the last node back, since a node's type can follow from what its consumers want.
+void Draft::choose_dtypes() {
+  struct Demand {
+    bool storage = false, wide = false, labels = false;
+  };
+  std::vector<Demand> demands(nodes.size());
+  for (Index i = std::ssize(nodes) - 1; i >= 0; --i) {
+    const Node& node = graph.nodes()[i];
+    const LayerInfo& info = node.info();
+    const Demand& demand = demands[i];
+    const bool is_data = node.inputs.empty();
+    const bool wide = info.output_kind == OutputKind::kWide || (is_data && (demand.wide || demand.labels)) ||
+                      (info.output_kind == OutputKind::kWideIfWanted && !demand.storage);
+    nodes[i].dtype = wide ? real_dtype(memory.storage) : memory.storage;
+    if (is_data && demand.labels && !demand.wide && !demand.storage) nodes[i].dtype = DType::kInt32;
+    for (std::size_t slot = 0; slot < node.inputs.size(); ++slot) {
+      const InputKind kind = slot < info.input_kinds.size() ? info.input_kinds[slot] : InputKind::kStorage;
+      Demand& of_input = demands[node.inputs[slot]];
+      const bool wants_wide = kind == InputKind::kWide || (kind == InputKind::kLikeOutput && wide);
+      (kind == InputKind::kLabels ? of_input.labels : wants_wide ? of_input.wide : of_input.storage) = true;
+    }
+  }
+}
+
+void Draft::bind_parameters() {
+  for (std::size_t i = 0; i < memory.parameters.size(); ++i) {
+    ParameterMemory& stored = memory.parameters[i];
+    ParameterState& state = parameters.emplace_back();
+    state.learns = key.mode == Mode::kGradient || (key.mode == Mode::kTrain && !graph.parameters()[i].spec->rate.frozen());
+    state.values = program.add_tensor(stored.values);
+    if (stored.narrow.size() > 0) state.narrow = program.add_tensor(stored.narrow);
+    const NVMatrix& lasting = key.mode == Mode::kGradient ? stored.probe : stored.accumulator;
+    state.grad_lasts = lasting.size() > 0;
+    if (state.grad_lasts) state.grad = program.add_tensor(lasting);
+  }
+}
+
+bool Draft::learns(const Node& node, int index) const {
+  return parameters[node.parameters.at(index)].learns && (key.mode == Mode::kGradient || !node.info().parameters.at(index).rate.frozen());
+}
+
+Op& Draft::add(std::string label, Target result, std::vector<Tensor> inputs, std::function<void(const OpCall&)> run) {
+  Op& op = program.ops.emplace_back();
+  op.label = std::move(label);
+  op.result = result;
+  op.inputs = std::move(inputs);
+  op.run = std::move(run);
+  return op;
+}
+
+Op& Draft::add_plain(std::string label, Target result, std::vector<Tensor> inputs, std::function<void(const OpCall&)> run) {
+  Op& op = add(std::move(label), result, std::move(inputs), std::move(run));
+  op.has_epilogue = false;
+  return op;
+}
+
+Tensor Draft::add_like(Tensor model) {
+  const TensorInfo& info = program.tensors.at(model.id);
+  return program.add_tensor(info.rows, info.cols, info.dtype);
+}
+
+Tensor Draft::add_zeros(Index rows, Index cols, DType dtype, Lane lane) {
+  const Tensor zeros = program.add_tensor(rows, cols, dtype);
+  add_plain("zero", {zeros}, {}, [](const OpCall& op) { nvmatrix::fill(op.context, op.out(), 0); }).lane = lane;
+  return zeros;
+}
+
+Tensor Draft::part_of(Tensor tensor, CaseRange columns, DType dtype) {
+  const TensorInfo& info = program.tensors.at(tensor.id);
+  if (columns.count == info.cols && dtype == info.dtype) return tensor;
+  Tensor& part = copies_[{tensor.id, columns.first, columns.count, dtype}];
+  if (part) return part;
+  part = program.add_tensor(info.rows, columns.count, dtype);
+  add_plain("copy", {part}, {tensor}, [columns](const OpCall& op) {
+    nvmatrix::copy(op.context, op.in(0).slice_cols(columns.first, columns.first + columns.count), op.out());
+  });
+  return part;
+}
+
+Target Draft::parameter_grad(int parameter) {
+  ParameterState& state = parameters.at(parameter);
+  if (state.grad) return {state.grad, true};
+  state.grad = add_like(state.values);
+  return {state.grad, false};
+}
+
+Index Draft::rate_column(int parameter) const {
+  const Parameter& owned = graph.parameters().at(parameter);
+  return memory.rate_columns[owned.owner] + (owned.spec - graph.nodes()[owned.owner].info().parameters.data());
+}
+
+// Two lanes in turn, so that one layer's update does not hold up the next layer's gradient.
+Lane Draft::lane_of(int parameter) const {
+  if (graph.parameters().at(parameter).spec->is_bias) return Lane::kSums;
+  return parameter / 2 % 2 == 0 ? Lane::kEvenWeights : Lane::kOddWeights;
+}
+
+}  // namespace convnet

@@ -1,0 +1,79 @@
+// A program while it is being written: which tensors hold each node's and each parameter's values so far.
+#pragma once
+
+#include <map>
+#include <tuple>
+
+#include "convnet/plan/net_memory.h"
+#include "convnet/plan/plan_key.h"
+#include "convnet/plan/program.h"
+
+namespace convnet {
+
+/// A run of a minibatch's cases. It is all of them, unless the net takes several passes.
+struct CaseRange {
+  Index first = 0;
+  Index count = 0;
+
+  bool operator==(const CaseRange&) const = default;
+};
+
+struct Draft {
+  struct NodeState {
+    DType dtype = DType::kFloat32;
+    bool wants_grad = false;
+    CaseRange cases;
+    Tensor value;
+    Tensor grad;  // in the storage type; unset until something writes it
+    std::vector<Tensor> kept;
+  };
+
+  struct ParameterState {
+    bool learns = false;
+    Tensor values;
+    Tensor narrow;
+    Tensor grad;  // unset until something writes it, if it does not outlast the step
+    bool grad_lasts = false;
+  };
+
+  Draft(const Graph& net, NetMemory& net_memory, Context& main, const PlanKey& plan_key);
+
+  Op& add(std::string label, Target result, std::vector<Tensor> inputs, std::function<void(const OpCall&)> run);
+
+  /// For an operation that does not write through OpCall::output().
+  Op& add_plain(std::string label, Target result, std::vector<Tensor> inputs, std::function<void(const OpCall&)> run);
+
+  Tensor add_like(Tensor model);
+  Tensor add_zeros(Index rows, Index cols, DType dtype, Lane lane);
+
+  /// Those columns of a tensor in that type: the tensor itself, or a copy, which is made once.
+  Tensor part_of(Tensor tensor, CaseRange columns, DType dtype);
+
+  /// Where the next part of a parameter's gradient goes.
+  Target parameter_grad(int parameter);
+  Lane lane_of(int parameter) const;
+
+  /// Of the owner's rate.
+  Index rate_column(int parameter) const;
+
+  /// Whether a node's use of a parameter adds to its gradient.
+  bool learns(const Node& node, int index) const;
+
+  const Graph& graph;
+  NetMemory& memory;
+  Context& context;
+  const PlanKey& key;
+  Program program;
+  std::vector<NodeState> nodes;
+  std::vector<ParameterState> parameters;
+  Tensor clock, case_sources, rates;
+  int view_index = 0;
+
+ private:
+  void choose_dtypes();
+  void bind_parameters();
+
+  std::map<std::tuple<int, Index, Index, DType>, Tensor> copies_;
+};
+
+}  // namespace convnet

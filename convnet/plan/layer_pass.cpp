@@ -1,0 +1,129 @@
+#include "convnet/plan/layer_pass.h"
+
+#include "convnet/plan/draft.h"
+#include "cudaconv/neuron.h"
+#include "nvmatrix/copy.h"
+#include "nvmatrix/reduce.h"
+
+namespace convnet {
+
+LayerPass::LayerPass(Draft& draft, int node) : draft_(draft), index_(node), node_(draft.graph.nodes().at(node)) {}
+
+bool LayerPass::training() const { return draft_.key.mode != Mode::kTest && draft_.key.mode != Mode::kFeatures; }
+bool LayerPass::multiview() const { return !draft_.key.views.empty(); }
+cudaconv::View LayerPass::view() const { return multiview() ? draft_.key.views.at(view_index()) : cudaconv::View{}; }
+int LayerPass::view_index() const { return draft_.view_index; }
+DType LayerPass::storage() const { return draft_.memory.storage; }
+bool LayerPass::has_backward() const { return draft_.nodes[index_].wants_grad; }
+Tensor LayerPass::output() const { return draft_.nodes[index_].value; }
+Tensor LayerPass::output_grad() const { return draft_.nodes[index_].grad; }
+bool LayerPass::wants_grad(int input) const { return draft_.nodes[node_.inputs.at(input)].wants_grad; }
+bool LayerPass::learns(int parameter) const { return draft_.learns(node_, parameter); }
+Tensor LayerPass::kept(int i) const { return draft_.nodes[index_].kept.at(i); }
+Tensor LayerPass::keep(Tensor tensor) { return draft_.nodes[index_].kept.emplace_back(tensor); }
+Tensor LayerPass::case_sources() const { return draft_.case_sources; }
+
+Tensor LayerPass::input(int i) {
+  const std::vector<InputKind>& kinds = node_.info().input_kinds;
+  switch (i < std::ssize(kinds) ? kinds[i] : InputKind::kStorage) {
+    case InputKind::kWide: return values_of(node_.inputs.at(i), real_dtype(storage()));
+    case InputKind::kLikeOutput: return values_of(node_.inputs.at(i), draft_.nodes[index_].dtype);
+    case InputKind::kLabels: return values_of(node_.inputs.at(i), DType::kInt32);
+    default: return values_of(node_.inputs.at(i), storage());
+  }
+}
+
+Tensor LayerPass::parameter(int i) const {
+  const Draft::ParameterState& state = draft_.parameters[node_.parameters.at(i)];
+  return state.narrow ? state.narrow : state.values;
+}
+
+Target LayerPass::input_grad(int i) { return grad_of(node_.inputs.at(i)); }
+
+Tensor LayerPass::input_before(int i) {
+  return values_of(draft_.graph.nodes()[node_.inputs.at(i)].inputs.at(0), real_dtype(storage()));
+}
+
+Target LayerPass::grad_before(int i) { return grad_of(draft_.graph.nodes()[node_.inputs.at(i)].inputs.at(0)); }
+
+Tensor LayerPass::values_of(int node, DType dtype) {
+  const CaseRange own = draft_.nodes[index_].cases;
+  return draft_.part_of(draft_.nodes[node].value, {own.first - draft_.nodes[node].cases.first, own.count}, dtype);
+}
+
+Target LayerPass::grad_of(int node) {
+  Draft::NodeState& producer = draft_.nodes[node];
+  const Index rows = draft_.graph.nodes()[node].info().output.size();
+  if (producer.cases != draft_.nodes[index_].cases) return {partial_grads_.emplace_back(node, temporary(rows, storage())).second};
+  if (producer.grad) return {producer.grad, true};
+  producer.grad = temporary(rows, storage());
+  return {producer.grad};
+}
+
+void LayerPass::finish() {
+  for (const auto& [node, part] : partial_grads_) {
+    Draft::NodeState& producer = draft_.nodes[node];
+    if (!producer.grad) producer.grad = draft_.add_zeros(draft_.program.tensors[part.id].rows, producer.cases.count, storage(), Lane::kMain);
+    const Index first = draft_.nodes[index_].cases.first - producer.cases.first;
+    add("return_grad", {producer.grad, true}, {part}, [first](const OpCall& op) {
+      cudaconv::affine(op.context, op.in(0), 1, nullptr, {op.out().slice_cols(first, first + op.in(0).cols()), {.accumulate = true}});
+    }).has_epilogue = false;
+  }
+  partial_grads_.clear();
+}
+
+Tensor LayerPass::temporary(Index rows, DType dtype) { return temporary(rows, draft_.nodes[index_].cases.count, dtype); }
+Tensor LayerPass::temporary(Index rows, Index cols, DType dtype) { return draft_.program.add_tensor(rows, cols, dtype); }
+Tensor LayerPass::temporary_like(Tensor model) { return draft_.add_like(model); }
+
+Tensor LayerPass::as(Tensor tensor, DType dtype) {
+  return draft_.part_of(tensor, {0, draft_.program.tensors.at(tensor.id).cols}, dtype);
+}
+
+Tensor LayerPass::constant(const NVMatrix& values, DType dtype) {
+  return draft_.program.add_tensor(nvmatrix::clone(draft_.context, values, dtype));
+}
+
+RandomSource LayerPass::random(std::string_view stream_name) const {
+  return {draft_.clock, random_stream(stream_name.empty() ? node_.name : stream_name), draft_.nodes[index_].cases.first};
+}
+
+Op& LayerPass::add(std::string_view label, Target result, std::vector<Tensor> inputs, Run run) {
+  return draft_.add(concat(node_.name, '.', label), result, std::move(inputs), std::move(run));
+}
+
+void LayerPass::add_scaled(std::string_view label, Target to, Tensor from, double scale) {
+  add(label, to, {from}, [scale](const OpCall& op) { cudaconv::affine(op.context, op.in(0), scale, nullptr, op.output()); });
+}
+
+Op& LayerPass::add_parameter_grad(std::string_view label, int parameter, std::vector<Tensor> inputs, Run run) {
+  const int shared = node_.parameters.at(parameter);
+  const Parameter& owned = draft_.graph.parameters()[shared];
+  const ParameterSpec& use = node_.info().parameters.at(parameter);
+  const bool at_own_rate = draft_.key.mode == Mode::kTrain && use.rate != owned.spec->rate && !use.takes_owners_rate && node_.replicas == 1;
+  const Target part = at_own_rate ? Target{temporary_like(draft_.parameters[shared].values)} : draft_.parameter_grad(shared);
+  Op& op = add(label, part, std::move(inputs), std::move(run));
+  op.has_epilogue = false;
+  op.lane = draft_.lane_of(shared);
+  if (at_own_rate) {
+    const Index column = draft_.memory.rate_columns[index_] + parameter;
+    draft_.add_plain(concat(node_.name, ".own_rate"), draft_.parameter_grad(shared), {part.tensor, draft_.clock, draft_.rates},
+                     [column, owners_column = draft_.rate_column(shared)](const OpCall& call) {
+                       add_at_own_rate(call.context, call.in(0), {call.in(1), call.in(2), column},
+                                       {call.in(1), call.in(2), owners_column}, call.out(), call.accumulates());
+                     }).lane = op.lane;
+  }
+  return op;
+}
+
+void LayerPass::add_cost(int numbers, std::vector<Tensor> inputs, Run run) {
+  const Tensor per_case = temporary(numbers, real_dtype(storage()));
+  const Index column = draft_.memory.cost_columns[index_];
+  const Tensor sums = draft_.program.add_tensor(draft_.memory.cost_sums.slice_cols(column, column + numbers));
+  draft_.add_plain(concat(node_.name, ".forward"), {per_case}, std::move(inputs), std::move(run)).lane = Lane::kSums;
+  draft_.add_plain(concat(node_.name, ".sum"), {sums, true}, {per_case}, [](const OpCall& op) {
+    nvmatrix::reduce_rows(op.context, nvmatrix::Reduction::kSum, op.in(0), op.out(), true);
+  }).lane = Lane::kSums;
+}
+
+}  // namespace convnet

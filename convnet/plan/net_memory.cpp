@@ -1,0 +1,41 @@
+#include "convnet/plan/net_memory.h"
+
+#include "cudaconv/gather.h"
+#include "nvmatrix/copy.h"
+#include "nvmatrix/elementwise.h"
+
+namespace convnet {
+
+NetMemory::NetMemory(const Graph& graph, DType storage_type, Context& context)
+    : storage(storage_type), rate_columns{0}, cost_columns{0} {
+  const auto zeros = [&](Index rows, Index cols, DType dtype) {
+    NVMatrix matrix(rows, cols, dtype, context.device());
+    nvmatrix::fill(context, matrix, 0);
+    return matrix;
+  };
+  for (const Parameter& parameter : graph.parameters()) {
+    const ParameterSpec& spec = *parameter.spec;
+    const Index rows = spec.is_bias ? 1 : spec.rows;
+    const Index cols = spec.rows * spec.cols / rows;
+    ParameterMemory& memory = parameters.emplace_back();
+    memory.values = NVMatrix(rows, cols, real_dtype(storage), context.device());
+    memory.increments = zeros(rows, cols, real_dtype(storage));
+    if (storage == DType::kBFloat16 && !spec.is_bias) memory.narrow = NVMatrix(rows, cols, storage, context.device());
+    if (parameter.period > graph.span(graph.nodes()[parameter.owner])) memory.accumulator = zeros(rows, cols, real_dtype(storage));
+  }
+  for (const Node& node : graph.nodes()) {
+    rate_columns.push_back(rate_columns.back() + std::ssize(node.parameters));
+    cost_columns.push_back(cost_columns.back() + (node.cost() != nullptr ? node.cost()->numbers() : 0));
+  }
+  clock = zeros(1, sizeof(Clock), DType::kUInt8);
+  case_sources = zeros(1, std::ssize(graph.data()) * Index{sizeof(cudaconv::CaseSource)}, DType::kUInt8);
+  rates = zeros(kMaxRunSteps, rate_columns.back(), DType::kFloat64);
+  cost_sums = zeros(1, cost_columns.back(), DType::kFloat64);
+}
+
+void NetMemory::refresh_narrow(Context& context, int parameter) const {
+  const ParameterMemory& memory = parameters.at(parameter);
+  if (memory.narrow.size() > 0) nvmatrix::copy(context, memory.values, memory.narrow);
+}
+
+}  // namespace convnet

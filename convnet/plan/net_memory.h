@@ -1,0 +1,40 @@
+// What lasts from one step to the next, on the net's device: parameters, and the values that steer a replay.
+#pragma once
+
+#include "convnet/graph/graph.h"
+
+namespace convnet {
+
+/// The most steps that run between two words from the host.
+inline constexpr Index kMaxRunSteps = 128;
+
+/// Each is rows by columns as its spec says, but a bias is one row. All but `narrow` are float32 or float64.
+struct ParameterMemory {
+  NVMatrix values;
+  NVMatrix increments;
+  NVMatrix narrow;       // weights in bfloat16, in a net that computes in it
+  NVMatrix accumulator;  // the gradient so far, if the update period spans several of its passes
+  NVMatrix probe;        // the gradient for checks; made on first use
+};
+
+struct NetMemory {
+  /// The values are left uninitialised, and the rest is zeroed.
+  NetMemory(const Graph& graph, DType storage_type, Context& context);
+
+  /// After `values` has been written from outside a plan.
+  void refresh_narrow(Context& context, int parameter) const;
+
+  DType storage;
+  std::vector<ParameterMemory> parameters;
+
+  NVMatrix clock;         // the bytes of a Clock
+  NVMatrix case_sources;  // the bytes of a CaseSource for each dataIdx
+  NVMatrix rates;         // a row for each step of a run, and a column for each parameter of each node
+  NVMatrix cost_sums;     // one row
+
+  // For each node, and then the end: its first column of `rates`, and of `cost_sums`.
+  std::vector<Index> rate_columns;
+  std::vector<Index> cost_columns;
+};
+
+}  // namespace convnet

@@ -1,0 +1,113 @@
+#include "convnet/plan/plan.h"
+
+#include <array>
+#include <utility>
+
+#include "nvmatrix/gpu.h"
+
+namespace convnet {
+namespace {
+
+namespace gpu = nvmatrix::gpu;
+
+bool overlap(const NVMatrix& a, const NVMatrix& b) {
+  const auto begin = [](const NVMatrix& m) { return reinterpret_cast<std::uintptr_t>(m.bytes()); };
+  const auto end = [&](const NVMatrix& m) { return begin(m) + ((m.rows() - 1) * m.stride() + m.cols()) * size_of(m.dtype()); };
+  return begin(a) < end(b) && begin(b) < end(a);
+}
+
+int lane_of(const Op& op) { return static_cast<int>(op.lane); }
+
+}  // namespace
+
+Plan::Plan(Program program, const ArenaLayout& layout, const NVMatrix& arena, std::span<Context> lanes, const cudaconv::ConvOptions& conv)
+    : program_(std::move(program)), lanes_(lanes), conv_(conv) {
+  for (std::size_t i = 0; i < program_.tensors.size(); ++i) {
+    const TensorInfo& info = program_.tensors[i];
+    matrices_.push_back(layout.offsets[i] < 0 ? info.memory.view()
+                                              : NVMatrix::wrap(arena.data<std::uint8_t>() + layout.offsets[i], info.rows, info.cols,
+                                                               NVMatrix::padded_stride(info.cols, info.dtype), info.dtype, arena.device()));
+  }
+  if (lanes_.front().on_gpu()) capture();
+}
+
+void Plan::capture() {
+  for (const Op& op : program_.ops) {
+    Context& lane = lanes_[lane_of(op)];
+    if (op.uses_blas) lane.blas();
+    if (!op.may_read_textures || !lane.reads_textures()) continue;
+    for (const Tensor input : op.inputs) {
+      if (input) matrices_[input.id].texture();
+    }
+  }
+  graph_ = gpu::capture_graph(lanes_.front(), [&] { enqueue_on_lanes(); });
+  for (Context& lane : lanes_) {
+    for (const auto& [name, count] : std::exchange(lane.counters(), {})) counters_per_replay_[name] += count;
+  }
+}
+
+// An operation waits for the last one on each other lane that touches its memory, where either of them writes.
+void Plan::enqueue_on_lanes() {
+  Context& main = lanes_.front();
+  const auto mark = [&](Context& lane) {
+    gpu::Handle event = gpu::make_event(main.device());
+    gpu::record_event(lane, event);
+    return event;
+  };
+  const gpu::Handle start = mark(main);
+  for (Context& lane : lanes_.subspan(1)) gpu::wait_for_event(lane, start);
+  std::vector<gpu::Handle> finished;
+  std::array<std::vector<Index>, kLaneCount> queued;
+  std::array<std::array<Index, kLaneCount>, kLaneCount> known_done{};  // how many of a lane's operations each lane has waited for
+  for (const Op& op : program_.ops) {
+    const int own = lane_of(op);
+    for (int other = 0; other < kLaneCount; ++other) {
+      Index& done = known_done.at(own).at(other);
+      for (Index count = std::ssize(queued.at(other)); other != own && count > done; --count) {
+        const Index earlier = queued.at(other)[count - 1];
+        if (!conflict(program_.ops[earlier], op)) continue;
+        gpu::wait_for_event(lanes_[own], finished[earlier]);
+        done = count;
+      }
+    }
+    run(op, lanes_[own]);
+    queued.at(own).push_back(std::ssize(finished));
+    finished.push_back(mark(lanes_[own]));
+  }
+  for (Context& lane : lanes_.subspan(1)) gpu::wait_for_event(main, mark(lane));
+}
+
+bool Plan::conflict(const Op& earlier, const Op& later) const {
+  bool found = false;
+  Op::for_each_tensor(earlier, [&](Tensor a, bool a_written) {
+    Op::for_each_tensor(later, [&](Tensor b, bool b_written) {
+      found = found || ((a_written || b_written) && overlap(matrices_[a.id], matrices_[b.id]));
+    });
+  });
+  return found;
+}
+
+void Plan::run(const Op& op, Context& context) const {
+  try {
+    op.run(OpCall(context, conv_, op, matrices_));
+  } catch (const nvmatrix::OperandError& error) {
+    throw nvmatrix::OperandError(op.label, ": ", error.what());
+  } catch (const DeviceError& error) {
+    throw DeviceError(op.label, ": ", error.what());
+  }
+}
+
+void Plan::launch() {
+  if (graph_) {
+    gpu::launch_graph(lanes_.front(), graph_);
+    ++replays_;
+  } else {
+    for (const Op& op : program_.ops) run(op, lanes_.front());
+  }
+}
+
+void Plan::add_counters(nvmatrix::Counters& counters) const {
+  for (const auto& [name, count] : counters_per_replay_) counters[name] += count * replays_;
+}
+
+}  // namespace convnet

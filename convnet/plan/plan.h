@@ -1,0 +1,38 @@
+// A program bound to memory. On a GPU it is captured once, and then replays as one CUDA graph.
+#pragma once
+
+#include <span>
+
+#include "convnet/plan/arena.h"
+
+namespace convnet {
+
+class Plan {
+ public:
+  /// `lanes` has a context for each Lane, and `arena` is one row of at least layout.bytes bytes.
+  Plan(Program program, const ArenaLayout& layout, const NVMatrix& arena, std::span<Context> lanes, const cudaconv::ConvOptions& conv);
+
+  /// Queues one step on the main lane. It allocates nothing and does not wait.
+  void launch();
+
+  const NVMatrix& result() const { return matrices_.at(program_.result.id); }
+
+  /// Adds what its replays have launched. Capturing counts nothing, and on the CPU the contexts count by themselves.
+  void add_counters(nvmatrix::Counters& counters) const;
+
+ private:
+  void capture();
+  void enqueue_on_lanes();
+  void run(const Op& op, Context& context) const;
+  bool conflict(const Op& earlier, const Op& later) const;
+
+  Program program_;
+  std::vector<NVMatrix> matrices_;  // with their textures, which the graph holds handles to
+  std::span<Context> lanes_;
+  cudaconv::ConvOptions conv_;
+  std::shared_ptr<void> graph_;
+  nvmatrix::Counters counters_per_replay_;
+  Index replays_ = 0;
+};
+
+}  // namespace convnet

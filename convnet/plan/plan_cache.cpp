@@ -1,0 +1,52 @@
+#include "convnet/plan/plan_cache.h"
+
+#include <algorithm>
+
+#include "convnet/plan/fusion.h"
+#include "convnet/plan/planner.h"
+
+namespace convnet {
+namespace {
+
+// Enough for full and short minibatches in every mode, and a bound for callers whose case count keeps changing.
+constexpr std::size_t kMaxPlans = 32;
+
+}  // namespace
+
+PlanCache::PlanCache(const PlanOptions& options) : options_(options) {
+  for (int lane = 0; lane < kLaneCount; ++lane) lanes_.emplace_back(options.device, options.read_path);
+}
+
+Plan& PlanCache::get(const Graph& graph, NetMemory& memory, const PlanKey& key) {
+  const auto found = std::ranges::find_if(plans_, [&](const auto& entry) { return entry.first == key; });
+  if (found != plans_.end()) {
+    plans_.splice(plans_.begin(), plans_, found);
+    return found->second;
+  }
+  Program program = make_program(graph, memory, context(), key, options_.batch_size);
+  if (options_.fuse) fuse(program);
+  const ArenaLayout layout = lay_out(program);
+  if (layout.bytes > arena_.size()) {
+    // The plans point into the old arena, which is freed first so that the two need not fit together.
+    while (!plans_.empty()) drop_oldest();
+    arena_ = {};
+    arena_ = NVMatrix(1, layout.bytes, DType::kUInt8, options_.device);
+  }
+  if (plans_.size() == kMaxPlans) drop_oldest();
+  return plans_.emplace_front(key, Plan(std::move(program), layout, arena_, lanes_, {options_.backend})).second;
+}
+
+void PlanCache::drop_oldest() {
+  context().synchronize();
+  plans_.back().second.add_counters(dropped_counters_);
+  plans_.pop_back();
+}
+
+nvmatrix::Counters PlanCache::counters() {
+  nvmatrix::Counters counters = dropped_counters_;
+  for (const auto& [name, count] : context().counters()) counters[name] += count;
+  for (const auto& [key, plan] : plans_) plan.add_counters(counters);
+  return counters;
+}
+
+}  // namespace convnet

@@ -1,0 +1,45 @@
+// A net's plans, and the streams and the one arena that they share.
+#pragma once
+
+#include <list>
+
+#include "convnet/plan/net_memory.h"
+#include "convnet/plan/plan.h"
+#include "convnet/plan/plan_key.h"
+
+namespace convnet {
+
+struct PlanOptions {
+  Device device;
+  nvmatrix::ReadPath read_path;
+  cudaconv::Backend backend;
+  bool fuse;
+  Index batch_size;
+};
+
+class PlanCache {
+ public:
+  explicit PlanCache(const PlanOptions& options);
+
+  /// The main lane, on which plans are launched.
+  Context& context() { return lanes_.front(); }
+
+  /// Valid until the next call.
+  Plan& get(const Graph& graph, NetMemory& memory, const PlanKey& key);
+
+  /// All kernel launches so far.
+  nvmatrix::Counters counters();
+
+  Index arena_bytes() const { return arena_.size(); }
+
+ private:
+  void drop_oldest();
+
+  PlanOptions options_;
+  std::vector<Context> lanes_;
+  NVMatrix arena_;
+  std::list<std::pair<PlanKey, Plan>> plans_;  // the last used first
+  nvmatrix::Counters dropped_counters_;
+};
+
+}  // namespace convnet

@@ -1,0 +1,172 @@
+#include "convnet/plan/planner.h"
+
+#include <algorithm>
+
+#include "convnet/plan/draft.h"
+#include "convnet/plan/layer_pass.h"
+#include "cudaconv/neuron.h"
+#include "nvmatrix/copy.h"
+
+namespace convnet {
+namespace {
+
+class Planner {
+ public:
+  Planner(Draft& draft, Index batch_size) : draft_(draft), graph_(draft.graph), key_(draft.key), batch_size_(batch_size) {}
+
+  void plan() {
+    if (key_.mode == Mode::kTest || key_.mode == Mode::kFeatures) {
+      plan_inference();
+    } else {
+      for (int pass = 0; pass < graph_.passes(); ++pass) plan_training_pass(pass);
+    }
+    draft_.add_plain("advance", {draft_.clock, true}, {}, [cases = key_.cases, counts = key_.mode == Mode::kTrain](const OpCall& op) {
+      advance_clock(op.context, op.out(), cases, counts);
+    });
+  }
+
+ private:
+  int node_count() const { return static_cast<int>(graph_.nodes().size()); }
+
+  void forward(int index, CaseRange cases) {
+    const Node& node = graph_.nodes()[index];
+    Draft::NodeState& state = draft_.nodes[index];
+    state = {state.dtype, state.wants_grad, cases, {}, {}, {}};
+    if (cases.count == 0) return;
+    if (node.cost() == nullptr) state.value = draft_.program.add_tensor(node.info().output.size(), cases.count, state.dtype);
+    LayerPass pass(draft_, index);
+    node.layer->forward(pass);
+  }
+
+  void backward(int index) {
+    const Node& node = graph_.nodes()[index];
+    const Draft::NodeState& state = draft_.nodes[index];
+    const bool has_grad = node.cost() != nullptr ? node.cost()->coeff() != 0 : static_cast<bool>(state.grad);
+    if (!has_grad || !state.wants_grad || state.cases.count == 0) return;
+    LayerPass pass(draft_, index);
+    node.layer->backward(pass);
+    pass.finish();
+  }
+
+  void plan_inference() {
+    const bool features = key_.mode == Mode::kFeatures;
+    const std::vector<bool> needed = features ? graph_.ancestry(key_.node) : std::vector<bool>(node_count(), true);
+    std::map<int, Tensor> means;  // over the views
+    if (features && !key_.views.empty()) means[key_.node] = {};
+    for (const Node& node : graph_.nodes()) {
+      if (!features && !key_.views.empty() && node.cost() != nullptr && node.cost()->averages_views()) means[node.inputs.back()] = {};
+    }
+    for (int view = 0; view < std::max<Index>(std::ssize(key_.views), 1); ++view) {
+      draft_.view_index = view;
+      for (int i = 0; i < node_count(); ++i) {
+        if (needed[i] && graph_.nodes()[i].cost() == nullptr) forward(i, {0, key_.cases});
+      }
+      for (auto& [node, mean] : means) add_to_mean(draft_.nodes[node].value, mean);
+    }
+    if (features) return add_result(means.empty() ? draft_.nodes[key_.node].value : means.at(key_.node));
+    for (int i = 0; i < node_count(); ++i) {
+      const Node& node = graph_.nodes()[i];
+      if (node.cost() == nullptr) continue;
+      Tensor& input = draft_.nodes[node.inputs.back()].value;
+      const Tensor last_view = input;
+      if (!means.empty() && node.cost()->averages_views()) input = means.at(node.inputs.back());
+      forward(i, {0, key_.cases});
+      input = last_view;
+    }
+  }
+
+  void add_to_mean(Tensor value, Tensor& mean) {
+    const Tensor wide = draft_.part_of(value, {0, key_.cases}, real_dtype(draft_.memory.storage));
+    const bool started = static_cast<bool>(mean);
+    if (!started) mean = draft_.add_like(wide);
+    draft_.add("mean_of_views", {mean, started}, {wide}, [share = 1 / static_cast<double>(key_.views.size())](const OpCall& op) {
+      cudaconv::affine(op.context, op.in(0), share, nullptr, op.output());
+    });
+  }
+
+  void add_result(Tensor value) {
+    draft_.program.result = draft_.program.add_tensor(key_.cases, draft_.program.tensors[value.id].rows, real_dtype(draft_.memory.storage));
+    draft_.add_plain("cases_first", {draft_.program.result}, {value}, [](const OpCall& op) { nvmatrix::transpose(op.context, op.in(0), op.out()); });
+  }
+
+  // A node with R replicas takes R pieces of the minibatch at a time: forward in the first pass of its span, and
+  // backward in the last.
+  void plan_training_pass(int pass) {
+    const Index piece = nvmatrix::ceil_div(key_.cases, graph_.pieces());
+    for (int i = 0; i < node_count(); ++i) {
+      const Node& node = graph_.nodes()[i];
+      if (pass % graph_.span(node) != 0) continue;
+      const Index first = std::min(pass / graph_.span(node) * piece * node.replicas, key_.cases);
+      forward(i, {first, std::min(piece * node.replicas, key_.cases - first)});
+    }
+    if (key_.mode == Mode::kObjective) return;
+    for (int i = node_count() - 1; i >= 0; --i) {
+      const Node& node = graph_.nodes()[i];
+      if ((pass + 1) % graph_.span(node) != 0) continue;
+      backward(i);
+      // The owner comes before all other users of a matrix, so by now they have all read it.
+      for (int index = 0; key_.mode == Mode::kTrain && index < std::ssize(node.parameters); ++index) {
+        const int parameter = node.parameters[index];
+        const bool owns = graph_.parameters()[parameter].spec == &node.info().parameters[index];
+        if (owns && key_.due.at(pass * graph_.parameters().size() + parameter)) add_update(parameter);
+      }
+    }
+  }
+
+  double divisor(const Parameter& parameter) const {
+    const Index cases = draft_.nodes[parameter.owner].cases.count;
+    const bool is_one_run = parameter.period == graph_.span(graph_.nodes()[parameter.owner]);
+    if (!graph_.spec().nominal_divisor && is_one_run && cases > 0) return static_cast<double>(cases);
+    const double per_pass = static_cast<double>(batch_size_) / graph_.passes();
+    return parameter.period * (parameter.spec->is_bias ? std::ceil(per_pass) : per_pass);
+  }
+
+  void add_update(int index) {
+    const Parameter& parameter = graph_.parameters()[index];
+    const ParameterSpec& spec = *parameter.spec;
+    Draft::ParameterState& state = draft_.parameters[index];
+    const NVMatrix& increments = draft_.memory.parameters[index].increments;
+    const Lane lane = draft_.lane_of(index);
+    // With no gradient, decay and momentum still act.
+    if (!state.grad) state.grad = draft_.add_zeros(increments.rows(), increments.cols(), increments.dtype(), lane);
+    Op& update = draft_.add_plain(parameter.name + ".update", {state.values, true}, {draft_.clock, draft_.rates},
+                                  [&spec, column = draft_.rate_column(index), scale = 1 / divisor(parameter), lasts = state.grad_lasts](const OpCall& op) {
+                                    sgd_update(op.context, {{op.in(0), op.in(1), column}, spec.momentum, spec.decay, scale, lasts},
+                                               op.side(0), op.side(1), op.out(), op.optional_side(2));
+                                  });
+    update.side_results = {state.grad, draft_.program.add_tensor(increments), state.narrow};
+    update.lane = lane;
+    if (!state.grad_lasts) state.grad = {};
+    if (!spec.constraint.active()) return;
+    Op& constraint = draft_.add_plain(parameter.name + ".constrain", {state.values, true}, {}, [&spec](const OpCall& op) {
+      constrain(op.context, spec.constraint, op.out(), op.optional_side(0));
+    });
+    constraint.side_results = {state.narrow};
+    constraint.lane = lane;
+  }
+
+  Draft& draft_;
+  const Graph& graph_;
+  const PlanKey& key_;
+  Index batch_size_;
+};
+
+}  // namespace
+
+std::vector<bool> updates_due(const Graph& graph, Index step) {
+  std::vector<bool> due;
+  for (int pass = 0; pass < graph.passes(); ++pass) {
+    for (const Parameter& parameter : graph.parameters()) {
+      due.push_back(!parameter.spec->rate.frozen() && (step * graph.passes() + pass + 1) % parameter.period == 0);
+    }
+  }
+  return due;
+}
+
+Program make_program(const Graph& graph, NetMemory& memory, Context& context, const PlanKey& key, Index batch_size) {
+  Draft draft(graph, memory, context, key);
+  Planner(draft, batch_size).plan();
+  return std::move(draft.program);
+}
+
+}  // namespace convnet

@@ -1,0 +1,16 @@
+// From a graph to the program of one step.
+#pragma once
+
+#include "convnet/plan/net_memory.h"
+#include "convnet/plan/plan_key.h"
+#include "convnet/plan/program.h"
+
+namespace convnet {
+
+/// The PlanKey::due of a training step.
+std::vector<bool> updates_due(const Graph& graph, Index step);
+
+/// `batch_size` is that of a full minibatch. `context` serves to upload constants.
+Program make_program(const Graph& graph, NetMemory& memory, Context& context, const PlanKey& key, Index batch_size);
+
+}  // namespace convnet

@@ -1,0 +1,61 @@
+#include "convnet/train/gradient_check.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "nvmatrix/kernel/any_ref.h"
+
+namespace convnet {
+namespace {
+
+using nvmatrix::kernel::AnyRef;
+
+// Small enough that a step seldom crosses a kink of a ReLU or a maximum, and far above float64's rounding.
+constexpr double kStep = 1e-6;
+
+// Visiting index * kStride modulo the size, with this prime, reaches all rows and columns whatever their number.
+constexpr Index kStride = 1000003;
+
+}  // namespace
+
+double GradientCheck::relative_error() const {
+  const auto dot = [](const std::vector<double>& a) { return std::inner_product(a.begin(), a.end(), a.begin(), 0.0); };
+  std::vector<double> difference(analytic.size());
+  std::ranges::transform(numeric, analytic, difference.begin(), std::minus{});
+  return dot(difference) == 0 ? 0 : std::sqrt(dot(difference) / std::max(dot(analytic), dot(numeric)));
+}
+
+std::vector<GradientCheck> check_gradients(Net& net, const Dataset& data, Index most_elements, const Poll& poll) {
+  const StateDict gradients = net.gradients(data);
+  const StateDict weights = net.state_dict();
+  const auto cases = static_cast<double>(data.cases());
+  std::vector<GradientCheck> checks;
+  for (const Parameter& parameter : net.graph().parameters()) {
+    GradientCheck& check = checks.emplace_back();
+    check.name = parameter.name;
+    StateDict changed;
+    const NVMatrix& values = changed[parameter.name] = weights.at(parameter.name).view();
+    for (Index probe = 0; probe < std::min(values.size(), most_elements); ++probe) {
+      const Index place = values.size() <= most_elements ? probe : probe * kStride % values.size();
+      const Index row = place / values.cols();
+      const Index col = place % values.cols();
+      const auto original = AnyRef::of(values).get<double>(row, col);
+      const auto set = [&](double value) {
+        AnyRef::of(values).set(row, col, value);
+        net.load_state_dict(changed, false);
+      };
+      set(original + kStep);
+      const double above = net.objective(data);
+      set(original - kStep);
+      const double below = net.objective(data);
+      set(original);
+      check.numeric.push_back((above - below) / (2 * kStep * cases));
+      check.analytic.push_back(AnyRef::of(gradients.at(parameter.name)).get<double>(row, col) / cases);
+      if (poll) poll(probe);
+    }
+  }
+  return checks;
+}
+
+}  // namespace convnet

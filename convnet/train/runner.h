@@ -1,0 +1,51 @@
+// Takes a net through a data set, minibatch by minibatch. The host speaks once for each run of steps; within a run,
+// each step is one launch of a plan.
+#pragma once
+
+#include "convnet/data/feeder.h"
+#include "convnet/plan/plan_cache.h"
+
+namespace convnet {
+
+/// Called a few times a second with the number of cases done. It may throw to stop: only whole steps have then run.
+using Poll = std::function<void(Index cases)>;
+
+struct Sweep {
+  PlanKey key;                      // its case count and due updates are set for each step
+  std::vector<std::int32_t> order;  // of the cases; empty for as they are
+  double progress_begin = 0;        // of the schedules, at the first step
+  double progress_end = 0;          // and after the last
+  Poll poll;
+  std::function<void(Index first_case, const NVMatrix& result)> take_result;
+};
+
+class Runner {
+ public:
+  /// The graph must outlive it.
+  Runner(const Graph& graph, DType storage, const PlanOptions& options, std::uint64_t seed, Index step);
+
+  /// The sums of every cost's numbers, as NetMemory lays them out.
+  std::vector<double> run(const Dataset& data, Sweep sweep);
+
+  Context& context() { return plans_.context(); }
+  PlanCache& plans() { return plans_; }
+  NetMemory& memory() { return memory_; }
+  Feeder& feeder() { return feeder_; }
+  std::uint64_t seed() const { return seed_; }
+  Index step() const { return step_; }
+
+ private:
+  void run_window(Sweep& sweep, Index total, Index first, Feeder::Window window);
+  void upload_rates(const Sweep& sweep, Index first_step, Index steps, Index total_steps);
+
+  const Graph& graph_;
+  Index batch_size_;
+  std::uint64_t seed_;
+  Index step_;
+  PlanCache plans_;
+  NetMemory memory_;
+  Feeder feeder_;
+  Index run_steps_ = 1;
+};
+
+}  // namespace convnet

@@ -1,0 +1,50 @@
+// A net and its run, in host memory: what a checkpoint holds.
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "convnet/config/spec.h"
+#include "convnet/data/preprocessing.h"
+#include "convnet/layers/layer.h"
+#include "convnet/train/costs.h"
+
+namespace convnet {
+
+/// Matrices on the CPU, by name.
+using StateDict = std::map<std::string, NVMatrix>;
+
+// After a parameter's name, these name its optimiser state in a Snapshot.
+inline constexpr const char* kIncrementsSuffix = ".increments";
+inline constexpr const char* kAccumulatorSuffix = ".accumulator";
+
+struct Position {
+  int epoch = 0;   // from 1; 0 before any training
+  int batch = -1;  // the number of a data batch, or -1 for the end of the epoch
+};
+
+struct RunRecord {
+  struct Entry {
+    Position position;
+    CostReport costs;
+  };
+
+  Position position;  // the last that was trained
+  std::vector<Entry> train_history;
+  std::vector<Entry> test_history;
+  std::vector<std::string> class_names;
+  std::string flags;  // of the command line, as JSON; the library only keeps them
+};
+
+struct Snapshot {
+  NetSpec spec;
+  std::vector<Shape> data;
+  Index batch_size = 128;
+  std::uint64_t seed = 0;
+  Index step = 0;
+  StateDict tensors;  // a shared matrix once, under its owner; optimiser state that is left out starts at zero
+  std::optional<Preprocessing> preprocessing;
+  RunRecord record;
+};
+
+}  // namespace convnet

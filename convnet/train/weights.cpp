@@ -1,0 +1,141 @@
+#include "convnet/train/weights.h"
+
+#include "convnet/config/text.h"
+#include "nvmatrix/copy.h"
+#include "nvmatrix/elementwise.h"
+#include "nvmatrix/random.h"
+
+namespace convnet {
+namespace {
+
+// A bias may be a row or a column.
+void check_shape(const std::string& name, const ParameterSpec& spec, const NVMatrix& matrix) {
+  const bool is_vector = spec.is_bias && (matrix.rows() == 1 || matrix.cols() == 1) && matrix.size() == spec.rows * spec.cols;
+  if (!is_vector && (matrix.rows() != spec.rows || matrix.cols() != spec.cols)) {
+    throw DataError("'", name, "' must be ", spec.rows, 'x', spec.cols, ", but is ", matrix.rows(), 'x', matrix.cols());
+  }
+}
+
+// Each name of each parameter, sharers' included.
+std::map<std::string, int> parameter_names(const Graph& graph) {
+  std::map<std::string, int> names;
+  for (const Node& node : graph.nodes()) {
+    for (std::size_t i = 0; i < node.parameters.size(); ++i) names[concat(node.name, '.', node.info().parameters[i].name)] = node.parameters[i];
+  }
+  return names;
+}
+
+bool same_values(const NVMatrix& a, const NVMatrix& b) {
+  Context host(Device::cpu());
+  return a.bytes() == b.bytes() || nvmatrix::to_vector<double>(host, a) == nvmatrix::to_vector<double>(host, b);
+}
+
+}  // namespace
+
+void Weights::initialize(std::uint64_t seed, const InitFunction& init_function) const {
+  for (int i = 0; i < std::ssize(graph_.parameters()); ++i) {
+    const Parameter& parameter = graph_.parameters()[i];
+    const ParameterSpec& spec = *parameter.spec;
+    const Node& owner = graph_.nodes()[parameter.owner];
+    const NVMatrix& values = memory_.parameters[i].values;
+    if (spec.init_function.empty()) {
+      spec.is_bias ? nvmatrix::fill(context_, values, spec.initial)
+                   : nvmatrix::fill_normal(context_, values, {seed, random_stream(parameter.name)}, 0, spec.initial);
+      memory_.refresh_narrow(context_, i);
+      continue;
+    }
+    const std::string maker = concat("layer '", owner.name, "': ", spec.init_function);
+    if (!init_function) throw ConfigError(maker, " is a Python function; make this net from Python, or pass an init function");
+    const NVMatrix made = init_function({spec.is_bias ? InitRequest::Kind::kBiases : InitRequest::Kind::kWeights, spec.init_function, owner.name,
+                                         static_cast<int>(&spec - owner.info().parameters.data()), {spec.rows, spec.cols}});
+    try {
+      check_shape(parameter.name, spec, made);
+    } catch (const DataError& error) {
+      throw ConfigError(maker, " gave the wrong shape: ", error.what());
+    }
+    set_values(i, made);
+  }
+}
+
+NVMatrix Weights::download(int parameter, const NVMatrix& matrix) const {
+  const ParameterSpec& spec = *graph_.parameters().at(parameter).spec;
+  const NVMatrix dense(1, matrix.size(), matrix.dtype());
+  nvmatrix::copy(context_, matrix, dense.reshape(matrix.rows(), matrix.cols()));
+  return dense.reshape(spec.rows, spec.cols);
+}
+
+void Weights::upload(const NVMatrix& from, const NVMatrix& to) const {
+  Context host(Device::cpu());
+  nvmatrix::copy(context_, from.rows() == to.rows() ? from.view() : nvmatrix::reshaped(host, from, to.rows(), to.cols()), to);
+}
+
+void Weights::set_values(int parameter, const NVMatrix& values) const {
+  upload(values, memory_.parameters[parameter].values);
+  memory_.refresh_narrow(context_, parameter);
+}
+
+StateDict Weights::read() const {
+  std::vector<NVMatrix> values;
+  for (const ParameterMemory& memory : memory_.parameters) values.push_back(download(static_cast<int>(values.size()), memory.values));
+  StateDict state;
+  for (const auto& [name, parameter] : parameter_names(graph_)) state[name] = values[parameter].view();
+  return state;
+}
+
+void Weights::write(const StateDict& state, bool strict) const {
+  const std::map<std::string, int> known = parameter_names(graph_);
+  std::map<int, const StateDict::value_type*> given;
+  for (const auto& entry : state) {
+    const auto parameter = known.find(entry.first);
+    if (parameter == known.end()) {
+      std::vector<std::string> names;
+      for (const auto& [name, index] : known) names.push_back(name);
+      throw DataError("the net has no parameter '", entry.first, "'", suggest(entry.first, names));
+    }
+    check_shape(entry.first, *graph_.parameters()[parameter->second].spec, entry.second);
+    const auto [earlier, is_first] = given.emplace(parameter->second, &entry);
+    if (!is_first && !same_values(earlier->second->second, entry.second)) {
+      throw DataError("'", earlier->second->first, "' and '", entry.first, "' are one shared matrix, but were given different values");
+    }
+  }
+  for (int i = 0; strict && i < std::ssize(graph_.parameters()); ++i) {
+    if (!given.contains(i)) throw DataError("'", graph_.parameters()[i].name, "' is missing");
+  }
+  for (const auto& [parameter, entry] : given) set_values(parameter, entry->second);
+}
+
+StateDict Weights::read_all() const {
+  StateDict tensors;
+  for (int i = 0; i < std::ssize(graph_.parameters()); ++i) {
+    const std::string& name = graph_.parameters()[i].name;
+    const ParameterMemory& memory = memory_.parameters[i];
+    tensors[name] = download(i, memory.values);
+    tensors[name + kIncrementsSuffix] = download(i, memory.increments);
+    if (memory.accumulator.size() > 0) tensors[name + kAccumulatorSuffix] = download(i, memory.accumulator);
+  }
+  return tensors;
+}
+
+void Weights::check_all(const Graph& graph, const StateDict& tensors) {
+  for (const Parameter& parameter : graph.parameters()) {
+    if (!tensors.contains(parameter.name)) throw DataError("'", parameter.name, "' is missing");
+    for (const char* suffix : {"", kIncrementsSuffix, kAccumulatorSuffix}) {
+      if (const auto found = tensors.find(parameter.name + suffix); found != tensors.end()) check_shape(found->first, *parameter.spec, found->second);
+    }
+  }
+}
+
+void Weights::write_all(const StateDict& tensors) const {
+  check_all(graph_, tensors);
+  for (int i = 0; i < std::ssize(graph_.parameters()); ++i) {
+    const std::string& name = graph_.parameters()[i].name;
+    const auto restore = [&](const char* suffix, const NVMatrix& to) {
+      if (const auto found = tensors.find(name + suffix); found != tensors.end() && to.size() > 0) upload(found->second, to);
+    };
+    set_values(i, tensors.at(name));
+    restore(kIncrementsSuffix, memory_.parameters[i].increments);
+    restore(kAccumulatorSuffix, memory_.parameters[i].accumulator);
+  }
+}
+
+}  // namespace convnet

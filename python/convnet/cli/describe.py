@@ -1,0 +1,70 @@
+"""Lists a net's layers with their shapes, parameters and FLOPs. It allocates no weights."""
+
+import argparse
+import json
+import math
+from typing import Any
+
+from convnet import _core
+from convnet._arguments import sides
+from convnet._progress import printable
+from convnet.cli.flags import CONFIG_FLAGS, Settings, add_flags, counting
+from convnet.cli.run_setup import read_config
+
+
+def _data_dims(text: str) -> list[list[int]]:
+    return [[counting(1)(side) for side in item.lower().split("x")] for item in text.split(",")]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_flags(parser, CONFIG_FLAGS)
+    parser.add_argument("--data-dims", type=_data_dims, required=True, help="each input's size or CxHxW, such as 3072,1")
+    parser.add_argument("--num-classes", type=counting(0), default=0, help="check the costs against this many classes")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def _sections(graph: _core.Graph) -> list[dict[str, Any]]:
+    """Without the layers that others imply, which change no shape."""
+    nodes = graph.nodes()
+    origins = {node["name"]: node["origin"] for node in nodes}
+    return [
+        {
+            "name": node["name"],
+            "type": node["type"],
+            "inputs": [origins[name] for name in node["inputs"]],
+            "shape": node["shape"],
+            "parameters": sum(parameter["size"] for parameter in node["parameters"] if not parameter["shared"]),
+            "flops": int(node["flops"]),
+        }
+        for node in nodes
+        if node["name"] == node["origin"]
+    ]
+
+
+def _print_table(layers: list[dict[str, Any]], totals: dict[str, Any]) -> None:
+    rows = [["layer", "type", "inputs", "output", "parameters", "FLOPs"]]
+    for layer in [*layers, {"name": "total", "type": "", "inputs": [], "shape": [0], **totals}]:
+        shape = "x".join(map(str, layer["shape"])) if layer["shape"] != [0] else ""
+        counts = [f"{layer[key]:,}" if layer[key] else "" for key in ("parameters", "flops")]
+        rows.append([printable(layer["name"]), layer["type"], printable(",".join(layer["inputs"])), shape, *counts])
+    widths = [max(len(row[column]) for row in rows) for column in range(len(rows[0]))]
+    for row in rows:
+        print("  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(row, "<<<<>>", widths, strict=True)).rstrip())
+    print(f"\nDialect {totals['dialect']}. FLOPs are those of the weight layers, forward, for one case.")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    spec = read_config(Settings(arguments))
+    inputs = [sides(shape, "an input") for shape in arguments.data_dims]
+    graph = _core.Graph(spec, inputs, _core.GraphOptions(arguments.num_classes, 0, None))
+    layers = _sections(graph)
+    totals = {
+        "dialect": spec.dialect,
+        "outputs": {layer["name"]: math.prod(layer["shape"]) for layer in layers},
+        "parameters": graph.parameter_count,
+        "flops": sum(layer["flops"] for layer in layers),
+    }
+    if arguments.json:
+        print(json.dumps({**totals, "layers": layers}, indent=2))
+    else:
+        _print_table(layers, totals)

@@ -1,0 +1,168 @@
+"""The flags of a run: cuda-convnet's, cuda-convnet2's and ours, and how they combine with a checkpoint's."""
+
+import argparse
+import json
+import math
+import re
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
+
+from convnet._arguments import LARGEST_INT
+from convnet.errors import CheckpointError
+
+_MOST_BATCHES = 1_000_000
+
+
+def counting(least: int, most: int = LARGEST_INT) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not re.fullmatch(r"\s*[-+]?\d{1,20}\s*", text) or not least <= int(text) <= most:
+            raise argparse.ArgumentTypeError(f"expected a whole number from {least} to {most}, not '{text}'")
+        return int(text)
+
+    return parse
+
+
+def number(text: str) -> float:
+    if not math.isfinite(value := float(text)):
+        raise ValueError(text)
+    return value
+
+
+def switch(text: str) -> bool:
+    if text.lower() not in ("0", "1", "true", "false", "yes", "no", "on", "off"):
+        raise argparse.ArgumentTypeError(f"expected 0 or 1, not '{text}'")
+    return text.lower() in ("1", "true", "yes", "on")
+
+
+def batch_range(text: str) -> list[int]:
+    match = re.fullmatch(r"\s*(\d{1,9})\s*(?:-\s*(\d{1,9})\s*)?", text)
+    batches = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
+    if not 0 < len(batches) <= _MOST_BATCHES:
+        raise argparse.ArgumentTypeError(f"expected a batch number or a range such as 1-5, not '{text}'")
+    return list(batches)
+
+
+def names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def gpu_list(text: str) -> list[int]:
+    return [counting(-1, 1023)(item) for item in text.split(",")]
+
+
+def one_of(*choices: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if text not in choices:
+            raise argparse.ArgumentTypeError(f"expected one of {', '.join(choices)}, not '{text}'")
+        return text
+
+    return parse
+
+
+@dataclass(frozen=True)
+class Flag:
+    option: str
+    name: str  # as the originals stored it, and as users' providers read it
+    parse: Callable[[str], Any]
+    default: Any
+    help: str
+    stored: bool = True  # in checkpoints, as the base for a resumed run
+
+    def show(self, value: Any) -> str:
+        """As it would be typed."""
+        if value is None or value == []:
+            return ""
+        if self.parse is batch_range:
+            return f"{value[0]}-{value[-1]}"
+        return ",".join(map(str, value)) if isinstance(value, list) else str(int(value) if self.parse is switch else value)
+
+
+DEVICE_FLAGS = [
+    Flag("--device", "device", str, "auto", "auto, cpu, cuda or cuda:N", stored=False),
+    Flag("--precision", "precision", one_of("auto", "bf16", "fp32", "fp64"), "auto", "auto, bf16, fp32 or fp64"),
+    Flag("--backend", "backend", str, "auto", "of convolutions: auto, cpu, simt or sm90", stored=False),
+    Flag("--read-path", "read_path", str, "auto", "auto, texture or restrict", stored=False),
+]
+SEED_FLAG = Flag("--seed", "seed", counting(0, 2**64 - 1), None, "of weights, crops and dropout; by default 0", stored=False)
+CONFIG_FLAGS = [
+    Flag("--layer-def", "layer_def", str, None, "definition file, or the name of a net that ships"),
+    Flag("--layer-params", "layer_params", str, None, "parameter file; it is read again on resuming"),
+    Flag("--layer-path", "layer_path", str, "", "folder of those two files"),
+    Flag("--dialect", "dialect", one_of("v1", "v2", "v3"), None, "v1, v2 or v3, in place of the detected one", stored=False),
+    Flag("--strict", "strict", switch, False, "refuse keys that nothing reads", stored=False),
+]
+DATA_FLAGS = [
+    Flag("--data-path", "data_path", str, None, "folder of the batches"),
+    Flag("--data-provider", "dp_type", str, None, "cifar, cifar-cropped, image, dummy-lr-N or module:Class"),
+    Flag("--train-range", "train_batch_range", batch_range, None, "training batches, such as 1-5"),
+    Flag("--test-range", "test_batch_range", batch_range, None, "test batches"),
+    Flag("--inner-size", "inner_size", counting(0), 0, "side of the crop; 0 for the whole image"),
+    Flag("--crop-border", "crop_border", counting(0), 4, "border that cifar-cropped leaves out"),
+    Flag("--color-noise", "color_noise", number, 0.0, "strength of the image provider's colour noise"),
+    Flag("--scalar-mean", "scalar_mean", number, -1.0, "a constant to subtract; negative for none"),
+    Flag("--multiview-test", "multiview_test", switch, False, "average predictions over the provider's views"),
+    Flag("--logreg-name", "logreg_name", str, "", "the cost whose predictions --test-out writes"),
+    Flag("--mini", "minibatch_size", counting(1), 128, "cases in a minibatch"),
+    Flag("--gpu", "gpu", gpu_list, None, "CUDA device numbers; the first is used", stored=False),
+]
+OUTPUT_FLAGS = [
+    Flag("--test-out", "test_out", str, "", "folder for the test batches' predictions", stored=False),
+    Flag("--write-features", "write_features", str, "", "write this layer's outputs for the test batches", stored=False),
+    Flag("--feature-path", "feature_path", str, "", "folder for them", stored=False),
+]
+RUN_FLAGS = [
+    Flag("--load-file", "load_file", str, "", "checkpoint, or folder of one, to go on from", stored=False),
+    Flag("--save-path", "save_path", str, None, "parent of a new checkpoint folder"),
+    Flag("--save-file", "save_file_override", str, None, "checkpoint folder; the run resumes if it holds one", stored=False),
+    Flag("--epochs", "num_epochs", counting(0), 50000, "the last epoch, and the length of the schedules"),
+    Flag("--test-freq", "testing_freq", counting(1), None, "training batches between tests and saves; by default 57, in v1 50"),
+    Flag("--test-one", "test_one", switch, True, "each test takes one test batch in turn, and not all"),
+    Flag("--test-only", "test_only", switch, False, "test and exit", stored=False),
+    Flag("--force-save", "force_save", switch, False, "save after --test-only too", stored=False),
+    Flag("--max-filesize", "max_filesize_mb", counting(0), 0, "MiB of checkpoints to keep; 0 keeps the newest"),
+    Flag("--check-grads", "check_grads", switch, False, "compare gradients with finite differences and exit", stored=False),
+    Flag("--conv-to-local", "conv_to_local", names, [], "turn these conv layers into local ones", stored=False),
+    Flag("--unshare-weights", "unshare_weights", names, [], "give each layer or layer[i] its own matrix", stored=False),
+    Flag("--conserve-mem", "conserve_mem", switch, False, "no effect: memory is always reused", stored=False),
+    Flag("--num-gpus", "num_gpus", counting(1), 1, "no effect", stored=False),
+    Flag("--zip-save", "zip_save", switch, False, "no effect", stored=False),
+]
+ALL_FLAGS = [*CONFIG_FLAGS, *DATA_FLAGS, *RUN_FLAGS, *OUTPUT_FLAGS, *DEVICE_FLAGS, SEED_FLAG]
+
+
+def add_flags(parser: argparse.ArgumentParser, flags: Collection[Flag]) -> None:
+    for flag in flags:
+        # A switch takes 0 or 1, as in the originals, and alone means 1.
+        form: dict[str, Any] = {"nargs": "?", "const": True, "metavar": "0|1"} if flag.parse is switch else {"metavar": "X"}
+        options = [flag.option, "-f"] if flag.name == "load_file" else [flag.option]
+        shown = flag.show(flag.default) if flag.default else ""
+        help_text = f"{flag.help} (default {shown})" if shown else flag.help
+        parser.add_argument(*options, dest=flag.name, type=flag.parse, default=argparse.SUPPRESS, help=help_text, **form)
+
+
+class Settings(SimpleNamespace):
+    """Every flag's value: as given now, or else as stored, or else its default. `given` names those given now."""
+
+    def __init__(self, arguments: argparse.Namespace, stored: str = "") -> None:
+        values = {flag.name: flag.default for flag in ALL_FLAGS} | _parse_stored(stored) | vars(arguments)
+        super().__init__(**{**values, "given": set(vars(arguments))})
+
+    def to_json(self) -> str:
+        kept = [flag for flag in ALL_FLAGS if flag.stored and getattr(self, flag.name) is not None]
+        return json.dumps({flag.name: flag.show(getattr(self, flag.name)) for flag in kept} | {"extra": self.extra, "pixel_shift": self.pixel_shift})
+
+
+def _parse_stored(stored: str) -> dict[str, Any]:
+    """Stored flags are text, and pass the same checks as typed ones.
+
+    Two entries come only from the originals' checkpoints: `extra` has the options of a user's fork, and `pixel_shift`
+    is what cuda-convnet2's cifar provider added to every pixel by mistake.
+    """
+    try:
+        texts = json.loads(stored or "{}")
+        values = {flag.name: flag.parse(str(texts[flag.name])) for flag in ALL_FLAGS if flag.stored and flag.name in texts}
+        return values | {"extra": dict(texts.get("extra", {})), "pixel_shift": number(texts.get("pixel_shift", 0))}
+    except (ValueError, TypeError, AttributeError, argparse.ArgumentTypeError) as error:
+        raise CheckpointError(f"the checkpoint's stored flags are damaged: {error}") from None

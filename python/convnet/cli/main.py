@@ -1,0 +1,84 @@
+"""Picks the command, and turns errors into one message and an exit status."""
+
+import argparse
+import difflib
+import importlib
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import convnet
+from convnet._progress import printable
+
+_COMMANDS = {
+    "demo": "train a small net on real images, with no download",
+    "train": "train a net, or go on with one; flags with no command mean this",
+    "test": "measure a checkpoint's errors",
+    "describe": "list a net's layers, shapes, parameters and FLOPs",
+    "doctor": "report the GPUs, the build, and what will run where",
+}
+
+USER_ERROR = 2
+DIVERGED = 1
+INTERRUPTED = 130
+PIPE_CLOSED = 141
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        if message.startswith("unrecognized arguments: -"):
+            flag = message.split()[2].partition("=")[0]
+            for match in difflib.get_close_matches(flag, list(self._option_string_actions), n=1):
+                message += f"; did you mean {match}?"
+        raise convnet.ConfigError(f"{message} (see '{self.prog} --help')")
+
+
+def _overview() -> str:
+    commands = "\n".join(f"  {name:<10} {summary}" for name, summary in _COMMANDS.items())
+    return f"usage: convnet COMMAND [FLAGS]\n\n{convnet.__doc__}\n\n{commands}\n\nEach command takes --help."
+
+
+def _dispatch(words: list[str]) -> int:
+    if not words or words[0] in ("-h", "--help", "help", "--version"):
+        print(f"convnet {convnet.__version__}" if words[:1] == ["--version"] else _overview())
+        return 0
+    command = "train" if words[0].startswith("-") else words.pop(0)
+    if command not in _COMMANDS:
+        raise convnet.ConfigError(f"unknown command '{command}'; the commands are {', '.join(_COMMANDS)}")
+    module = importlib.import_module(f"convnet.cli.{command.replace('-', '_')}")
+    parser = _Parser(prog=f"convnet {command}", description=module.__doc__)
+    module.add_arguments(parser)
+    return int(module.run(parser.parse_args(words)) or 0)
+
+
+def _report(kind: str, message: object) -> None:
+    sys.stdout.flush()
+    print(f"convnet: {kind}: {printable(str(message))}", file=sys.stderr)
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    _report("warning", message)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", convnet.ConfigWarning)
+            warnings.showwarning = _show_warning
+            status = _dispatch(list(sys.argv[1:] if argv is None else argv))
+        sys.stdout.flush()
+        return status
+    except convnet.Error as error:
+        _report("error", error)
+        return DIVERGED if isinstance(error, convnet.DivergenceError) else USER_ERROR
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's last flush would complain
+        return PIPE_CLOSED
+    except OSError as error:
+        _report("error", f"{error.filename}: {error.strerror}" if error.filename else error)
+        return USER_ERROR
+    except KeyboardInterrupt:
+        print("\nconvnet: interrupted", file=sys.stderr)
+        return INTERRUPTED

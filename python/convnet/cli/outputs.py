@@ -1,0 +1,60 @@
+"""The files that a test can write: a layer's features, and predictions."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+
+from convnet import _core
+from convnet._pickles import write_pickle
+from convnet.cli.run_setup import Run
+from convnet.errors import ConfigError
+
+
+def _output_folder(started: Run, name: str) -> Path:
+    folder = Path(name).expanduser()
+    if started.settings.data_path and folder.resolve() == Path(started.settings.data_path).expanduser().resolve():
+        raise ConfigError(f"writing to {folder} would overwrite the data; name another folder")
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+class FeatureWriter:
+    def __init__(self, started: Run) -> None:
+        if not started.settings.feature_path:
+            raise ConfigError("--write-features needs --feature-path, the folder to write to")
+        self._run = started
+        self._node = started.net.graph.result_of(started.settings.write_features, False)
+        self._folder = _output_folder(started, started.settings.feature_path)
+
+    def write(self, batch: int, data: _core.Dataset) -> None:
+        features = self._run.net.features(data, self._node, self._run.settings.multiview_test)
+        labels = data.input(1)[:, : math.prod(self._run.provider.inputs[1])] if len(self._run.provider.inputs) > 1 else np.empty((0, 0))
+        path = self._folder / f"data_batch_{batch}"
+        write_pickle(path, {"data": features.astype(np.float32), "labels": np.ascontiguousarray(labels.T, np.float32)})
+        meta = {"source_model": self._run.settings.load_file, "num_vis": features.shape[1]}
+        if self._run.dialect != "v1":
+            meta["batch_size"] = self._run.provider.meta().get("batch_size", len(features))
+        write_pickle(self._folder / "batches.meta", meta)
+        print(f"Wrote feature file {path}")
+
+
+class PredictionWriter:
+    def __init__(self, started: Run) -> None:
+        graph, name = started.net.graph, started.settings.logreg_name
+        softmaxes = {node["name"]: node["inputs"][-1] for node in graph.nodes() if node["type"] == "cost.logreg"}
+        if name and name not in softmaxes:
+            raise ConfigError(f"--logreg-name: '{name}' is not a cost.logreg layer; there are: {', '.join(softmaxes)}")
+        self._run = started
+        self._node = graph.result_of(softmaxes[name], True) if name else graph.prediction()
+        self._folder = _output_folder(started, started.settings.test_out)
+
+    def write(self, batch: int, data: _core.Dataset) -> None:
+        probabilities = self._run.net.features(data, self._node, self._run.settings.multiview_test)
+        source = self._run.checkpoint.parent if self._run.checkpoint else "a new net"
+        write_pickle(self._folder / f"test_preds_{batch}", {"data": probabilities.astype(np.float32), "note": f"generated from {source}"})
+
+
+def make_writers(started: Run) -> list[FeatureWriter | PredictionWriter]:
+    wanted = {FeatureWriter: started.settings.write_features, PredictionWriter: started.settings.test_out}
+    return [writer(started) for writer, flag in wanted.items() if flag]

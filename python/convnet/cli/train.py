@@ -1,0 +1,82 @@
+"""Trains a net from its config files, or goes on from a checkpoint. It takes the flags of cuda-convnet and cuda-convnet2."""
+
+import argparse
+import sys
+import time
+from contextlib import closing
+from pathlib import Path
+
+from convnet import _core
+from convnet._progress import ProgressBar
+from convnet.cli import log, test
+from convnet.cli.flags import ALL_FLAGS, Settings, add_flags
+from convnet.cli.run_setup import Run, require, start
+from convnet.errors import ConfigError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_flags(parser, ALL_FLAGS)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    typed = Settings(arguments)
+    if (typed.write_features or typed.test_out) and (typed.load_file or typed.save_file_override):
+        arguments.test_only = typed.test_only = True
+    if not (typed.load_file or typed.save_file_override or typed.save_path or typed.test_only):
+        raise ConfigError("a new run needs --save-path or --save-file for its checkpoints, and an old one --load-file")
+    started = start(arguments)
+    if started.checkpoint is None:
+        log.print_layers(started)
+    if started.settings.test_only:
+        test.test(started)
+        if started.settings.force_save:
+            print(f"Saved checkpoint to {started.net.save_in(_open_folder(started, _folder_path(started))).parent}")
+    else:
+        _train(started)
+    return 0
+
+
+def _folder_path(started: Run) -> Path:
+    settings = started.settings
+    if settings.save_file_override:
+        return Path(settings.save_file_override).expanduser()
+    if started.checkpoint is not None and "save_path" not in settings.given:
+        return started.checkpoint.parent
+    require(settings, "save_path")
+    folder = Path(settings.save_path).expanduser() / time.strftime("ConvNet__%Y-%m-%d_%H.%M.%S")
+    # Two runs can start in the same second.
+    candidates = (folder.with_name(f"{folder.name}_{n}") if n else folder for n in range(sys.maxsize))
+    return next(candidate for candidate in candidates if not candidate.exists())
+
+
+def _open_folder(started: Run, path: Path) -> _core.CheckpointFolder:
+    folder = _core.CheckpointFolder(path, started.settings.max_filesize_mb << 20)
+    if started.checkpoint is not None:
+        folder.adopt(started.checkpoint)
+    return folder
+
+
+def _train(started: Run) -> None:
+    settings, net = started.settings, started.net
+    require(settings, "train_batch_range", "test_batch_range")
+    if settings.write_features or settings.test_out:
+        raise ConfigError("--write-features and --test-out need a checkpoint, from --load-file")
+    if settings.multiview_test:
+        test.require_views(started)
+    started.provider.check_present(settings.train_batch_range + settings.test_batch_range)
+    ranges = (settings.train_batch_range, settings.test_batch_range)
+    plan = _core.BatchRun(*ranges, settings.num_epochs, settings.testing_freq, settings.test_one, settings.multiview_test)
+    rounds = settings.num_epochs * len(settings.train_batch_range) - plan.batches_done(net.record().position)
+    if rounds <= 0:
+        print(f"Nothing to train: the net is past epoch {settings.num_epochs}. Raise --epochs to go on.")
+        return
+    path = _folder_path(started)
+    folder = _open_folder(started, path)
+    on_terminal = sys.stdout.isatty()
+    if on_terminal:
+        print(f"{log.describe_device(net)}\nSaving checkpoints to {path}")
+    else:
+        log.print_banner(started, path)
+    with closing(ProgressBar(net.graph, rounds) if on_terminal else log.TrainingLog(started)) as observer:
+        net.train_batches(started.provider.load, plan, folder, observer)
+    print("Launches:", ", ".join(f"{name} {count}" for name, count in net.counters().items()) or "none counted")

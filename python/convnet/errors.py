@@ -1,0 +1,29 @@
+"""The exceptions and warnings of the package."""
+
+
+class Error(Exception):
+    """The base of every error that convnet raises."""
+
+
+class ConfigError(Error):
+    """A config file, or an option of a net or a run, is wrong."""
+
+
+class DataError(Error):
+    """Data, weights or matrices do not suit what they were given to."""
+
+
+class DeviceError(Error):
+    """A device, its driver, its memory or one of its libraries is missing or has failed."""
+
+
+class CheckpointError(Error):
+    """A checkpoint cannot be read or written."""
+
+
+class DivergenceError(Error):
+    """A cost has become NaN or infinite in training."""
+
+
+class ConfigWarning(UserWarning):
+    """A config file has a key or a section that nothing reads."""

@@ -1,0 +1,204 @@
+"""A net that can be trained, tested and saved."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from convnet import _core
+from convnet._arguments import Array, ShapeLike, native, seed_from, sides, whole
+from convnet._checkpoints import find_checkpoint, read_snapshot
+from convnet._config import PathLike, read_spec, reread_parameters
+from convnet._init_functions import graph_options
+from convnet._progress import Costs, Observer, ProgressBar
+from convnet.data import Data, Preprocessing, to_core
+from convnet.errors import ConfigError, DataError
+
+PRECISIONS = {"bfloat16": "bf16", "float32": "fp32", "float64": "fp64"}
+
+
+class Net:
+    """A net with new weights, from its config files.
+
+    `layers` is a definition file or the name of a net that ships; `params` is its parameter file, if it has one.
+    `inputs` has one size or (channels, height, width) for each dataIdx. docs/python.md explains the options.
+
+    Data is a list of arrays with the cases first, one for each dataIdx, or a `Dataset`.
+    """
+
+    def __init__(
+        self,
+        layers: PathLike,
+        params: PathLike | None = None,
+        *,
+        inputs: Sequence[ShapeLike],
+        batch_size: int = 128,
+        device: str = "auto",
+        precision: str = "auto",
+        seed: int = 0,
+        preprocessing: Preprocessing | None = None,
+        backend: str = "auto",
+        read_path: str = "auto",
+        fuse: bool = True,
+        dialect: str | None = None,
+        strict: bool = False,
+    ) -> None:
+        if not isinstance(inputs, Sequence) or not inputs:
+            raise ConfigError(f"inputs must list a shape for each dataIdx, such as [(3, 32, 32), 1], not {inputs!r}")
+        self._core = _core.Net(
+            read_spec(layers, params, dialect, strict),
+            [sides(shape, f"input {index}") for index, shape in enumerate(inputs)],
+            whole(batch_size, "batch_size", least=1),
+            graph_options(0, seed_from(seed)),
+            _core.RunOptions(device, precision, backend, read_path, fuse),
+        )
+        self.preprocessing = preprocessing
+
+    def __repr__(self) -> str:
+        return f"<convnet.Net: {self._core.graph.parameter_count:,} parameters, {self.precision} on {self.device}>"
+
+    @property
+    def batch_size(self) -> int:
+        return self._core.batch_size
+
+    @property
+    def device(self) -> str:
+        return self._core.device
+
+    @property
+    def precision(self) -> str:
+        return PRECISIONS[self._core.dtype]
+
+    @property
+    def backend(self) -> str:
+        """The back end of its convolutions."""
+        return self._core.backend
+
+    @property
+    def class_names(self) -> list[str]:
+        """Empty if they are not known. They are saved with the net."""
+        return self._core.record().class_names
+
+    @class_names.setter
+    def class_names(self, names: Sequence[str]) -> None:
+        record = self._core.record()
+        record.class_names = [str(name) for name in names]
+        self._core.set_record(record)
+
+    @property
+    def preprocessing(self) -> Preprocessing | None:
+        """It applies to images of its `shape`; cases of the net's own input size are taken as they are."""
+        core = self._core.preprocessing()
+        return None if core is None else Preprocessing._from_core(core)
+
+    @preprocessing.setter
+    def preprocessing(self, preprocessing: Preprocessing | None) -> None:
+        self._core.set_preprocessing(None if preprocessing is None else preprocessing._to_core())
+        self._note_image_shapes()
+
+    def fit(
+        self,
+        data: Data,
+        epochs: int = 1,
+        validation: Data | None = None,
+        *,
+        shuffle: bool = True,
+        progress: tuple[float, float] = (0.0, 1.0),
+        verbose: bool | None = None,
+    ) -> list[dict[str, Any]]:
+        """Trains for `epochs` more epochs, over which the schedules go from `progress[0]` to `progress[1]`.
+
+        Returns, for each epoch, {"epoch": number, "train": costs, "validation": costs or None}. The progress bar is
+        shown with `verbose`, and by default on a terminal.
+        """
+        epochs = whole(epochs, "epochs")
+        cases = self._dataset(data, reused=True)
+        held_out = None if validation is None else self._dataset(validation, reused=True)
+        shows_bar = sys.stderr.isatty() if verbose is None else verbose
+        before = self._core.record()
+        with closing(ProgressBar(self._core.graph, epochs) if shows_bar else Observer()) as observer:
+            self._core.fit(cases, held_out, epochs, shuffle, progress, observer)
+        after = self._core.record()
+        summarize = self._core.graph.summarize
+        tests = {test.position.epoch: summarize(test.costs) for test in after.test_history[len(before.test_history) :]}
+        return [
+            {"epoch": done.position.epoch, "train": summarize(done.costs), "validation": tests.get(done.position.epoch)}
+            for done in after.train_history[len(before.train_history) :]
+        ]
+
+    def train_step(self, data: Data, progress: float = 0.0) -> Costs:
+        """One update from one minibatch. Returns its costs from before the update."""
+        minibatch = self._dataset(data)
+        if minibatch.cases > self.batch_size:
+            raise DataError(f"a step takes at most batch_size={self.batch_size} cases, not {minibatch.cases}; use fit()")
+        return self._core.graph.summarize(self._core.train(minibatch, progress))
+
+    def evaluate(self, data: Data, *, multiview: bool = False) -> Costs:
+        """Each cost layer's numbers, as means over the cases: {"logprob": [loss, top-1 error, top-k error]}."""
+        return self._core.graph.summarize(self._core.evaluate(self._dataset(data), multiview))
+
+    def predict(self, data: Data, *, multiview: bool = False) -> Array:
+        """Class probabilities, (cases, classes). It needs no labels."""
+        return self._core.features(self._dataset(data), self._core.graph.prediction(), multiview)
+
+    def features(self, data: Data, layer: str, before_neuron: bool = False) -> Array:
+        """A layer's outputs in test mode, (cases, outputs). It needs only the inputs that the layer depends on."""
+        return self._core.features(self._dataset(data), self._core.graph.result_of(layer, before_neuron), False)
+
+    def state_dict(self) -> dict[str, Array]:
+        """Copies of "<layer>.weights.<input>" and "<layer>.biases". A shared matrix is listed under each user."""
+        return self._core.state_dict()
+
+    def load_state_dict(self, state: Mapping[str, ArrayLike], strict: bool = True) -> None:
+        """Sets weights and biases, and leaves momentum alone. Without `strict`, some may be left out."""
+        arrays = {}
+        for name, values in state.items():
+            array = native(values, f"'{name}'")
+            if array.ndim > 2:
+                raise DataError(f"'{name}' has shape {array.shape}, but weights are matrices; see state_dict()")
+            arrays[name] = array if array.ndim == 2 else array.reshape(1, -1)
+        self._core.load_state_dict(arrays, strict)
+
+    def save(self, path: PathLike) -> None:
+        """Writes one safetensors file, from which training goes on exactly."""
+        self._core.save(Path(path).expanduser())
+
+    def counters(self) -> dict[str, int]:
+        """Launches so far by back end and read path, such as "conv.forward.sm90" and "read.texture"."""
+        return self._core.counters()
+
+    def _note_image_shapes(self) -> None:
+        self._image_shapes = [[shape] if len(shape) == 3 else [] for shape in self._core.graph.inputs]
+        if core := self._core.preprocessing():
+            self._image_shapes[0].append(list(core.fields()["shape"]))
+
+    def _dataset(self, data: Data, reused: bool = False) -> _core.Dataset:
+        return to_core(data, self._image_shapes, reused)
+
+
+def load(
+    path: PathLike,
+    device: str = "auto",
+    precision: str = "auto",
+    *,
+    params: PathLike | None = None,
+    batch_size: int | None = None,
+    backend: str = "auto",
+    read_path: str = "auto",
+    fuse: bool = True,
+) -> Net:
+    """Opens a checkpoint, or the newest in a run's folder. `params` is a parameter file to go on with."""
+    snapshot = read_snapshot(find_checkpoint(path))
+    if params is not None:
+        reread_parameters(snapshot.spec, params, strict=False)
+    if batch_size is not None:
+        snapshot.batch_size = whole(batch_size, "batch_size", least=1)
+    net = Net.__new__(Net)
+    net._core = _core.Net(snapshot, _core.RunOptions(device, precision, backend, read_path, fuse))
+    net._note_image_shapes()
+    return net

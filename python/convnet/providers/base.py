@@ -1,0 +1,96 @@
+"""What every provider offers, and the folder of batches that most of them read."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from convnet import _core
+from convnet._arguments import Array, native
+from convnet._pickles import read_pickle, text
+from convnet.data import Preprocessing
+from convnet.errors import DataError
+
+
+@dataclass(frozen=True)
+class ProviderOptions:
+    flags: Any  # each flag of the run, as an attribute under its stored name
+    dialect: str
+    next_position: tuple[int, int | None] = (1, None)  # the epoch and batch that training starts at
+    
+
+
+class Provider(ABC):
+    inputs: list[list[int]]  # the shape of each dataIdx
+    class_names: list[str]
+    preprocessing: Preprocessing | None = None
+
+    @abstractmethod
+    def load(self, epoch: int, batch: int, test: bool) -> _core.Dataset: ...
+
+    def check_present(self, batches: Sequence[int]) -> None:  # noqa: B027
+        """Reports a missing batch before the run starts, and not hours into it."""
+
+    def meta(self) -> dict[str, Any]:
+        return {}
+
+
+class BatchFolder:
+    """`batches.meta` and `data_batch_<N>`."""
+
+    def __init__(self, path: str | None) -> None:
+        if not path:
+            raise DataError("this provider needs --data-path, the folder that holds batches.meta")
+        self.path = Path(path).expanduser()
+        if not self.path.is_dir():
+            raise DataError(f"--data-path: there is no folder {self.path}")
+        self.meta = Fields(self.path / "batches.meta")
+
+    def batch_path(self, number: int) -> Path:
+        return self.path / f"data_batch_{number}"
+
+    def numbers(self) -> list[int]:
+        names = (re.fullmatch(r"data_batch_(\d+)(\.\d+)?", entry.name) for entry in self.path.iterdir())
+        return sorted({int(name[1]) for name in names if name})
+
+    def check_present(self, batches: Sequence[int]) -> None:
+        present = self.numbers()
+        if missing := sorted(set(batches) - set(present)):
+            found = f"{len(present)} batches, from {present[0]} to {present[-1]}" if present else "no batches"
+            raise DataError(f"{self.batch_path(missing[0])} is missing; the folder has {found}")
+
+    def class_names(self) -> list[str]:
+        return [text(name) for name in self.meta.sequence("label_names")]
+
+
+class Fields:
+    """The dict in a pickle, with errors that name the file."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.values = read_pickle(path, DataError)
+        if not isinstance(self.values, dict):
+            raise DataError(f"{path} must hold a dict, not {type(self.values).__name__}")
+
+    def get(self, key: str) -> Any:
+        if key not in self.values:
+            raise DataError(f"{self.path} has no '{key}'; it has {', '.join(map(str, self.values))}")
+        return self.values[key]
+
+    def sequence(self, key: str) -> list[Any]:
+        if not isinstance(self.get(key), list | tuple | np.ndarray) or np.isscalar(self.get(key)):
+            raise DataError(f"'{key}' in {self.path} must be a list")
+        return list(self.get(key))
+
+    def array(self, key: str) -> Array:
+        return native(self.get(key), f"'{key}' in {self.path}")
+
+
+def check_labels(labels: Array, classes: int, source: Path) -> None:
+    wrong = np.flatnonzero(~((labels >= 0) & (labels < classes) & (labels == np.trunc(labels))))
+    if wrong.size:
+        raise DataError(f"{source}: case {wrong[0]} has the label {labels.flat[wrong[0]]}, but the classes are 0 to {classes - 1}")
