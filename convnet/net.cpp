@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include "convnet/train/weights.h"
 #include "nvmatrix/copy.h"
@@ -16,21 +15,11 @@ constexpr Index kMaxBatchSize = Index{1} << 24;
 
 Weights weights_of(const Graph& graph, Runner& runner) { return {graph, runner.memory(), runner.context()}; }
 
-// Fisher and Yates's shuffle on our own generator, since std::shuffle differs between standard libraries.
-std::vector<std::int32_t> shuffled_order(Index cases, std::uint64_t seed, Index round) {
-  std::vector<std::int32_t> order(cases);
-  std::iota(order.begin(), order.end(), 0);
-  const std::uint32_t stream = random_stream("order of cases");
-  for (auto i = static_cast<int>(cases) - 1; i > 0; --i) {
-    std::swap(order[i], order[nvmatrix::kernel::to_choice(nvmatrix::kernel::random_words(seed, stream, round, 0, i).word[0], i + 1)]);
-  }
-  return order;
-}
-
 }  // namespace
 
 DType resolve_precision(std::string_view precision, Device device) {
-  if (precision == "auto") return device.is_gpu() && nvmatrix::gpu_info(device).capability >= 80 ? DType::kBFloat16 : DType::kFloat32;
+  if (precision == "auto")
+    return device.is_gpu() && nvmatrix::gpu_info(device).capability >= 80 ? DType::kBFloat16 : DType::kFloat32;
   if (precision == "fp32") return DType::kFloat32;
   if (precision == "fp64") {
     if (device.is_gpu()) throw DeviceError("fp64 is for checks on the CPU; on ", device, " use fp32 or bf16");
@@ -38,19 +27,22 @@ DType resolve_precision(std::string_view precision, Device device) {
   }
   if (precision != "bf16") throw ConfigError("unknown precision '", precision, "'; use auto, bf16, fp32 or fp64");
   if (device.is_gpu() && nvmatrix::gpu_info(device).capability < 80) {
-    throw DeviceError("bf16 needs a GPU of capability 8.0 or more, and ", nvmatrix::gpu_info(device).name, " is older; use fp32");
+    throw DeviceError("bf16 needs a GPU of capability 8.0 or more, and ", nvmatrix::gpu_info(device).name,
+                      " is older; use fp32");
   }
   return DType::kBFloat16;
 }
 
 Net::Net(NetSpec spec, std::vector<Shape> data, const NetOptions& options)
-    : graph_(std::make_unique<Graph>(std::move(spec), std::move(data), options.graph)), batch_size_(options.batch_size) {
+    : graph_(std::make_unique<Graph>(std::move(spec), std::move(data), options.graph)),
+      batch_size_(options.batch_size) {
   start(options.run, options.graph.seed, 0);
   weights_of(*graph_, *runner_).initialize(options.graph.seed, options.graph.init_function);
 }
 
 Net::Net(Snapshot snapshot, const RunOptions& options)
-    : graph_(std::make_unique<Graph>(std::move(snapshot.spec), std::move(snapshot.data), GraphOptions{0, snapshot.seed, {}})),
+    : graph_(std::make_unique<Graph>(std::move(snapshot.spec), std::move(snapshot.data),
+                                     GraphOptions{0, snapshot.seed, {}})),
       batch_size_(snapshot.batch_size),
       record_(std::move(snapshot.record)) {
   Weights::check_all(*graph_, snapshot.tensors);
@@ -60,10 +52,12 @@ Net::Net(Snapshot snapshot, const RunOptions& options)
 }
 
 void Net::start(const RunOptions& options, std::uint64_t seed, Index step) {
-  if (batch_size_ < 1 || batch_size_ > kMaxBatchSize) throw ConfigError("a minibatch has from 1 to ", kMaxBatchSize, " cases, not ", batch_size_);
+  if (batch_size_ < 1 || batch_size_ > kMaxBatchSize)
+    throw ConfigError("a minibatch has from 1 to ", kMaxBatchSize, " cases, not ", batch_size_);
   const DType dtype = resolve_precision(options.precision, options.device);
   backend_ = cudaconv::resolve_backend(options.backend, options.device, dtype);
-  runner_ = std::make_unique<Runner>(*graph_, dtype, PlanOptions{options.device, options.read_path, backend_, options.fuse, batch_size_}, seed, step);
+  runner_ = std::make_unique<Runner>(
+      *graph_, dtype, PlanOptions{options.device, options.read_path, backend_, options.fuse, batch_size_}, seed, step);
 }
 
 Sweep Net::sweep(Mode mode, const Dataset& data, bool multiview, const Poll& poll) const {
@@ -86,11 +80,13 @@ Sweep Net::sweep(Mode mode, const Dataset& data, bool multiview, const Poll& pol
 }
 
 CostReport Net::train(const Dataset& data, const TrainOptions& options, const Poll& poll) {
-  if (!std::isfinite(options.progress_begin) || !std::isfinite(options.progress_end)) throw ConfigError("progress runs from 0 to 1");
+  if (!std::isfinite(options.progress_begin) || !std::isfinite(options.progress_end))
+    throw ConfigError("progress runs from 0 to 1");
   Sweep training = sweep(Mode::kTrain, data, false, poll);
   training.progress_begin = options.progress_begin;
   training.progress_end = options.progress_end;
-  if (options.shuffle_round) training.order = shuffled_order(data.cases(), runner_->seed(), *options.shuffle_round);
+  if (options.shuffle_round)
+    training.order = random_order(data.cases(), runner_->seed(), "order of cases", *options.shuffle_round);
   return collect_costs(*graph_, runner_->run(data, std::move(training)), data.cases());
 }
 
@@ -128,7 +124,8 @@ StateDict Net::gradients(const Dataset& data) {
   runner_->run(data, sweep(Mode::kGradient, data, false, {}));
   StateDict result;
   for (int i = 0; i < std::ssize(graph_->parameters()); ++i) {
-    result[graph_->parameters()[i].name] = weights_of(*graph_, *runner_).download(i, runner_->memory().parameters[i].probe);
+    result[graph_->parameters()[i].name] =
+        weights_of(*graph_, *runner_).download(i, runner_->memory().parameters[i].probe);
   }
   return result;
 }
@@ -138,12 +135,15 @@ StateDict Net::state_dict() const { return weights_of(*graph_, *runner_).read();
 void Net::load_state_dict(const StateDict& state, bool strict) { weights_of(*graph_, *runner_).write(state, strict); }
 
 Snapshot Net::snapshot() const {
-  return {graph_->spec(), graph_->data(), batch_size_, runner_->seed(), step(), weights_of(*graph_, *runner_).read_all(), preprocessing(), record_};
+  return {graph_->spec(),  graph_->data(), batch_size_,
+          runner_->seed(), step(),         weights_of(*graph_, *runner_).read_all(),
+          preprocessing(), record_};
 }
 
 std::pair<double, double> Net::magnitudes(int parameter) const {
   const auto mean_abs = [&](const NVMatrix& matrix) {
-    return nvmatrix::reduce_all(runner_->context(), nvmatrix::Reduction::kSumAbs, matrix) / static_cast<double>(matrix.size());
+    return nvmatrix::reduce_all(runner_->context(), nvmatrix::Reduction::kSumAbs, matrix) /
+           static_cast<double>(matrix.size());
   };
   const ParameterMemory& memory = runner_->memory().parameters.at(parameter);
   return {mean_abs(memory.values), mean_abs(memory.increments)};

@@ -1,8 +1,7 @@
 // A net that can be trained, tested and saved.
 //
-//   Net net(read_config(IniFile::read("layers.cfg"), IniFile::read("params.cfg")), {{{3, 32, 32}}, Shape::flat(1)}, {});
-//   net.train(data);
-//   write_checkpoint("model.safetensors", net.snapshot());
+//   Net net(read_config(IniFile::read("layers.cfg"), IniFile::read("params.cfg")), {{{3, 32, 32}}, Shape::flat(1)},
+//   {}); net.train(data); write_checkpoint("model.safetensors", net.snapshot());
 #pragma once
 
 #include "convnet/train/runner.h"
@@ -61,10 +60,14 @@ class Net {
 
   /// It applies to data whose input 0 has the stored images' size. Data of the net's own size is taken as it is.
   const std::optional<Preprocessing>& preprocessing() const { return runner_->feeder().preprocessing(); }
-  void set_preprocessing(std::optional<Preprocessing> preprocessing) { runner_->feeder().set_preprocessing(std::move(preprocessing)); }
+  void set_preprocessing(std::optional<Preprocessing> preprocessing) {
+    runner_->feeder().set_preprocessing(std::move(preprocessing));
+  }
 
   /// Throws DataError unless the net can be trained and tested on this data.
-  void check(const Dataset& data) const { runner_->feeder().check(data, std::vector<bool>(graph_->nodes().size(), true)); }
+  void check(const Dataset& data) const {
+    runner_->feeder().check(data, std::vector<bool>(graph_->nodes().size(), true));
+  }
 
   /// Once through the data, in minibatches; the last may be short. The costs come from the changing weights.
   CostReport train(const Dataset& data, const TrainOptions& options = {}, const Poll& poll = {});

@@ -1,6 +1,6 @@
 convnet_library(cudaconv
-  HOST conv.cpp image.cpp cpu/conv.cpp sm90/tiles.cpp
-  PORTABLE cross_map_norm.cu dropout.cu gather.cu neuron.cu pool.cu
+  HOST axis_map.cpp conv.cpp image.cpp cpu/conv.cpp sm90/tiles.cpp
+  PORTABLE cross_map_norm.cu dropout.cu gather.cu neuron.cu pool.cu remap.cu
   CUDA gpu/weight_parts.cu simt/backend.cpp simt/forward.cu simt/input_grad.cu simt/weight_grad.cu
   NO_CUDA simt/absent.cpp)
 

@@ -42,7 +42,8 @@ bool axis_fits(int outputs, int kernel, int stride, int padding) {
 void ConvShape::validate() const {
   input.validate();
   output.validate();
-  if (!axis_fits(output.height, kernel.y, stride.y, padding.y) || !axis_fits(output.width, kernel.x, stride.x, padding.x)) {
+  if (!axis_fits(output.height, kernel.y, stride.y, padding.y) ||
+      !axis_fits(output.width, kernel.x, stride.x, padding.x)) {
     throw OperandError("a convolution cannot have kernel ", kernel, ", stride ", stride, " and padding ", padding,
                        ": kernel and stride start at 1 and padding at 0");
   }

@@ -23,7 +23,10 @@ struct Dropout {
       const Index place = key.first_case + pack * kLanes<T> + i;
       const int word = static_cast<int>(place & 3);
       if (i == 0 || word == 0) words = key.words(row, place >> 2);
-      const std::uint32_t bits = word == 0 ? words.word[0] : word == 1 ? words.word[1] : word == 2 ? words.word[2] : words.word[3];
+      const std::uint32_t bits = word == 0   ? words.word[0]
+                                 : word == 1 ? words.word[1]
+                                 : word == 2 ? words.word[2]
+                                             : words.word[3];
       values[i] *= to_uniform(bits) < keep ? scale : 0;
     }
     y.store(row, pack, values);

@@ -77,7 +77,8 @@ struct GatherRuns {
     }
   }
 
-  NVMATRIX_HD void read_image(const CaseSource& source, Index stored_row, Index place, int first, int count, R (&values)[kRun]) const {
+  NVMATRIX_HD void read_image(const CaseSource& source, Index stored_row, Index place, int first, int count,
+                              R (&values)[kRun]) const {
     const ImageTransform& t = source.transform;
     const Window window = window_of(source, request, stored_row, place);
     const bool noisy = request.training && t.colour_noise > 0;
@@ -98,7 +99,8 @@ struct GatherRuns {
     if (!noisy) return;
     float shift = 0;
     for (int i = 0; i < kRun; ++i) {
-      if (i < count && (i == 0 || channels[i] != channels[i - 1])) shift = colour_shift(t, request.key, place, channels[i]);
+      if (i < count && (i == 0 || channels[i] != channels[i - 1]))
+        shift = colour_shift(t, request.key, place, channels[i]);
       values[i] = static_cast<R>((values[i] + shift) / (1 + t.colour_noise));
     }
   }
@@ -109,7 +111,8 @@ struct GatherRuns {
 void gather(Context& context, const Gather& request, const NVMatrix& batch) {
   nvmatrix::require(context, batch, batch.rows(), batch.cols(), batch.dtype(), "gather: the minibatch");
   const auto run = [&]<class T>() {
-    launch(context, nvmatrix::ceil_div(batch.rows(), kRun), batch.cols(), GatherRuns<T>{request, batch.data<T>(), batch.stride(), batch.rows()});
+    launch(context, nvmatrix::ceil_div(batch.rows(), kRun), batch.cols(),
+           GatherRuns<T>{request, batch.data<T>(), batch.stride(), batch.rows()});
   };
   batch.dtype() == DType::kInt32 ? run.operator()<std::int32_t>() : nvmatrix::with_float_type(batch.dtype(), run);
 }

@@ -31,10 +31,10 @@ struct ImageTransform {
 };
 
 struct CaseSource {
-  nvmatrix::kernel::AnyRef cases;        // one row a case
-  const std::int32_t* order = nullptr;   // if not null, the row of each place
-  Index view_step = 0;                   // between a case's views, where its row holds them side by side
-  bool is_image = false;                 // if not, values are copied and the rest is ignored
+  nvmatrix::kernel::AnyRef cases;       // one row a case
+  const std::int32_t* order = nullptr;  // if not null, the row of each place
+  Index view_step = 0;                  // between a case's views, where its row holds them side by side
+  bool is_image = false;                // if not, values are copied and the rest is ignored
   ImageTransform transform;
   const float* mean = nullptr;           // of the crop, or null
   nvmatrix::kernel::AnyRef image_sizes;  // if given: each image's height and width, and channels are innermost
@@ -44,7 +44,7 @@ struct Gather {
   const CaseSource* source;  // on the device
   StepKey key;               // the minibatch starts at its cursor
   bool training = false;
-  View view{};          // for what is not random
+  View view{};  // for what is not random
   int view_index = 0;
   Index first_row = 0;  // of the prepared case
 };

@@ -13,7 +13,8 @@ constexpr int kSoftReluKnee = 4;
 
 template <class R>
 struct NeuronMaths {
-  explicit NeuronMaths(const Neuron& neuron) : kind(neuron.kind), a(static_cast<R>(neuron.a)), b(static_cast<R>(neuron.b)) {}
+  explicit NeuronMaths(const Neuron& neuron)
+      : kind(neuron.kind), a(static_cast<R>(neuron.a)), b(static_cast<R>(neuron.b)) {}
 
   NVMATRIX_HD R value(R x) const {
     switch (kind) {
@@ -108,7 +109,8 @@ void neuron_forward(Context& context, const Neuron& neuron, const NVMatrix& x, c
   });
 }
 
-void neuron_backward(Context& context, const Neuron& neuron, const NVMatrix& saved, const NVMatrix& dy, const Output& dx) {
+void neuron_backward(Context& context, const Neuron& neuron, const NVMatrix& saved, const NVMatrix& dy,
+                     const Output& dx) {
   require_images(context, dy, flat_shape(dy), dy, "neuron_backward: dy");
   require_images(context, saved, flat_shape(dy), dy, "neuron_backward: the saved values");
   require_output(context, dx, flat_shape(dy), dy, "neuron_backward: dx");
@@ -126,7 +128,8 @@ void affine(Context& context, const NVMatrix& x, double scale, const NVMatrix* b
   if (bias != nullptr) nvmatrix::require(context, *bias, 1, x.rows(), real_dtype(x.dtype()), "affine: the bias");
   with_float_type(x.dtype(), [&]<class T>() {
     launch(context, x.rows(), pack_count(x),
-           Affine<T>{Ref<T>(x), static_cast<Real<T>>(scale), bias != nullptr ? bias->data<Real<T>>() : nullptr, Sink<T>(y)});
+           Affine<T>{Ref<T>(x), static_cast<Real<T>>(scale), bias != nullptr ? bias->data<Real<T>>() : nullptr,
+                     Sink<T>(y)});
   });
 }
 

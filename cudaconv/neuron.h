@@ -7,7 +7,18 @@ namespace cudaconv {
 
 struct Neuron {
   enum class Kind : std::uint8_t {
-    kIdent, kLogistic, kRelu, kBoundedRelu, kSoftRelu, kAbs, kSquare, kSqrt, kTanh, kLinear, kLog, kDoubleRelu,
+    kIdent,
+    kLogistic,
+    kRelu,
+    kBoundedRelu,
+    kSoftRelu,
+    kAbs,
+    kSquare,
+    kSqrt,
+    kTanh,
+    kLinear,
+    kLog,
+    kDoubleRelu,
   };
 
   Kind kind = Kind::kIdent;
@@ -23,7 +34,8 @@ struct Neuron {
 void neuron_forward(Context& context, const Neuron& neuron, const NVMatrix& x, const Output& y);
 
 /// `saved` is the forward pass's input if the slope needs it, and its output if not.
-void neuron_backward(Context& context, const Neuron& neuron, const NVMatrix& saved, const NVMatrix& dy, const Output& dx);
+void neuron_backward(Context& context, const Neuron& neuron, const NVMatrix& saved, const NVMatrix& dy,
+                     const Output& dx);
 
 /// y = scale * x + bias. `bias` is null, or a row with one value for each row of x: float32, or float64 if x is.
 void affine(Context& context, const NVMatrix& x, double scale, const NVMatrix* bias, const Output& y);

@@ -266,7 +266,8 @@ void require_winners(const Context& context, const PoolShape& shape, const NVMat
 }
 
 bool windows_touch(int length, int outputs, int window, int stride, int start) {
-  return Index{start} + window > 0 && start + Index{outputs - 1} * stride < length && Index{length} + window <= kMaxRows;
+  return Index{start} + window > 0 && start + Index{outputs - 1} * stride < length &&
+         Index{length} + window <= kMaxRows;
 }
 
 }  // namespace
@@ -284,24 +285,29 @@ void PoolShape::validate() const {
   }
 }
 
-void pool_forward(Context& context, const PoolShape& shape, const NVMatrix& x, const Output& y, const NVMatrix* winners) {
+void pool_forward(Context& context, const PoolShape& shape, const NVMatrix& x, const Output& y,
+                  const NVMatrix* winners) {
   shape.validate();
   require_images(context, x, shape.input, x, "pool_forward: x");
   require_output(context, y, shape.output(), x, "pool_forward: y");
   if (winners != nullptr) require_winners(context, shape, *winners, x.cols());
   with_float_type(x.dtype(), [&]<class T>() {
     const auto run = [&](const auto& body) { launch(context, y.matrix.rows(), pack_count(x), body); };
-    with_readers(context, [&]<class Reader>(Reader reader) {
-      if (shape.selects()) {
-        run(SelectForward<T, Reader>{PoolGeometry(shape), reader, Sink<T>(y), WinnerRef<T>(winners)});
-      } else {
-        run(SumForward<T, Reader>{PoolGeometry(shape), reader, Sink<T>(y)});
-      }
-    }, x);
+    with_readers(
+        context,
+        [&]<class Reader>(Reader reader) {
+          if (shape.selects()) {
+            run(SelectForward<T, Reader>{PoolGeometry(shape), reader, Sink<T>(y), WinnerRef<T>(winners)});
+          } else {
+            run(SumForward<T, Reader>{PoolGeometry(shape), reader, Sink<T>(y)});
+          }
+        },
+        x);
   });
 }
 
-void pool_backward(Context& context, const PoolShape& shape, const NVMatrix& dy, const NVMatrix* winners, const Output& dx) {
+void pool_backward(Context& context, const PoolShape& shape, const NVMatrix& dy, const NVMatrix* winners,
+                   const Output& dx) {
   shape.validate();
   require_images(context, dy, shape.output(), dy, "pool_backward: dy");
   require_output(context, dx, shape.input, dy, "pool_backward: dx");
@@ -311,13 +317,16 @@ void pool_backward(Context& context, const PoolShape& shape, const NVMatrix& dy,
   }
   with_float_type(dy.dtype(), [&]<class T>() {
     const auto run = [&](const auto& body) { launch(context, dx.matrix.rows(), pack_count(dy), body); };
-    with_readers(context, [&]<class Reader>(Reader reader) {
-      if (shape.selects()) {
-        run(SelectBackward<T, Reader>{PoolGeometry(shape), reader, Sink<T>(dx), WinnerRef<T>(winners)});
-      } else {
-        run(SumBackward<T, Reader>{PoolGeometry(shape), reader, Sink<T>(dx)});
-      }
-    }, dy);
+    with_readers(
+        context,
+        [&]<class Reader>(Reader reader) {
+          if (shape.selects()) {
+            run(SelectBackward<T, Reader>{PoolGeometry(shape), reader, Sink<T>(dx), WinnerRef<T>(winners)});
+          } else {
+            run(SumBackward<T, Reader>{PoolGeometry(shape), reader, Sink<T>(dx)});
+          }
+        },
+        dy);
   });
 }
 
@@ -330,10 +339,13 @@ void pool_backward_to_ties(Context& context, const PoolShape& shape, const NVMat
   require_images(context, dy, shape.output(), x, "pool_backward_to_ties: dy");
   require_output(context, dx, shape.input, x, "pool_backward_to_ties: dx");
   with_float_type(x.dtype(), [&]<class T>() {
-    with_readers(context, [&]<class Reader>(Reader x_reader, Reader y_reader, Reader dy_reader) {
-      launch(context, x.rows(), pack_count(x),
-             TiesBackward<T, Reader>{PoolGeometry(shape), x_reader, y_reader, dy_reader, Sink<T>(dx)});
-    }, x, y, dy);
+    with_readers(
+        context,
+        [&]<class Reader>(Reader x_reader, Reader y_reader, Reader dy_reader) {
+          launch(context, x.rows(), pack_count(x),
+                 TiesBackward<T, Reader>{PoolGeometry(shape), x_reader, y_reader, dy_reader, Sink<T>(dx)});
+        },
+        x, y, dy);
   });
 }
 

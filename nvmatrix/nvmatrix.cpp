@@ -11,8 +11,7 @@ namespace {
 constexpr Index kMaxElements = Index{1} << 48;
 
 void check_shape(Index rows, Index cols) {
-  if (rows < 0 || cols < 0 || rows > kMaxElements || cols > kMaxElements ||
-      (rows > 0 && cols > kMaxElements / rows)) {
+  if (rows < 0 || cols < 0 || rows > kMaxElements || cols > kMaxElements || (rows > 0 && cols > kMaxElements / rows)) {
     throw OperandError("a matrix cannot be ", rows, 'x', cols, ": it holds from 0 to 2^48 elements");
   }
 }
@@ -56,14 +55,14 @@ NVMatrix& NVMatrix::operator=(NVMatrix&& other) noexcept {
 }
 
 bool NVMatrix::is_aligned() const {
-  return reinterpret_cast<std::uintptr_t>(bytes()) % kTexelBytes == 0 &&
-         stride() * size_of(dtype()) % kTexelBytes == 0;
+  return reinterpret_cast<std::uintptr_t>(bytes()) % kTexelBytes == 0 && stride() * size_of(dtype()) % kTexelBytes == 0;
 }
 
 NVMatrix NVMatrix::slice(Index row_begin, Index row_end, Index col_begin, Index col_end) const {
   if (row_begin < 0 || row_begin > row_end || row_end > rows() || col_begin < 0 || col_begin > col_end ||
       col_end > cols()) {
-    throw OperandError("the slice [", row_begin, ':', row_end, ", ", col_begin, ':', col_end, "] is not within ", *this);
+    throw OperandError("the slice [", row_begin, ':', row_end, ", ", col_begin, ':', col_end, "] is not within ",
+                       *this);
   }
   const Index offset = size() == 0 ? 0 : (row_begin * stride() + col_begin) * size_of(dtype());
   return wrap(static_cast<std::byte*>(bytes()) + offset, row_end - row_begin, col_end - col_begin, stride(), dtype(),

@@ -119,7 +119,8 @@ struct JoinParts {
   template <class Team>
   NVMATRIX_HD void operator()(Team team, Index item) const {
     double total = reducer.identity();
-    for (Index part = team.rank(); part < parts; part += team.size()) total = reducer(total, partials[item * parts + part]);
+    for (Index part = team.rank(); part < parts; part += team.size())
+      total = reducer(total, partials[item * parts + part]);
     total = team.reduce(total, reducer);
     if (team.rank() == 0) results.put(reducer, item, total);
   }
@@ -168,7 +169,8 @@ void argmax(Context& context, const NVMatrix& x, const NVMatrix& output, bool of
   require_input(context, x);
   require(context, output, of_columns ? 1 : x.rows(), of_columns ? x.cols() : 1, DType::kInt32, "argmax: the output");
   const Index length = of_columns ? x.rows() : x.cols();
-  if (length > std::numeric_limits<std::int32_t>::max()) throw OperandError("argmax: the places in ", x, " exceed int32");
+  if (length > std::numeric_limits<std::int32_t>::max())
+    throw OperandError("argmax: the places in ", x, " exceed int32");
   launch_teams(context, output.size(), length, Argmax{AnyRef::of(x), {AnyRef::of(output), of_columns, false}, length});
 }
 
@@ -180,7 +182,8 @@ void reduce_rows(Context& context, Reduction reduction, const NVMatrix& x, const
   const bool is_row = output.rows() == 1;
   require(context, output, is_row ? 1 : runs, is_row ? runs : 1, floating_or_default(output.dtype()),
           "reduce_rows: the output");
-  if (runs == 0 || x.rows() % runs != 0) throw OperandError("cannot cut the rows of ", x, " into ", runs, " equal runs");
+  if (runs == 0 || x.rows() % runs != 0)
+    throw OperandError("cannot cut the rows of ", x, " into ", runs, " equal runs");
   const Index run_packs = x.rows() / runs * pack_count(x);
   const Index parts = std::min(ceil_div(run_packs, kPacksPerPart), ceil_div(kMaxParts, runs));
   const Index part_packs = ceil_div(run_packs, parts);

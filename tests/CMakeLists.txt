@@ -5,7 +5,7 @@ elseif(NOT GTest_FOUND)
   message(FATAL_ERROR "The C++ tests need GoogleTest: install it, or name its source in GOOGLETEST_SOURCE_DIR.")
 endif()
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB sources CONFIGURE_DEPENDS support/*.cpp nvmatrix/*.cpp cudaconv/*.cpp convnet/*.cpp)
 add_executable(convnet_tests ${sources})
 target_link_libraries(convnet_tests PRIVATE convnet GTest::gtest)
 convnet_compile_options(convnet_tests)

@@ -32,10 +32,12 @@ bool has_value(const IniFile& file, std::string_view key, Names values) {
 // For files that lack the keys which cuda-convnet2 itself demanded.
 bool has_v2_features(const IniFile& definition, const IniFile& parameters) {
   return has_key(definition, {"modulesX", "children", "tgtSize"}) ||
-         has_value(definition, "type", {"sfc", "concat", "pass", "dropout", "dropout2", "cmpool", "href", "crop", "sum",
-                                        "cost.crossent", "cost.ce", "cost.bce", "cost.dce"}) ||
+         has_value(definition, "type",
+                   {"sfc", "concat", "pass", "dropout", "dropout2", "cmpool", "href", "crop", "sum", "cost.crossent",
+                    "cost.ce", "cost.bce", "cost.dce"}) ||
          has_value(definition, "neuron", {"log", "drelu", "nrelu"}) || has_value(definition, "pool", {"maxabs"}) ||
-         has_key(parameters, {"wball", "wcNormMin", "wcNormMax", "updatePeriod", "minDiv", "topk", "keep", "enable", "coeffs"}) ||
+         has_key(parameters,
+                 {"wball", "wcNormMin", "wcNormMax", "updatePeriod", "minDiv", "topk", "keep", "enable", "coeffs"}) ||
          has_value(parameters, "epsW", {"const", "linear", "exp", "dexp"});
 }
 

@@ -107,15 +107,19 @@ const IniSection* IniFile::find(const std::string& section) const {
 const IniEntry* IniFile::find(const IniSection* section, std::string_view key) const {
   for (const IniSection* candidate : {section, &defaults_}) {
     if (candidate == nullptr) continue;
-    if (const auto entry = candidate->entries.find(lower(key)); entry != candidate->entries.end()) return &entry->second;
+    if (const auto entry = candidate->entries.find(lower(key)); entry != candidate->entries.end())
+      return &entry->second;
   }
   return nullptr;
 }
 
-std::string IniFile::expand(const IniSection* section, const IniEntry& entry, std::vector<const IniEntry*>& used) const {
+std::string IniFile::expand(const IniSection* section, const IniEntry& entry,
+                            std::vector<const IniEntry*>& used) const {
   std::string result;
   int references = 0;
-  const auto fail = [&](const auto&... parts) { throw ConfigError(where(entry.line), ": ", entry.key, ": ", parts...); };
+  const auto fail = [&](const auto&... parts) {
+    throw ConfigError(where(entry.line), ": ", entry.key, ": ", parts...);
+  };
   const std::function<void(std::string_view, int)> append = [&](std::string_view text, int depth) {
     for (std::size_t mark = text.find('%'); mark != std::string_view::npos; mark = text.find('%')) {
       result += text.substr(0, mark);
@@ -126,8 +130,10 @@ std::string IniFile::expand(const IniSection* section, const IniEntry& entry, st
         continue;
       }
       const std::size_t close = text.find(")s");
-      if (!text.starts_with("%(") || close == std::string_view::npos) fail("write %(key)s for a key's value, or %% for '%'");
-      if (depth == kMaxInterpolationDepth || ++references > kMaxInterpolations) fail("its references go round or too deep");
+      if (!text.starts_with("%(") || close == std::string_view::npos)
+        fail("write %(key)s for a key's value, or %% for '%'");
+      if (depth == kMaxInterpolationDepth || ++references > kMaxInterpolations)
+        fail("its references go round or too deep");
       const std::string_view key = text.substr(2, close - 2);
       if (const IniEntry* source = find(section, key)) {
         used.push_back(source);

@@ -48,7 +48,9 @@ Key Key::choice(std::string name, std::vector<std::string> choices, std::string 
   return key;
 }
 
-Key Key::unused(std::string name, std::string meaning) { return text(std::move(name), std::move(meaning)).otherwise(""); }
+Key Key::unused(std::string name, std::string meaning) {
+  return text(std::move(name), std::move(meaning)).otherwise("");
+}
 
 Key& Key::from(double least_value) { return range(least_value, most); }
 

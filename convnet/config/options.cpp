@@ -10,7 +10,8 @@ namespace convnet {
 Options::Options(const LayerSpec& layer, const Keys& keys, Dialect dialect) : layer_(layer) {
   for (const Key& key : keys) {
     const auto setting = layer.settings.find(key.name);
-    const std::optional<std::string> text = setting != layer.settings.end() ? setting->second.text : key.fallback_for(dialect);
+    const std::optional<std::string> text =
+        setting != layer.settings.end() ? setting->second.text : key.fallback_for(dialect);
     if (!text) fail(key.name, "the key '", key.name, "' is missing (", key.meaning, ')');
     std::vector<std::string>& items = values_[key.name] = items_of(key, *text);
     for (std::string& item : items) check(key, item);
@@ -29,7 +30,8 @@ std::vector<std::string> Options::items_of(const Key& key, const std::string& te
   if (key.count == Key::Count::kList) return items;
   if (items.size() == 1 && key.kind != Key::Kind::kText) items.resize(layer_.inputs.size(), std::string(items.front()));
   if (items.size() != layer_.inputs.size()) {
-    fail(key.name, key.name, " has ", items.size(), " values for ", layer_.inputs.size(), " inputs; give one for each input");
+    fail(key.name, key.name, " has ", items.size(), " values for ", layer_.inputs.size(),
+         " inputs; give one for each input");
   }
   return items;
 }

@@ -54,7 +54,8 @@ class Reader {
     const std::optional<Setting> version = take(definition_, net, "version");
     if (!version) throw ConfigError(definition_.where(net->line), ": [net] needs version=3");
     if (parse_integer(version->text) != 3) {
-      throw ConfigError(version->where, ": version='", version->text, "': this release reads version=3; the files of "
+      throw ConfigError(version->where, ": version='", version->text,
+                        "': this release reads version=3; the files of "
                         "cuda-convnet and cuda-convnet2 have no [net] section");
     }
     if (const std::optional<Setting> divisor = take(definition_, net, "divisor")) {
@@ -65,7 +66,8 @@ class Reader {
     }
     for (const auto& [name, entry] : net->entries) {
       if (read_.contains(&entry)) continue;
-      throw ConfigError(definition_.where(entry.line), ": [net] has no key '", entry.key, "'", suggest(name, {"version", "divisor"}));
+      throw ConfigError(definition_.where(entry.line), ": [net] has no key '", entry.key, "'",
+                        suggest(name, {"version", "divisor"}));
     }
   }
 
@@ -91,7 +93,8 @@ class Reader {
   }
 
   std::optional<Setting> take_key(const Key& key, const IniFile& file, const IniSection* section) {
-    const bool is_read = contains(key.readers, spec_.dialect) && (spec_.dialect != Dialect::kV1 || key.v1_reads_usual_place);
+    const bool is_read =
+        contains(key.readers, spec_.dialect) && (spec_.dialect != Dialect::kV1 || key.v1_reads_usual_place);
     return is_read ? take(file, section, key.name) : std::nullopt;
   }
 
@@ -108,7 +111,8 @@ class Reader {
   void read_v1_forms(LayerSpec& layer, const LayerType& type, const IniSection& section) {
     for (const Key& key : type.keys) {
       if (!key.v1_definition_name.empty() && !layer.settings.contains(key.name)) {
-        if (const auto setting = take(definition_, &section, key.v1_definition_name)) layer.settings[key.name] = *setting;
+        if (const auto setting = take(definition_, &section, key.v1_definition_name))
+          layer.settings[key.name] = *setting;
       }
       // In a list of flags, cuda-convnet took only these two words for true.
       const auto setting = layer.settings.find(key.name);
@@ -140,7 +144,8 @@ class Reader {
       // An implied layer has no section of its own to inherit [DEFAULT], unless the file gives it one.
       const bool skipped = section == nullptr && !layer.source.empty();
       const std::optional<Setting> setting = skipped ? std::nullopt : take_key(key, parameters_, section);
-      const bool may_be_defined = spec_.dialect == Dialect::kV3 || (spec_.dialect == Dialect::kV1 && !key.v1_definition_name.empty());
+      const bool may_be_defined =
+          spec_.dialect == Dialect::kV3 || (spec_.dialect == Dialect::kV1 && !key.v1_definition_name.empty());
       if (setting) {
         layer.settings[key.name] = *setting;
       } else if (!may_be_defined) {
@@ -164,14 +169,18 @@ class Reader {
   [[noreturn]] void fail_missing(const LayerSpec& layer, const Key& key) const {
     const bool in_parameters = key.is_parameter && spec_.dialect != Dialect::kV3;
     if (in_parameters && parameters_.name().empty()) {
-      layer.fail_at("", "'", key.name, "' belongs in a parameter file, and none was given; a net in one file starts with [net] and version=3");
+      layer.fail_at(
+          "", "'", key.name,
+          "' belongs in a parameter file, and none was given; a net in one file starts with [net] and version=3");
     }
     const IniFile& file = in_parameters ? parameters_ : definition_;
     const IniSection* section = file.find(layer.name);
-    if (section == nullptr) layer.fail_at("", file.name(), " needs a section [", layer.name, "] with the key '", key.name, "'");
+    if (section == nullptr)
+      layer.fail_at("", file.name(), " needs a section [", layer.name, "] with the key '", key.name, "'");
     std::string hint;
     for (const auto& [name, entry] : section->entries) {
-      if (!read_.contains(&entry) && !suggest(name, {key.name}).empty()) hint = concat("; is '", entry.key, "' a misspelling?");
+      if (!read_.contains(&entry) && !suggest(name, {key.name}).empty())
+        hint = concat("; is '", entry.key, "' a misspelling?");
     }
     layer.fail_at(file.where(section->line), "the key '", key.name, "' is missing (", key.meaning, ')', hint);
   }
@@ -190,7 +199,8 @@ class Reader {
       } else if (!contains(key.readers, spec_.dialect)) {
         return concat("the ", name_of(spec_.dialect), " dialect does not read the key '", entry.key, "'");
       } else {
-        return concat("the key '", entry.key, "' is not read here; it belongs in the ", in_parameters ? "definition" : "parameter", " file");
+        return concat("the key '", entry.key, "' is not read here; it belongs in the ",
+                      in_parameters ? "definition" : "parameter", " file");
       }
     }
     std::erase(names, lower(entry.key));
@@ -206,13 +216,15 @@ class Reader {
       const auto layer = layers.find(section.name);
       if (&section == net) continue;
       if (layer == layers.end()) {
-        complain(concat(file.where(section.line), ": no layer is called '", section.name, "'", suggestions_left-- > 0 ? suggest(section.name, names) : ""));
+        complain(concat(file.where(section.line), ": no layer is called '", section.name, "'",
+                        suggestions_left-- > 0 ? suggest(section.name, names) : ""));
         continue;
       }
       const LayerType& type = layer_type(layer->second->type, *layer->second);
       for (const auto& [name, entry] : section.entries) {
         if (read_.contains(&entry)) continue;
-        complain(concat(file.where(entry.line), ": layer '", section.name, "': ", why_unread(entry, type, &file == &parameters_)));
+        complain(concat(file.where(entry.line), ": layer '", section.name,
+                        "': ", why_unread(entry, type, &file == &parameters_)));
       }
     }
     for (const auto& [name, entry] : file.defaults().entries) {

@@ -62,7 +62,8 @@ Schedule Schedule::parse(std::string_view text) {
   }
   const std::optional<Call> call = parse_call(text);
   const auto form = call ? forms.find(call->name) : forms.end();
-  if (!call || form == forms.end()) throw ConfigError("expected a number, or const[...], linear[...], exp[...], dexp[...] or steps[...]");
+  if (!call || form == forms.end())
+    throw ConfigError("expected a number, or const[...], linear[...], exp[...], dexp[...] or steps[...]");
   const Arguments arguments(*call, form->second.second);
   schedule.kind_ = form->second.first;
   schedule.base_ = arguments.number("base");
@@ -90,7 +91,8 @@ double Schedule::at(double progress) const {
       return base_ * std::pow(factor_, -level / (levels_ - 1));
     }
     case Kind::kSteps:
-      return base_ * std::pow(factor_, -static_cast<double>(std::ranges::count_if(cuts_, [p](double cut) { return p >= cut; })));
+      return base_ * std::pow(factor_,
+                              -static_cast<double>(std::ranges::count_if(cuts_, [p](double cut) { return p >= cut; })));
     default: return base_;
   }
 }

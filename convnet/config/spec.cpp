@@ -9,7 +9,11 @@ std::string to_json(const NetSpec& spec) {
   for (const LayerSpec& layer : spec.layers) {
     Json keys = Json::object();
     for (const auto& [key, setting] : layer.settings) keys[key] = setting.text;
-    layers.push_back({{"name", layer.name}, {"type", layer.type}, {"inputs", layer.inputs}, {"source", layer.source}, {"keys", keys}});
+    layers.push_back({{"name", layer.name},
+                      {"type", layer.type},
+                      {"inputs", layer.inputs},
+                      {"source", layer.source},
+                      {"keys", keys}});
   }
   return dump({{"dialect", name_of(spec.dialect)}, {"nominal_divisor", spec.nominal_divisor}, {"layers", layers}});
 }

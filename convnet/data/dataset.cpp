@@ -4,7 +4,8 @@
 
 namespace convnet {
 
-Dataset::Dataset(std::vector<NVMatrix> matrices, DatasetOptions options) : matrices_(std::move(matrices)), stays_on_device_(options.stays_on_device), views_(options.views) {
+Dataset::Dataset(std::vector<NVMatrix> matrices, DatasetOptions options)
+    : matrices_(std::move(matrices)), stays_on_device_(options.stays_on_device), views_(options.views) {
   constexpr int kMaxViews = 1000;
   if (views_ < 1 || views_ > kMaxViews) throw DataError("a case has from 1 to ", kMaxViews, " views, not ", views_);
   NVMatrix& image_sizes = options.image_sizes;
@@ -17,7 +18,8 @@ Dataset::Dataset(std::vector<NVMatrix> matrices, DatasetOptions options) : matri
     if (matrix.size() == 0) continue;
     if (matrix.device().is_gpu()) throw DataError("input ", i, " must be in host memory, but is ", matrix);
     if (cases_ > 0 && matrix.rows() != cases_) {
-      throw DataError("input ", i, " has ", matrix.rows(), " cases, but the inputs before it have ", cases_, "; cases come first in each");
+      throw DataError("input ", i, " has ", matrix.rows(), " cases, but the inputs before it have ", cases_,
+                      "; cases come first in each");
     }
     cases_ = matrix.rows();
   }

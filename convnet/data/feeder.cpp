@@ -42,14 +42,18 @@ bool Feeder::is_raw(const Dataset& data) const {
 void Feeder::check_input(const Dataset& data, const Node& node) const {
   const int index = data_layer(node).data_index();
   if (index >= data.input_count() || data.input(index).size() == 0) {
-    throw DataError("layer '", node.name, "' reads input ", index, ", which was not given; pass one array for each dataIdx");
+    throw DataError("layer '", node.name, "' reads input ", index,
+                    ", which was not given; pass one array for each dataIdx");
   }
   if (index == 0 && is_raw(data)) return check_image_sizes(data);
-  if (index == 0 && data.image_sizes().size() > 0) throw DataError("images of their own sizes need preprocessing that crops them");
+  if (index == 0 && data.image_sizes().size() > 0)
+    throw DataError("images of their own sizes need preprocessing that crops them");
   const Shape& wanted = graph_.data()[index];
   if (data.input(index).cols() != wanted.size() * data.views()) {
-    throw DataError("input ", index, " has ", data.input(index).cols() / data.views(), " values a case, but layer '", node.name, "' takes ", wanted,
-                    index == 0 && preprocessing_ ? concat(", or images of ", preprocessing_->transform.stored, " to crop") : "");
+    throw DataError(
+        "input ", index, " has ", data.input(index).cols() / data.views(), " values a case, but layer '", node.name,
+        "' takes ", wanted,
+        index == 0 && preprocessing_ ? concat(", or images of ", preprocessing_->transform.stored, " to crop") : "");
   }
 }
 
@@ -59,7 +63,8 @@ void Feeder::check_image_sizes(const Dataset& data) const {
   const ImageShape crop = preprocessing_->output();
   for (Index i = 0; i < data.image_sizes().rows(); ++i) {
     const Extent size{sizes.get<int>(i, 0), sizes.get<int>(i, 1)};
-    if (size.y < crop.height || size.x < crop.width || size.area() > std::min(data.input(0).cols(), cudaconv::kMaxRows) / crop.channels) {
+    if (size.y < crop.height || size.x < crop.width ||
+        size.area() > std::min(data.input(0).cols(), cudaconv::kMaxRows) / crop.channels) {
       throw DataError("image ", i, " is ", size, ", which is smaller than the crop or larger than its row");
     }
   }
@@ -72,7 +77,8 @@ void Feeder::check_labels(const Dataset& data, const Node& node, int classes) co
   for (Index i = 0; i < data.cases(); ++i) {
     const auto label = labels.get<double>(i, layer.first_row());
     if (label >= 0 && label < classes && label == std::trunc(label)) continue;
-    throw DataError("case ", i, " has the label ", label, " in input ", layer.data_index(), ", but the net's classes are 0 to ", classes - 1);
+    throw DataError("case ", i, " has the label ", label, " in input ", layer.data_index(),
+                    ", but the net's classes are 0 to ", classes - 1);
   }
 }
 
@@ -96,7 +102,8 @@ void Feeder::start(const Dataset& data, const std::vector<bool>& nodes, std::vec
 Feeder::Window Feeder::load(const Dataset& data, Index first) {
   if (resident_) {
     if (!order_.empty()) {
-      if (device_order_.size() != data.cases()) device_order_ = NVMatrix(1, data.cases(), DType::kInt32, context_.device());
+      if (device_order_.size() != data.cases())
+        device_order_ = NVMatrix(1, data.cases(), DType::kInt32, context_.device());
       nvmatrix::copy(context_, NVMatrix::wrap(order_.data(), 1, data.cases()), device_order_);
     }
     point_at(data, *resident_, order_.empty() ? nullptr : device_order_.data<std::int32_t>());
@@ -104,10 +111,12 @@ Feeder::Window Feeder::load(const Dataset& data, Index first) {
   }
   Index case_bytes = 0;
   for (const NVMatrix& matrix : data.matrices()) case_bytes += matrix.cols() * size_of(matrix.dtype());
-  const Index cases = std::min(data.cases() - first, std::max<Index>(1, kWindowBytes / case_bytes / batch_size_) * batch_size_);
+  const Index cases =
+      std::min(data.cases() - first, std::max<Index>(1, kWindowBytes / case_bytes / batch_size_) * batch_size_);
   std::vector<NVMatrix> staged;
   staging_.resize(std::max(staging_.size(), data.matrices().size()));
-  for (const NVMatrix& matrix : data.matrices()) staged.push_back(stage(static_cast<int>(staged.size()), matrix, first, cases));
+  for (const NVMatrix& matrix : data.matrices())
+    staged.push_back(stage(static_cast<int>(staged.size()), matrix, first, cases));
   point_at(data, staged, nullptr);
   return {0, cases};
 }
@@ -117,7 +126,8 @@ NVMatrix Feeder::stage(int index, const NVMatrix& matrix, Index first, Index cas
   const Index row_bytes = matrix.cols() * size_of(matrix.dtype());
   NVMatrix& buffer = staging_[index];
   if (buffer.size() < cases * row_bytes) buffer = NVMatrix(1, cases * row_bytes, DType::kUInt8, context_.device());
-  NVMatrix staged = NVMatrix::wrap(buffer.bytes(), cases, matrix.cols(), matrix.cols(), matrix.dtype(), context_.device());
+  NVMatrix staged =
+      NVMatrix::wrap(buffer.bytes(), cases, matrix.cols(), matrix.cols(), matrix.dtype(), context_.device());
   if (order_.empty()) {
     nvmatrix::copy(context_, matrix.slice_rows(first, first + cases), staged);
     return staged;
@@ -136,7 +146,7 @@ void Feeder::point_at(const Dataset& data, const std::vector<NVMatrix>& matrices
   for (int i = 0; i < std::min<Index>(std::ssize(sources), data.input_count()); ++i) {
     sources[i].cases = AnyRef::of(matrices[i]);
     sources[i].order = order;
-    sources[i].view_step = matrices[i].cols() / data.views();
+    sources[i].view_step = data.views() > 1 ? matrices[i].cols() / data.views() : 0;
   }
   if (preprocessing_ && is_raw(data)) {
     sources[0].is_image = true;

@@ -30,19 +30,25 @@ void GraphBuilder::add_layer(LayerSpec& spec) {
   if (!specs_.emplace(spec.name, &spec).second) spec.fail_at("", "two layers have this name");
   const LayerType& type = layer_type(spec.type, spec);
   if (std::ssize(spec.inputs) < type.least_inputs || std::ssize(spec.inputs) > type.most_inputs) {
-    const std::string wanted = type.least_inputs == type.most_inputs ? concat(type.least_inputs) : concat("from ", type.least_inputs, " to ", type.most_inputs);
-    spec.fail_at(spec.inputs_where, "a layer of type ", type.name, " takes ", wanted, " inputs, not ", spec.inputs.size());
+    const std::string wanted = type.least_inputs == type.most_inputs
+                                   ? concat(type.least_inputs)
+                                   : concat("from ", type.least_inputs, " to ", type.most_inputs);
+    spec.fail_at(spec.inputs_where, "a layer of type ", type.name, " takes ", wanted, " inputs, not ",
+                 spec.inputs.size());
   }
   std::vector<int> inputs = find_inputs(spec);
   const Options options(spec, type.keys, graph_.spec_.dialect);
-  for (const Key& key : type.keys) spec.settings.try_emplace(key.name, Setting{key.fallback_for(graph_.spec_.dialect).value_or(""), ""});
+  for (const Key& key : type.keys)
+    spec.settings.try_emplace(key.name, Setting{key.fallback_for(graph_.spec_.dialect).value_or(""), ""});
   node_of_[spec.name] = static_cast<int>(graph_.nodes_.size());
   add_node(spec, options, std::move(inputs), spec.source.empty() ? spec.name : spec.source);
-  if (type.most_inputs > 0 && !type.is_cost() && options.real("dropout") > 0) add_dropout(spec, options.real("dropout"));
+  if (type.most_inputs > 0 && !type.is_cost() && options.real("dropout") > 0)
+    add_dropout(spec, options.real("dropout"));
   result_of_[spec.name] = static_cast<int>(graph_.nodes_.size()) - 1;
 }
 
-void GraphBuilder::add_node(LayerSpec& spec, const Options& options, std::vector<int> inputs, const std::string& origin) {
+void GraphBuilder::add_node(LayerSpec& spec, const Options& options, std::vector<int> inputs,
+                            const std::string& origin) {
   Node node{spec.name, spec.type, origin, std::move(inputs), {}, {}, {}, 1, nullptr};
   LayerSetup setup{options, spec, {}, graph_.spec_, graph_.data_, options_.seed, options_.init_function};
   for (const int input : node.inputs) {
@@ -56,7 +62,8 @@ void GraphBuilder::add_node(LayerSpec& spec, const Options& options, std::vector
     for (int i = 0; i < options.count("gpu"); ++i) node.gpus.push_back(options.integer("gpu", i));
     if (node.gpus.empty()) node.gpus = {0};
     node.replicas = static_cast<int>(node.gpus.size());
-    if (std::set(node.gpus.begin(), node.gpus.end()).size() != node.gpus.size()) options.fail("gpu", "gpu= names a GPU twice");
+    if (std::set(node.gpus.begin(), node.gpus.end()).size() != node.gpus.size())
+      options.fail("gpu", "gpu= names a GPU twice");
   }
   try {
     node.layer = layer_type(spec.type, spec).make(setup);
@@ -90,9 +97,11 @@ std::vector<int> GraphBuilder::find_inputs(const LayerSpec& spec) const {
       std::vector<std::string> earlier;
       for (const auto& [known, node] : result_of_) earlier.push_back(known);
       const bool is_later = std::ranges::count(graph_.spec_.layers, name, &LayerSpec::name) > 0;
-      spec.fail_at(spec.inputs_where, "its input '", name, is_later ? "' must be defined before it" : "' is not a layer" + suggest(name, earlier));
+      spec.fail_at(spec.inputs_where, "its input '", name,
+                   is_later ? "' must be defined before it" : "' is not a layer" + suggest(name, earlier));
     }
-    if (graph_.nodes_[found->second].cost() != nullptr) spec.fail_at(spec.inputs_where, "its input '", name, "' is a cost, which has no output");
+    if (graph_.nodes_[found->second].cost() != nullptr)
+      spec.fail_at(spec.inputs_where, "its input '", name, "' is a cost, which has no output");
     inputs.push_back(found->second);
   }
   return inputs;
@@ -111,22 +120,26 @@ void GraphBuilder::add_parameters(const LayerSpec& spec, const Options& options,
 
 int GraphBuilder::shared_parameter(const Options& options, const Node& node, const ParameterSpec& wanted) const {
   const auto fail = [&](const auto&... parts) {
-    options.fail("weightSource", "it cannot share matrix ", wanted.source_index, " of '", wanted.source_layer, "': ", parts...);
+    options.fail("weightSource", "it cannot share matrix ", wanted.source_index, " of '", wanted.source_layer,
+                 "': ", parts...);
   };
   if (!node_of_.contains(wanted.source_layer)) fail("no earlier layer has that name");
   const Node& source = graph_.nodes_[node_of_.at(wanted.source_layer)];
   if (source.type != node.type) fail("that layer is of type ", source.type);
   if (source.gpus != node.gpus) fail("the two layers have different gpu= lists");
-  if (wanted.source_index >= std::min(std::ssize(source.parameters), std::ssize(source.inputs))) fail("no such matrix comes before this one");
+  if (wanted.source_index >= std::min(std::ssize(source.parameters), std::ssize(source.inputs)))
+    fail("no such matrix comes before this one");
   const int shared = source.parameters[wanted.source_index];
   const ParameterSpec& found = *graph_.parameters_[shared].spec;
-  if (found.rows != wanted.rows || found.cols != wanted.cols) fail("it is ", found.rows, 'x', found.cols, " and not ", wanted.rows, 'x', wanted.cols);
+  if (found.rows != wanted.rows || found.cols != wanted.cols)
+    fail("it is ", found.rows, 'x', found.cols, " and not ", wanted.rows, 'x', wanted.cols);
   return shared;
 }
 
 void GraphBuilder::check_cost(const LayerSpec& spec, const Cost& cost) const {
   if (options_.classes > 0 && cost.classes() > 0 && cost.classes() != options_.classes) {
-    spec.fail_at(spec.inputs_where, "'", spec.inputs.back(), "' has ", cost.classes(), " outputs, but the data has ", options_.classes, " classes");
+    spec.fail_at(spec.inputs_where, "'", spec.inputs.back(), "' has ", cost.classes(), " outputs, but the data has ",
+                 options_.classes, " classes");
   }
   for (const std::string& child : cost.children()) {
     if (graph_.nodes_[node_of_.at(child)].cost()->numbers_when_joined() != cost.numbers_when_joined()) {
@@ -161,14 +174,17 @@ void GraphBuilder::set_update_schedule() {
     }
     for (const int input : node.inputs) {
       if (nodes[input].replicas % node.replicas == 0) continue;
-      spec_of(node).fail_at("", "its ", node.replicas, " GPUs must divide the ", nodes[input].replicas, " of its input '", nodes[input].name, "'");
+      spec_of(node).fail_at("", "its ", node.replicas, " GPUs must divide the ", nodes[input].replicas,
+                            " of its input '", nodes[input].name, "'");
     }
   }
   for (Parameter& parameter : graph_.parameters_) {
     const int span = graph_.span(nodes[parameter.owner]);
     parameter.period = std::max(parameter.spec->update_period, span);
     if (parameter.period % span != 0) {
-      spec_of(nodes[parameter.owner]).fail_at("", "updatePeriod=", parameter.period, " must be a multiple of ", span, ", since it runs once in that many passes");
+      spec_of(nodes[parameter.owner])
+          .fail_at("", "updatePeriod=", parameter.period, " must be a multiple of ", span,
+                   ", since it runs once in that many passes");
     }
   }
 }

@@ -26,11 +26,14 @@ int Graph::result_of(const std::string& layer, bool before_neuron) const {
       if (node.cost() == nullptr) names.push_back(node.name);
     }
     const std::string hint = suggest(layer, names);
-    throw ConfigError("no layer with an output is called '", layer, "'", hint.empty() ? "; there are " + join(names) : hint);
+    throw ConfigError("no layer with an output is called '", layer, "'",
+                      hint.empty() ? "; there are " + join(names) : hint);
   }
   // What a section implies follows it directly.
   auto last = named;
-  while (last + 1 != nodes_.end() && (last + 1)->origin == named->origin && !(before_neuron && (last + 1)->type == "neuron")) ++last;
+  while (last + 1 != nodes_.end() && (last + 1)->origin == named->origin &&
+         !(before_neuron && (last + 1)->type == "neuron"))
+    ++last;
   return static_cast<int>(last - nodes_.begin());
 }
 
@@ -38,7 +41,8 @@ int Graph::prediction() const {
   int last = -1;
   for (int i = 0; i < std::ssize(nodes_); ++i) {
     if (nodes_[i].type != "softmax") continue;
-    if (std::ranges::any_of(nodes_[i].consumers, [&](int consumer) { return nodes_[consumer].cost() != nullptr; })) return i;
+    if (std::ranges::any_of(nodes_[i].consumers, [&](int consumer) { return nodes_[consumer].cost() != nullptr; }))
+      return i;
     last = i;
   }
   if (last < 0) throw ConfigError("this net has no softmax layer to predict with; ask for a layer's features instead");

@@ -19,7 +19,8 @@ void write_atomically(const std::filesystem::path& path, const std::vector<std::
   const auto note = [&](bool succeeded) {
     if (!succeeded && failure == 0) failure = errno != 0 ? errno : EIO;
   };
-  for (const std::string_view piece : pieces) note(failure != 0 || piece.empty() || std::fwrite(piece.data(), piece.size(), 1, file) == 1);
+  for (const std::string_view piece : pieces)
+    note(failure != 0 || piece.empty() || std::fwrite(piece.data(), piece.size(), 1, file) == 1);
   note(std::fflush(file) == 0 && fsync(fileno(file)) == 0);
   note(std::fclose(file) == 0);
   if (failure == 0) note(std::rename(partial.c_str(), path.c_str()) == 0);

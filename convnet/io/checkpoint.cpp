@@ -27,7 +27,9 @@ Int whole(const Json& json, Index least = 0) {
 }
 
 Json json_of(const ImageShape& shape) { return {shape.channels, shape.height, shape.width}; }
-ImageShape image_from(const Json& json) { return {whole<int>(json.at(0)), whole<int>(json.at(1)), whole<int>(json.at(2))}; }
+ImageShape image_from(const Json& json) {
+  return {whole<int>(json.at(0)), whole<int>(json.at(1)), whole<int>(json.at(2))};
+}
 
 Json json_of(const std::vector<RunRecord::Entry>& history) {
   Json entries = Json::array();
@@ -46,7 +48,8 @@ std::vector<RunRecord::Entry> history_from(const Json& json) {
     for (const Json& cost : entry.at(3)) {
       report.sums.push_back({cost.at(0).get<std::string>(), {}});
       // JSON has no NaN or infinity; both are written as null.
-      for (const Json& number : cost.at(1)) report.sums.back().numbers.push_back(number.is_null() ? std::nan("") : number.get<double>());
+      for (const Json& number : cost.at(1))
+        report.sums.back().numbers.push_back(number.is_null() ? std::nan("") : number.get<double>());
     }
     history.push_back({{whole<int>(entry.at(0)), whole<int>(entry.at(1), -1)}, report});
   }
@@ -57,9 +60,16 @@ Json json_of(const Preprocessing& preprocessing) {
   const cudaconv::ImageTransform& t = preprocessing.transform;
   Json views = Json::array();
   for (const cudaconv::View& view : preprocessing.views) views.push_back({view.y, view.x, view.flip});
-  return {{"stored", json_of(t.stored)}, {"crop", {t.crop.y, t.crop.x}}, {"random_crop", t.random_crop},
-          {"random_flip", t.random_flip}, {"even_border", t.even_border}, {"scale", t.scale}, {"shift", t.shift},
-          {"colour_noise", t.colour_noise}, {"colour_basis", t.colour_basis}, {"views", views}};
+  return {{"stored", json_of(t.stored)},
+          {"crop", {t.crop.y, t.crop.x}},
+          {"random_crop", t.random_crop},
+          {"random_flip", t.random_flip},
+          {"even_border", t.even_border},
+          {"scale", t.scale},
+          {"shift", t.shift},
+          {"colour_noise", t.colour_noise},
+          {"colour_basis", t.colour_basis},
+          {"views", views}};
 }
 
 Preprocessing preprocessing_from(const Json& json, StateDict& tensors) {
@@ -74,7 +84,8 @@ Preprocessing preprocessing_from(const Json& json, StateDict& tensors) {
   json.at("shift").get_to(t.shift);
   json.at("colour_noise").get_to(t.colour_noise);
   json.at("colour_basis").get_to(t.colour_basis);
-  for (const Json& view : json.at("views")) preprocessing.views.push_back({whole<int>(view.at(0)), whole<int>(view.at(1)), view.at(2).get<bool>()});
+  for (const Json& view : json.at("views"))
+    preprocessing.views.push_back({whole<int>(view.at(0)), whole<int>(view.at(1)), view.at(2).get<bool>()});
   if (const auto mean = tensors.extract(kMeanTensor)) {
     Context host(Device::cpu());
     preprocessing.mean = nvmatrix::to_vector<float>(host, mean.mapped());
@@ -87,9 +98,11 @@ void check_format(const TensorFile& file) {
   const auto format = file.metadata.find("convnet.format");
   if (format == file.metadata.end()) throw CheckpointError("it is a safetensors file, but not a checkpoint of convnet");
   if (parse_integer(format->second) != kCheckpointFormat) {
-    throw CheckpointError("it has format ", format->second.substr(0, 20), ", and this release reads format ", kCheckpointFormat, "; upgrade convnet");
+    throw CheckpointError("it has format ", format->second.substr(0, 20), ", and this release reads format ",
+                          kCheckpointFormat, "; upgrade convnet");
   }
-  if (!file.metadata.contains("convnet.net") || !file.metadata.contains("convnet.run")) throw CheckpointError("its net or its run is missing");
+  if (!file.metadata.contains("convnet.net") || !file.metadata.contains("convnet.run"))
+    throw CheckpointError("its net or its run is missing");
 }
 
 Snapshot snapshot_from(TensorFile file) {
@@ -97,12 +110,14 @@ Snapshot snapshot_from(TensorFile file) {
   Snapshot snapshot;
   snapshot.spec = spec_from_json(file.metadata.at("convnet.net"), "its net");
   const Json run = parse_json(file.metadata.at("convnet.run"));
-  for (const Json& shape : run.at("inputs")) snapshot.data.push_back(shape.is_array() ? Shape{image_from(shape)} : Shape::flat(whole<int>(shape)));
+  for (const Json& shape : run.at("inputs"))
+    snapshot.data.push_back(shape.is_array() ? Shape{image_from(shape)} : Shape::flat(whole<int>(shape)));
   snapshot.batch_size = whole<Index>(run.at("batch_size"), 1);
   if (!run.at("seed").is_number_unsigned()) throw CheckpointError("its seed is not a whole number");
   run.at("seed").get_to(snapshot.seed);
   snapshot.step = whole<Index>(run.at("step"));
-  if (!run.at("preprocessing").is_null()) snapshot.preprocessing = preprocessing_from(run.at("preprocessing"), file.tensors);
+  if (!run.at("preprocessing").is_null())
+    snapshot.preprocessing = preprocessing_from(run.at("preprocessing"), file.tensors);
   RunRecord& record = snapshot.record;
   record.position = {whole<int>(run.at("epoch")), whole<int>(run.at("batch"), -1)};
   record.train_history = history_from(run.at("train_history"));
@@ -132,10 +147,13 @@ void write_checkpoint(const std::filesystem::path& path, const Snapshot& snapsho
                     {"train_history", json_of(record.train_history)},
                     {"test_history", json_of(record.test_history)}};
   TensorFile file;
-  file.metadata = {{"convnet.format", concat(kCheckpointFormat)}, {"convnet.net", to_json(snapshot.spec)}, {"convnet.run", dump(run)}};
+  file.metadata = {{"convnet.format", concat(kCheckpointFormat)},
+                   {"convnet.net", to_json(snapshot.spec)},
+                   {"convnet.run", dump(run)}};
   for (const auto& [name, matrix] : snapshot.tensors) file.tensors[name] = matrix.view();
   if (snapshot.preprocessing && !snapshot.preprocessing->mean.empty()) {
-    file.tensors[kMeanTensor] = NVMatrix::wrap(snapshot.preprocessing->mean.data(), 1, std::ssize(snapshot.preprocessing->mean));
+    file.tensors[kMeanTensor] =
+        NVMatrix::wrap(snapshot.preprocessing->mean.data(), 1, std::ssize(snapshot.preprocessing->mean));
   }
   write_safetensors(path, file);
 }

@@ -29,22 +29,27 @@ struct Placement {
 
 Placement read_placement(const std::string& name, const Json& entry, Index data_bytes) {
   const auto* const type = std::ranges::find(kTypeNames, entry.at("dtype").get<std::string>());
-  if (type == kTypeNames.end()) throw CheckpointError("'", name, "' has the unsupported type ", entry.at("dtype").get<std::string>());
+  if (type == kTypeNames.end())
+    throw CheckpointError("'", name, "' has the unsupported type ", entry.at("dtype").get<std::string>());
   const auto whole = [&](const Json& value) {
     if (!value.is_number_unsigned()) throw CheckpointError("'", name, "' has a size that is not a whole number");
-    if (value.get<std::uint64_t>() > static_cast<std::uint64_t>(data_bytes)) throw CheckpointError("'", name, "' reaches past the end; the file may be cut short");
+    if (value.get<std::uint64_t>() > static_cast<std::uint64_t>(data_bytes))
+      throw CheckpointError("'", name, "' reaches past the end; the file may be cut short");
     return value.get<Index>();
   };
-  Placement placement{name, static_cast<DType>(type - kTypeNames.begin()), 1, 1, whole(entry.at("data_offsets").at(0)), whole(entry.at("data_offsets").at(1))};
+  Placement placement{name, static_cast<DType>(type - kTypeNames.begin()), 1,
+                      1,    whole(entry.at("data_offsets").at(0)),         whole(entry.at("data_offsets").at(1))};
   const auto sides = entry.at("shape").get<std::vector<Json>>();
   Index elements = 1;
   for (std::size_t i = 0; i < sides.size(); ++i) {
     const Index side = whole(sides[i]);
-    if (side == 0 || elements > data_bytes / side) throw CheckpointError("'", name, "' is empty, or larger than the file");
+    if (side == 0 || elements > data_bytes / side)
+      throw CheckpointError("'", name, "' is empty, or larger than the file");
     elements *= side;
     (i == 0 && sides.size() > 1 ? placement.rows : placement.cols) *= side;
   }
-  if (placement.end - placement.begin != elements * size_of(placement.dtype)) throw CheckpointError("the bytes of '", name, "' do not match its shape");
+  if (placement.end - placement.begin != elements * size_of(placement.dtype))
+    throw CheckpointError("the bytes of '", name, "' do not match its shape");
   return placement;
 }
 
@@ -52,7 +57,8 @@ TensorFile read_file(std::istream& stream) {
   const Index size = stream.seekg(0, std::ios::end).tellg();
   std::uint64_t header_bytes = 0;
   stream.seekg(0).read(reinterpret_cast<char*>(&header_bytes), sizeof header_bytes);
-  if (!stream || header_bytes > kMaxHeaderBytes || stream.peek() != '{') throw CheckpointError("it is not a safetensors file");
+  if (!stream || header_bytes > kMaxHeaderBytes || stream.peek() != '{')
+    throw CheckpointError("it is not a safetensors file");
   const Index data_bytes = size - Index{sizeof header_bytes} - static_cast<Index>(header_bytes);
   if (data_bytes < 0) throw CheckpointError("its header reaches past the end; the file may be cut short");
   std::string text(header_bytes, '\0');
@@ -62,14 +68,18 @@ TensorFile read_file(std::istream& stream) {
   std::vector<Placement> placements;
   const Json header = parse_json(text);
   for (const auto& [name, entry] : header.items()) {
-    name == kMetadata ? static_cast<void>(entry.get_to(file.metadata)) : placements.push_back(read_placement(name, entry, data_bytes));
+    name == kMetadata ? static_cast<void>(entry.get_to(file.metadata))
+                      : placements.push_back(read_placement(name, entry, data_bytes));
   }
   std::ranges::sort(placements, {}, &Placement::begin);
   Index position = 0;
   for (const Placement& placement : placements) {
-    if (placement.begin != position) throw CheckpointError("'", placement.name, "' does not start where the tensor before it ends");
-    const NVMatrix& matrix = file.tensors[placement.name] = NVMatrix(1, placement.rows * placement.cols, placement.dtype).reshape(placement.rows, placement.cols);
-    if (!stream.read(static_cast<char*>(matrix.bytes()), bytes_in(matrix))) throw CheckpointError("reading '", placement.name, "' failed");
+    if (placement.begin != position)
+      throw CheckpointError("'", placement.name, "' does not start where the tensor before it ends");
+    const NVMatrix& matrix = file.tensors[placement.name] =
+        NVMatrix(1, placement.rows * placement.cols, placement.dtype).reshape(placement.rows, placement.cols);
+    if (!stream.read(static_cast<char*>(matrix.bytes()), bytes_in(matrix)))
+      throw CheckpointError("reading '", placement.name, "' failed");
     position = placement.end;
   }
   if (position != data_bytes) throw CheckpointError("it has ", data_bytes - position, " bytes after its last tensor");
@@ -86,7 +96,8 @@ void write_safetensors(const std::filesystem::path& path, const TensorFile& file
   for (const Index width : {8, 4, 2, 1}) {
     for (const auto& [name, matrix] : file.tensors) {
       if (size_of(matrix.dtype()) != width) continue;
-      if (!matrix.is_dense() || matrix.device().is_gpu()) throw CheckpointError("'", name, "' must be dense and on the CPU to be saved");
+      if (!matrix.is_dense() || matrix.device().is_gpu())
+        throw CheckpointError("'", name, "' must be dense and on the CPU to be saved");
       header[name] = {{"dtype", kTypeNames.at(static_cast<std::size_t>(matrix.dtype()))},
                       {"shape", {matrix.rows(), matrix.cols()}},
                       {"data_offsets", {position, position + bytes_in(matrix)}}};
@@ -97,7 +108,8 @@ void write_safetensors(const std::filesystem::path& path, const TensorFile& file
   std::string text = dump(header);
   text.resize(nvmatrix::round_up(text.size(), 8), ' ');
   const std::uint64_t header_bytes = text.size();
-  if (header_bytes > kMaxHeaderBytes) throw CheckpointError("cannot write ", path.string(), ": its header would exceed ", kMaxHeaderBytes, " bytes");
+  if (header_bytes > kMaxHeaderBytes)
+    throw CheckpointError("cannot write ", path.string(), ": its header would exceed ", kMaxHeaderBytes, " bytes");
   pieces[0] = {reinterpret_cast<const char*>(&header_bytes), sizeof header_bytes};
   pieces[1] = text;
   write_atomically(path, pieces);

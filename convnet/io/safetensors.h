@@ -11,7 +11,8 @@ namespace convnet {
 
 struct TensorFile {
   std::map<std::string, std::string> metadata;
-  std::map<std::string, NVMatrix> tensors;  // dense and on the CPU; one of another rank is read as its first side by the rest
+  std::map<std::string, NVMatrix>
+      tensors;  // dense and on the CPU; one of another rank is read as its first side by the rest
 };
 
 void write_safetensors(const std::filesystem::path& path, const TensorFile& file);

@@ -14,7 +14,9 @@ struct Clock {
 /// One learning rate, as a kernel finds it.
 struct RateRef {
   RateRef(const NVMatrix& clock_bytes, const NVMatrix& table, Index column)
-      : clock(static_cast<const Clock*>(clock_bytes.bytes())), first(table.data<double>() + column), stride(table.stride()) {}
+      : clock(static_cast<const Clock*>(clock_bytes.bytes())),
+        first(table.data<double>() + column),
+        stride(table.stride()) {}
 
   NVMATRIX_HD double get() const { return first[clock->rate_row * stride]; }
 

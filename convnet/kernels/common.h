@@ -17,7 +17,9 @@ template <class T>
 struct GradientRef {
   GradientRef(const NVMatrix& matrix, bool accumulates) : ref(matrix), accumulate(accumulates) {}
 
-  NVMATRIX_HD void put(Index row, Index col, Real<T> value) const { ref.set(row, col, accumulate ? ref.get(row, col) + value : value); }
+  NVMATRIX_HD void put(Index row, Index col, Real<T> value) const {
+    ref.set(row, col, accumulate ? ref.get(row, col) + value : value);
+  }
 
   Ref<T> ref;
   bool accumulate;
@@ -26,7 +28,8 @@ struct GradientRef {
 /// Joins term(row) over 0..rows-1 across a team, starting from `identity`.
 template <class Team, class Value, class Combine, class Term>
 NVMATRIX_HD Value over_rows(Team team, Index rows, Value identity, Combine combine, const Term& term) {
-  for (Index row = team.rank(); row < rows; row += team.size()) identity = combine(identity, static_cast<Value>(term(row)));
+  for (Index row = team.rank(); row < rows; row += team.size())
+    identity = combine(identity, static_cast<Value>(term(row)));
   return team.reduce(identity, combine);
 }
 

@@ -15,7 +15,8 @@ struct Softmax {
 
   template <class Team>
   NVMATRIX_HD void operator()(Team team, Index col) const {
-    const R top = over_rows(team, rows, static_cast<R>(-HUGE_VAL), Larger{}, [&](Index row) { return x.get(row, col); });
+    const R top =
+        over_rows(team, rows, static_cast<R>(-HUGE_VAL), Larger{}, [&](Index row) { return x.get(row, col); });
     const auto shifted = [&](Index row) { return std::exp(x.get(row, col) - top); };
     const R sum = over_rows(team, rows, R{0}, Plus{}, shifted);
     for (Index row = team.rank(); row < rows; row += team.size()) y.set(row, col, shifted(row) / sum);
@@ -31,8 +32,10 @@ struct SoftmaxBackward {
 
   template <class Team>
   NVMATRIX_HD void operator()(Team team, Index col) const {
-    const auto mean = over_rows(team, rows, Real<T>{0}, Plus{}, [&](Index row) { return y.get(row, col) * dy.get(row, col); });
-    for (Index row = team.rank(); row < rows; row += team.size()) dx.put(row, col, y.get(row, col) * (dy.get(row, col) - mean));
+    const auto mean =
+        over_rows(team, rows, Real<T>{0}, Plus{}, [&](Index row) { return y.get(row, col) * dy.get(row, col); });
+    for (Index row = team.rank(); row < rows; row += team.size())
+      dx.put(row, col, y.get(row, col) * (dy.get(row, col) - mean));
   }
 };
 
@@ -48,7 +51,8 @@ struct LogregNumbers {
     const Index label = labels[col];
     const R own = label >= 0 && label < classes ? probabilities.get(label, col) : static_cast<R>(NAN);
     const int above = over_rows(team, classes, 0, Plus{}, [&](Index row) { return probabilities.get(row, col) > own; });
-    const int equal = over_rows(team, classes, 0, Plus{}, [&](Index row) { return probabilities.get(row, col) == own; });
+    const int equal =
+        over_rows(team, classes, 0, Plus{}, [&](Index row) { return probabilities.get(row, col) == own; });
     const R loss = own < std::numeric_limits<R>::min() ? loss_past_underflow(team, label, col) : -std::log(own);
     if (team.rank() > 0) return;
     const auto error = [&](int k) {
@@ -63,8 +67,10 @@ struct LogregNumbers {
   template <class Team>
   NVMATRIX_HD R loss_past_underflow(Team team, Index label, Index col) const {
     if (!logits) return -std::log(std::numeric_limits<R>::min());
-    const R top = over_rows(team, classes, static_cast<R>(-HUGE_VAL), Larger{}, [&](Index row) { return logits.get(row, col); });
-    const R likeliest = over_rows(team, classes, R{0}, Larger{}, [&](Index row) { return probabilities.get(row, col); });
+    const R top =
+        over_rows(team, classes, static_cast<R>(-HUGE_VAL), Larger{}, [&](Index row) { return logits.get(row, col); });
+    const R likeliest =
+        over_rows(team, classes, R{0}, Larger{}, [&](Index row) { return probabilities.get(row, col); });
     return top - logits.get(label, col) - std::log(likeliest);
   }
 };
@@ -85,13 +91,16 @@ struct LogregBackward {
 
 void softmax(Context& context, const NVMatrix& logits, const NVMatrix& probabilities) {
   with_real_type(logits.dtype(), [&]<class R>() {
-    launch_teams(context, logits.cols(), logits.rows(), Softmax<R>{Ref<R>(logits), Ref<R>(probabilities), logits.rows()});
+    launch_teams(context, logits.cols(), logits.rows(),
+                 Softmax<R>{Ref<R>(logits), Ref<R>(probabilities), logits.rows()});
   });
 }
 
-void softmax_backward(Context& context, const NVMatrix& probabilities, const NVMatrix& dy, const NVMatrix& dx, bool accumulate) {
+void softmax_backward(Context& context, const NVMatrix& probabilities, const NVMatrix& dy, const NVMatrix& dx,
+                      bool accumulate) {
   with_float_type(dx.dtype(), [&]<class T>() {
-    launch_teams(context, dx.cols(), dx.rows(), SoftmaxBackward<T>{Ref<Real<T>>(probabilities), Ref<T>(dy), {dx, accumulate}, dx.rows()});
+    launch_teams(context, dx.cols(), dx.rows(),
+                 SoftmaxBackward<T>{Ref<Real<T>>(probabilities), Ref<T>(dy), {dx, accumulate}, dx.rows()});
   });
 }
 
@@ -99,16 +108,18 @@ void logreg_numbers(Context& context, const NVMatrix& labels, const NVMatrix& pr
                     int top_k, const NVMatrix& numbers) {
   with_real_type(probabilities.dtype(), [&]<class R>() {
     launch_teams(context, labels.cols(), probabilities.rows(),
-                 LogregNumbers<R>{labels.data<std::int32_t>(), Ref<R>(probabilities), optional_ref<R>(logits), Ref<R>(numbers),
-                                  probabilities.rows(), numbers.rows() > 2 ? top_k : 0});
+                 LogregNumbers<R>{labels.data<std::int32_t>(), Ref<R>(probabilities), optional_ref<R>(logits),
+                                  Ref<R>(numbers), probabilities.rows(), numbers.rows() > 2 ? top_k : 0});
   });
 }
 
 void logreg_backward(Context& context, const NVMatrix& labels, const NVMatrix& probabilities, double scale,
                      const NVMatrix& dx, bool accumulate) {
   with_float_type(dx.dtype(), [&]<class T>() {
-    launch(context, dx.rows(), dx.cols(),
-           LogregBackward<T>{labels.data<std::int32_t>(), Ref<Real<T>>(probabilities), static_cast<Real<T>>(scale), {dx, accumulate}});
+    launch(
+        context, dx.rows(), dx.cols(),
+        LogregBackward<T>{
+            labels.data<std::int32_t>(), Ref<Real<T>>(probabilities), static_cast<Real<T>>(scale), {dx, accumulate}});
   });
 }
 

@@ -8,7 +8,8 @@ namespace convnet {
 /// Over each column.
 void softmax(Context& context, const NVMatrix& logits, const NVMatrix& probabilities);
 
-void softmax_backward(Context& context, const NVMatrix& probabilities, const NVMatrix& dy, const NVMatrix& dx, bool accumulate);
+void softmax_backward(Context& context, const NVMatrix& probabilities, const NVMatrix& dy, const NVMatrix& dx,
+                      bool accumulate);
 
 /// One column a case: -log p(label), the top-1 error and, if `numbers` has a third row, the top-k error. With the
 /// `logits`, the first stays exact where the probability underflows. A label out of range gives NaN.

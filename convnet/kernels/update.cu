@@ -26,18 +26,19 @@ template <class R>
 struct Sgd {
   RateRef rate;
   R momentum, decay, gradient_scale;
-  bool clears_gradient;
+  bool gradient_has_rate, clears_gradient;
   Ref<R> gradient, increments, values;
   Ref<BFloat16> narrow;
 
   NVMATRIX_HD void operator()(Index row, Index pack) const {
     const auto step = static_cast<R>(rate.get());
+    const R gradient_step = gradient_has_rate ? gradient_scale : step * gradient_scale;
     const Pack<R> slopes = gradient.load(row, pack);
     Pack<R> changes = increments.load(row, pack);
     Pack<R> weights = values.load(row, pack);
     NVMATRIX_UNROLL
     for (int i = 0; i < kLanes<R>; ++i) {
-      changes[i] = momentum * changes[i] - step * (gradient_scale * slopes[i] + decay * weights[i]);
+      changes[i] = momentum * changes[i] - gradient_step * slopes[i] - step * decay * weights[i];
       weights[i] += changes[i];
     }
     increments.store(row, pack, changes);
@@ -67,7 +68,8 @@ struct Constrain {
     const Index col = filter % values.cols();
     const auto weight = [&](Index i) { return static_cast<double>(values.get(first + i, col)); };
     const auto norm_about = [&](double centre) {
-      return std::sqrt(over_rows(team, size, 0.0, Plus{}, [&](Index i) { return (weight(i) - centre) * (weight(i) - centre); }));
+      return std::sqrt(
+          over_rows(team, size, 0.0, Plus{}, [&](Index i) { return (weight(i) - centre) * (weight(i) - centre); }));
     };
     double factor = 1;
     if (constraint.spread_max > 0) {
@@ -88,14 +90,13 @@ struct Constrain {
 };
 
 template <class R>
-struct AddAtOwnRate {
+struct AddAtRate {
   Ref<R> part;
-  RateRef rate, owners_rate;
+  RateRef rate;
   GradientRef<R> gradient;
 
   NVMATRIX_HD void operator()(Index row, Index col) const {
-    const double ratio = owners_rate.get() > 0 ? rate.get() / owners_rate.get() : 0;
-    gradient.put(row, col, static_cast<R>(ratio) * part.get(row, col));
+    gradient.put(row, col, static_cast<R>(rate.get()) * part.get(row, col));
   }
 };
 
@@ -109,8 +110,9 @@ void sgd_update(Context& context, const SgdStep& step, const NVMatrix& gradient,
                 const NVMatrix& values, const NVMatrix* narrow) {
   with_real_type(values.dtype(), [&]<class R>() {
     launch(context, values.rows(), pack_count(values),
-           Sgd<R>{step.rate, static_cast<R>(step.momentum), static_cast<R>(step.decay), static_cast<R>(step.gradient_scale),
-                  step.clears_gradient, Ref<R>(gradient), Ref<R>(increments), Ref<R>(values), optional_ref<BFloat16>(narrow)});
+           Sgd<R>{step.rate, static_cast<R>(step.momentum), static_cast<R>(step.decay),
+                  static_cast<R>(step.gradient_scale), step.gradient_has_rate, step.clears_gradient, Ref<R>(gradient),
+                  Ref<R>(increments), Ref<R>(values), optional_ref<BFloat16>(narrow)});
   });
 }
 
@@ -121,9 +123,9 @@ void constrain(Context& context, const Constraint& constraint, const NVMatrix& v
   });
 }
 
-void add_at_own_rate(Context& context, const NVMatrix& part, RateRef rate, RateRef owners_rate, const NVMatrix& gradient, bool accumulate) {
+void add_at_rate(Context& context, const NVMatrix& part, RateRef rate, const NVMatrix& gradient, bool accumulate) {
   with_real_type(part.dtype(), [&]<class R>() {
-    launch(context, part.rows(), part.cols(), AddAtOwnRate<R>{Ref<R>(part), rate, owners_rate, {gradient, accumulate}});
+    launch(context, part.rows(), part.cols(), AddAtRate<R>{Ref<R>(part), rate, {gradient, accumulate}});
   });
 }
 

@@ -21,7 +21,8 @@ struct SgdStep {
   double momentum;
   double decay;
   double gradient_scale;
-  bool clears_gradient;  // for one that accumulates over several passes
+  bool gradient_has_rate;  // its parts were scaled by add_at_rate()
+  bool clears_gradient;    // for one that accumulates over several passes
 };
 
 /// increments = momentum * increments - rate * (gradient_scale * gradient + decay * values), then values += increments.
@@ -31,7 +32,7 @@ void sgd_update(Context& context, const SgdStep& step, const NVMatrix& gradient,
 
 void constrain(Context& context, const Constraint& constraint, const NVMatrix& values, const NVMatrix* narrow);
 
-/// gradient (+)= part * rate / owners_rate, so that the owner's update gives this part its own rate.
-void add_at_own_rate(Context& context, const NVMatrix& part, RateRef rate, RateRef owners_rate, const NVMatrix& gradient, bool accumulate);
+/// gradient (+)= rate * part, for parts that come at different rates: from several layers, or from several steps.
+void add_at_rate(Context& context, const NVMatrix& part, RateRef rate, const NVMatrix& gradient, bool accumulate);
 
 }  // namespace convnet

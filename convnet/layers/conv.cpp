@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "convnet/layers/connections.h"
 #include "convnet/layers/registry.h"
 #include "convnet/layers/weighted.h"
 #include "convnet/plan/layer_pass.h"
@@ -14,11 +15,12 @@ using cudaconv::ConvShape;
 
 class ConvLayer final : public WeightedLayer {
  public:
-  ConvLayer(LayerSetup& setup, bool local) {
+  ConvLayer(LayerSetup& setup, bool local) : connections_(read_connections(setup)) {
     for (int input = 0; input < setup.input_count(); ++input) {
       const ConvShape& shape = shapes_.emplace_back(read_shape(setup, input, local));
       if (shape.output != shapes_.front().output) {
-        setup.spec.fail_at("", "its inputs must give one output, but give ", shapes_.front().output, " and ", shape.output);
+        setup.spec.fail_at("", "its inputs must give one output, but give ", shapes_.front().output, " and ",
+                           shape.output);
       }
       read_constraint(setup, input, shape, add_weights(setup, shape.weight_rows(), shape.output.channels).constraint);
       info_.flops += 2.0 * static_cast<double>(shape.bank_rows()) * static_cast<double>(shape.output.size());
@@ -31,45 +33,71 @@ class ConvLayer final : public WeightedLayer {
 
   void forward(LayerPass& pass) const override {
     for (int i = 0; i < input_count(); ++i) {
+      const std::optional<ImageMap>& picked = connections_[i];
+      const Tensor images = pass.keep(picked ? pass.temporary(picked->output.size(), pass.storage()) : pass.input(i));
+      if (picked) picked->forward(pass, pass.input(i), {images});
       const Tensor bias = i == 0 ? pass.parameter(bias_index()) : Tensor{};
-      pass.add("forward", {pass.output(), i > 0}, {pass.input(i), pass.parameter(i), bias}, [shape = shapes_[i]](const OpCall& op) {
-        cudaconv::conv_forward(op.context, shape, op.in(0), op.in(1), op.optional_in(2), op.output(), op.conv);
-      }).may_read_textures = true;
+      pass.add("forward", {pass.output(), i > 0}, {images, pass.parameter(i), bias},
+               [shape = shapes_[i]](const OpCall& op) {
+                 cudaconv::conv_forward(op.context, shape, op.in(0), op.in(1), op.optional_in(2), op.output(), op.conv);
+               })
+          .may_read_textures = true;
     }
   }
 
   void backward(LayerPass& pass) const override {
     for (int i = 0; i < input_count(); ++i) {
       if (pass.wants_grad(i)) {
-        pass.add("input_grad", pass.input_grad(i), {pass.output_grad(), pass.parameter(i)}, [shape = shapes_[i]](const OpCall& op) {
-          cudaconv::conv_input_grad(op.context, shape, op.in(0), op.in(1), op.output(), op.conv);
-        }).may_read_textures = true;
+        const std::optional<ImageMap>& picked = connections_[i];
+        const Target dx = picked ? Target{pass.temporary_like(pass.kept(i))} : pass.input_grad(i);
+        pass.add("input_grad", dx, {pass.output_grad(), pass.parameter(i)},
+                 [shape = shapes_[i]](const OpCall& op) {
+                   cudaconv::conv_input_grad(op.context, shape, op.in(0), op.in(1), op.output(), op.conv);
+                 })
+            .may_read_textures = true;
+        if (picked) picked->backward(pass, dx.tensor, pass.input_grad(i));
       }
       if (pass.learns(i)) {
-        pass.add_parameter_grad("weight_grad", i, {pass.input(i), pass.output_grad()}, [shape = shapes_[i]](const OpCall& op) {
-          cudaconv::conv_weight_grad(op.context, shape, op.in(0), op.in(1), op.out(), op.accumulates(), op.conv);
-        }).may_read_textures = true;
+        pass.add_parameter_grad("weight_grad", i, {pass.kept(i), pass.output_grad()},
+                                [shape = shapes_[i]](const OpCall& op) {
+                                  cudaconv::conv_weight_grad(op.context, shape, op.in(0), op.in(1), op.out(),
+                                                             op.accumulates(), op.conv);
+                                })
+            .may_read_textures = true;
       }
     }
     bias_backward(pass);
   }
 
  private:
-  static ConvShape read_shape(const LayerSetup& setup, int input, bool local) {
+  ConvShape read_shape(const LayerSetup& setup, int input, bool local) const {
+    const std::optional<ImageMap>& picked = connections_[input];
     const Options& options = setup.options;
-    const auto square = [&](const char* key) { return Extent{options.integer(key, input), options.integer(key, input)}; };
-    ConvShape shape{setup.image(input), {}, square("filterSize"), square("stride"), square("padding"), options.integer("groups", input), local};
+    const auto square = [&](const char* key) {
+      return Extent{options.integer(key, input), options.integer(key, input)};
+    };
+    ConvShape shape{picked ? picked->output : setup.image(input),
+                    {},
+                    square("filterSize"),
+                    square("stride"),
+                    square("padding"),
+                    options.integer("groups", input),
+                    local};
     if (shape.input.channels % shape.groups != 0) {
       options.fail("groups", "groups=", shape.groups, " does not divide its ", shape.input.channels, " input channels");
     }
     const auto outputs = [&](int length) {
       if (options.integer("modulesX") > 0) return options.integer("modulesX");
       const Index padded = length + Index{2} * shape.padding.x;
-      const Index count = cudaconv::window_count(padded, shape.kernel.x, shape.stride.x, options.text("rounding") == "up");
-      if (count < 1) options.fail("filterSize", "filterSize=", shape.kernel.x, " exceeds its input, which is ", padded, " wide with the padding");
+      const Index count =
+          cudaconv::window_count(padded, shape.kernel.x, shape.stride.x, options.text("rounding") == "up");
+      if (count < 1)
+        options.fail("filterSize", "filterSize=", shape.kernel.x, " exceeds its input, which is ", padded,
+                     " wide with the padding");
       return setup.checked_size(count);
     };
-    shape.output = {setup.checked_size(Index{options.integer("filters", input)} * shape.groups), outputs(shape.input.height), outputs(shape.input.width)};
+    shape.output = {setup.checked_size(Index{options.integer("filters", input)} * shape.groups),
+                    outputs(shape.input.height), outputs(shape.input.width)};
     shape.validate();
     return shape;
   }
@@ -80,21 +108,30 @@ class ConvLayer final : public WeightedLayer {
     if (shape.local) return;
     constraint.spread_min = setup.options.real("wcNormMin", input);
     constraint.spread_max = setup.options.real("wcNormMax", input);
-    if (constraint.spread_min > constraint.spread_max) setup.options.fail("wcNormMin", "wcNormMin must not exceed wcNormMax");
+    if (constraint.spread_min > constraint.spread_max)
+      setup.options.fail("wcNormMin", "wcNormMin must not exceed wcNormMax");
   }
 
+  std::vector<std::optional<ImageMap>> connections_;
   std::vector<ConvShape> shapes_;
 };
 
 Keys window_keys() {
-  return {channels_key().per_input(),
-          Key::integer("filters", "the filters of each group").from(1).per_input(),
-          Key::integer("filterSize", "the side of a filter").from(1).per_input(),
-          Key::integer("padding", "the zeros added on each side").from(0).per_input().otherwise("0"),
-          Key::integer("stride", "the step between windows").from(1).per_input().otherwise("1"),
-          Key::integer("groups", "the groups of channels, each with filters of its own").from(1).per_input().otherwise("1"),
-          rounding_key(),
-          Key::integer("modulesX", "the side of the output, or 0 to have it worked out").from(0).otherwise("0").only_in(kV2 | kV3)};
+  return Keys{channels_key().per_input(),
+              Key::integer("filters", "the filters of each group").from(1).per_input(),
+              Key::integer("filterSize", "the side of a filter").from(1).per_input(),
+              Key::integer("padding", "the zeros added on each side").from(0).per_input().otherwise("0"),
+              Key::integer("stride", "the step between windows").from(1).per_input().otherwise("1"),
+              Key::integer("groups", "the groups of channels, each with filters of its own")
+                  .from(1)
+                  .per_input()
+                  .otherwise("1"),
+              rounding_key(),
+              Key::integer("modulesX", "the side of the output, or 0 to have it worked out")
+                  .from(0)
+                  .otherwise("0")
+                  .only_in(kV2 | kV3)} +
+         connection_keys();
 }
 
 }  // namespace
@@ -103,8 +140,15 @@ LayerTypes conv_types() {
   Keys conv = window_keys() + WeightedLayer::keys() +
               Keys{Key::flag("sharedBiases", "one bias for each filter, or else one for each output").otherwise("true"),
                    Key::real("wcNormMin", "the least that norm(w - mean) / size may be for a filter after an update")
-                       .per_input().parameter().otherwise("0").only_in(kV2 | kV3),
-                   Key::real("wcNormMax", "the most; 0 turns both off").per_input().parameter().otherwise("0").only_in(kV2 | kV3),
+                       .per_input()
+                       .parameter()
+                       .otherwise("0")
+                       .only_in(kV2 | kV3),
+                   Key::real("wcNormMax", "the most; 0 turns both off")
+                       .per_input()
+                       .parameter()
+                       .otherwise("0")
+                       .only_in(kV2 | kV3),
                    Key::unused("sumWidth", "a speed hint with no effect").only_in(kV2),
                    Key::unused("partialSum", "a speed hint with no effect").only_in(kV1)};
   std::ranges::find(conv, "sharedRate", &Key::name)->otherwise_in(kV2, "owner");

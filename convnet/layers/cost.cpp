@@ -25,9 +25,14 @@ std::vector<double> Cost::summarize(std::vector<double> sums, Index cases) const
 
 Keys Cost::keys() {
   return {Key::real("coeff", "its weight in the objective; this scales the gradient and not the printed numbers")
-              .parameter().otherwise("1").required_in(kOld),
-          Key::text("children", "earlier costs of the same type, whose numbers are added to this one's and not printed apart")
-              .list().otherwise("").only_in(kV2 | kV3)};
+              .parameter()
+              .otherwise("1")
+              .required_in(kOld),
+          Key::text("children",
+                    "earlier costs of the same type, whose numbers are added to this one's and not printed apart")
+              .list()
+              .otherwise("")
+              .only_in(kV2 | kV3)};
 }
 
 }  // namespace convnet

@@ -10,12 +10,14 @@ DataLayer::DataLayer(const LayerSetup& setup)
     : data_index_(setup.options.integer("dataIdx")), first_row_(setup.options.integer("start")) {
   const Options& options = setup.options;
   if (data_index_ >= std::ssize(setup.data)) {
-    options.fail("dataIdx", "dataIdx=", data_index_, " needs ", data_index_ + 1, " inputs, but the data has ", setup.data.size());
+    options.fail("dataIdx", "dataIdx=", data_index_, " needs ", data_index_ + 1, " inputs, but the data has ",
+                 setup.data.size());
   }
   const Shape& whole = setup.data[data_index_];
   const Index end = options.has("end") ? options.integer("end") : whole.size();
   if (first_row_ >= end || end > whole.size()) {
-    options.fail(options.has("end") ? "end" : "start", "rows ", first_row_, " up to ", end, " are not within the ", whole.size(), " of its data");
+    options.fail(options.has("end") ? "end" : "start", "rows ", first_row_, " up to ", end, " are not within the ",
+                 whole.size(), " of its data");
   }
   info_.title = "data";
   info_.output = end - first_row_ == whole.size() ? whole : Shape::flat(static_cast<int>(end - first_row_));
@@ -30,18 +32,31 @@ void DataLayer::forward(LayerPass& pass) const {
   // Layers that read the same data draw from the same stream, and so see the same crop.
   const RandomSource random = pass.random(concat("data ", data_index_));
   pass.add("gather", {pass.output()}, {pass.case_sources(), random.clock},
-           [*this, random, training = pass.training(), view = pass.view(), view_index = pass.view_index()](const OpCall& op) {
+           [*this, random, training = pass.training(), view = pass.view(),
+            view_index = pass.view_index()](const OpCall& op) {
              const auto* sources = static_cast<const cudaconv::CaseSource*>(op.in(0).bytes());
-             cudaconv::gather(op.context, {sources + data_index_, random.key(op.in(1)), training, view, view_index, first_row_}, op.out());
-           }).has_epilogue = false;
+             cudaconv::gather(op.context,
+                              {sources + data_index_, random.key(op.in(1)), training, view, view_index, first_row_},
+                              op.out());
+           })
+      .has_epilogue = false;
 }
 
 LayerTypes data_types() {
-  return {{"data", "One of the matrices that the data set provides.", 0, 0,
+  return {{"data",
+           "One of the matrices that the data set provides.",
+           0,
+           0,
            {Key::integer("dataIdx", "which matrix, from 0").from(0),
             Key::integer("start", "the first of its rows to take").from(0).otherwise("0").only_in(kV2 | kV3),
-            Key::integer("end", "the row after the last; by default all are taken").from(1).otherwise("").only_in(kV2 | kV3),
-            Key::integer("channels", "reads flat data as a square image of this many channels").from(1).otherwise("").only_in(kV3)},
+            Key::integer("end", "the row after the last; by default all are taken")
+                .from(1)
+                .otherwise("")
+                .only_in(kV2 | kV3),
+            Key::integer("channels", "reads flat data as a square image of this many channels")
+                .from(1)
+                .otherwise("")
+                .only_in(kV3)},
            make_layer<DataLayer>}};
 }
 

@@ -14,7 +14,8 @@ class FcLayer final : public WeightedLayer {
     const int outputs = setup.options.integer("outputs");
     for (const LayerSetup::Input& input : setup.inputs) {
       if (input.shape.size() % parts_ != 0) {
-        setup.options.fail("parts", "parts=", parts_, " does not divide the ", input.shape.size(), " values of '", input.spec->name, "'");
+        setup.options.fail("parts", "parts=", parts_, " does not divide the ", input.shape.size(), " values of '",
+                           input.spec->name, "'");
       }
       add_weights(setup, input.shape.size(), outputs);
       info_.flops += 2.0 * static_cast<double>(input.shape.size()) * outputs;
@@ -36,8 +37,11 @@ class FcLayer final : public WeightedLayer {
 
   void backward(LayerPass& pass) const override {
     for (int i = 0; i < input_count(); ++i) {
-      if (pass.wants_grad(i)) multiply(pass.add("input_grad", pass.input_grad(i), {pass.parameter(i), pass.output_grad()}, {}), {});
-      if (pass.learns(i)) multiply(pass.add_parameter_grad("weight_grad", i, {pass.input(i), pass.output_grad()}, {}), {.transpose_b = true});
+      if (pass.wants_grad(i))
+        multiply(pass.add("input_grad", pass.input_grad(i), {pass.parameter(i), pass.output_grad()}, {}), {});
+      if (pass.learns(i))
+        multiply(pass.add_parameter_grad("weight_grad", i, {pass.input(i), pass.output_grad()}, {}),
+                 {.transpose_b = true});
     }
     bias_backward(pass);
   }
@@ -51,7 +55,9 @@ class FcLayer final : public WeightedLayer {
       nvmatrix::GemmOptions with_beta = options;
       with_beta.beta = op.accumulates() ? 1 : 0;
       for (int i = 0; i < parts; ++i) {
-        const auto part = [&](const NVMatrix& m) { return m.slice_rows(m.rows() / parts * i, m.rows() / parts * (i + 1)); };
+        const auto part = [&](const NVMatrix& m) {
+          return m.slice_rows(m.rows() / parts * i, m.rows() / parts * (i + 1));
+        };
         nvmatrix::gemm(op.context, part(op.in(0)), part(op.in(1)), part(op.out()), with_beta);
       }
     };
@@ -63,11 +69,15 @@ class FcLayer final : public WeightedLayer {
 }  // namespace
 
 LayerTypes fc_types() {
-  return {{"fc", "A fully connected layer. Several inputs have a matrix each, and are summed.", 1, kMaxLayerInputs,
-           Keys{Key::integer("outputs", "the number of units").from(1)} + WeightedLayer::keys(), make_layer<FcLayer, false>},
-          {"sfc", "Cuts each input into equal parts, and connects each part fully to units of its own.", 1, kMaxLayerInputs,
-           Keys{Key::integer("outputs", "the units of each part").from(1), Key::integer("parts", "the number of parts").from(1)} + WeightedLayer::keys(),
-           make_layer<FcLayer, true>}};
+  return {
+      {"fc", "A fully connected layer. Several inputs have a matrix each, and are summed.", 1, kMaxLayerInputs,
+       Keys{Key::integer("outputs", "the number of units").from(1)} + WeightedLayer::keys(),
+       make_layer<FcLayer, false>},
+      {"sfc", "Cuts each input into equal parts, and connects each part fully to units of its own.", 1, kMaxLayerInputs,
+       Keys{Key::integer("outputs", "the units of each part").from(1),
+            Key::integer("parts", "the number of parts").from(1)} +
+           WeightedLayer::keys(),
+       make_layer<FcLayer, true>}};
 }
 
 }  // namespace convnet

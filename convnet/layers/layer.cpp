@@ -23,8 +23,9 @@ ImageShape LayerSetup::image_of(int input, int channels) const {
   const auto side = static_cast<int>(std::lround(std::sqrt(static_cast<double>(shape.size()) / channels)));
   const ImageShape square{channels, side, side};
   if (square.size() != shape.size()) {
-    options.fail("channels", "the ", shape.size(), " values of '", inputs.at(input).spec->name, "' are not a square image of ",
-                 channels, " channels", shape.is_flat ? "" : concat("; they are ", shape.image));
+    options.fail("channels", "the ", shape.size(), " values of '", inputs.at(input).spec->name,
+                 "' are not a square image of ", channels, " channels",
+                 shape.is_flat ? "" : concat("; they are ", shape.image));
   }
   return square;
 }
@@ -38,25 +39,24 @@ void LayerSetup::require_equal_sizes() const {
 }
 
 int LayerSetup::checked_size(Index size) const {
-  if (size > cudaconv::kMaxRows) spec.fail_at("", "a case can have at most ", cudaconv::kMaxRows, " values, not ", size);
+  if (size > cudaconv::kMaxRows)
+    spec.fail_at("", "a case can have at most ", cudaconv::kMaxRows, " values, not ", size);
   return static_cast<int>(size);
 }
 
-// FNV-1a. Stored runs resume with the same numbers only while this stays as it is.
-std::uint32_t random_stream(std::string_view name) {
-  std::uint32_t hash = 2166136261U;
-  for (const char c : name) hash = (hash ^ static_cast<unsigned char>(c)) * 16777619U;
-  return hash;
-}
-
 Key channels_key() {
-  return Key::integer("channels", "the input's channels; where they differ from its producer's, it is read as a square image")
-      .from(1).otherwise("").required_in(kOld);
+  return Key::integer("channels",
+                      "the input's channels; where they differ from its producer's, it is read as a square image")
+      .from(1)
+      .otherwise("")
+      .required_in(kOld);
 }
 
 Key rounding_key() {
   return Key::choice("rounding", {"down", "up"}, "whether a last window that overhangs the image counts (`up`) or not")
-      .otherwise("down").otherwise_in(kOld, "up").only_in(kV3);
+      .otherwise("down")
+      .otherwise_in(kOld, "up")
+      .only_in(kV3);
 }
 
 }  // namespace convnet

@@ -7,6 +7,7 @@
 
 #include "convnet/config/options.h"
 #include "convnet/kernels/update.h"
+#include "convnet/random.h"
 
 namespace convnet {
 
@@ -125,9 +126,6 @@ class Layer {
  protected:
   LayerInfo info_;
 };
-
-/// The stream of a layer's random numbers. It follows from the name, so adding a layer changes no other's.
-std::uint32_t random_stream(std::string_view name);
 
 /// Keys that many image layers share.
 Key channels_key();

@@ -12,13 +12,15 @@ constexpr int kProbabilities = 1;
 class LogregCost final : public Cost {
  public:
   explicit LogregCost(const LayerSetup& setup)
-      : Cost(setup, "logistic regression", setup.options.integer("topk") > 0 ? 3 : 2, static_cast<int>(setup.inputs[kProbabilities].shape.size())),
+      : Cost(setup, "logistic regression", setup.options.integer("topk") > 0 ? 3 : 2,
+             static_cast<int>(setup.inputs[kProbabilities].shape.size())),
         top_k_(setup.options.integer("topk")) {
     const LayerSetup::Input& labels = setup.inputs[kLabels];
     if (labels.shape.size() != 1 || setup.inputs[kProbabilities].spec->type != "softmax") {
-      setup.spec.fail_at(setup.spec.inputs_where, "its inputs must be labels, with one value a case, and then a softmax layer; but '",
-                         labels.spec->name, "' has ", labels.shape.size(), " values and '", setup.inputs[kProbabilities].spec->name,
-                         "' is of type ", setup.inputs[kProbabilities].spec->type);
+      setup.spec.fail_at(
+          setup.spec.inputs_where, "its inputs must be labels, with one value a case, and then a softmax layer; but '",
+          labels.spec->name, "' has ", labels.shape.size(), " values and '", setup.inputs[kProbabilities].spec->name,
+          "' is of type ", setup.inputs[kProbabilities].spec->type);
     }
     if (top_k_ > classes()) setup.options.fail("topk", "topk=", top_k_, " exceeds the ", classes(), " classes");
     info_.input_kinds = {InputKind::kLabels, InputKind::kWide};
@@ -35,9 +37,11 @@ class LogregCost final : public Cost {
 
   void backward(LayerPass& pass) const override {
     if (!pass.wants_grad(kProbabilities)) return;
-    pass.add("backward", pass.grad_before(kProbabilities), {pass.input(kLabels), pass.input(kProbabilities)}, [scale = coeff()](const OpCall& op) {
-      logreg_backward(op.context, op.in(0), op.in(1), scale, op.out(), op.accumulates());
-    }).has_epilogue = false;
+    pass.add("backward", pass.grad_before(kProbabilities), {pass.input(kLabels), pass.input(kProbabilities)},
+             [scale = coeff()](const OpCall& op) {
+               logreg_backward(op.context, op.in(0), op.in(1), scale, op.out(), op.accumulates());
+             })
+        .has_epilogue = false;
   }
 
  private:
@@ -48,8 +52,15 @@ class LogregCost final : public Cost {
 
 LayerTypes logreg_types() {
   return {{"cost.logreg",
-           "Takes labels and a softmax. Reports -log p(label), the top-1 error and the top-k error; ties get fractional credit.", 2, 2,
-           Cost::keys() + Keys{Key::integer("topk", "the k of the third number, or 0 to leave it out").from(0).parameter().otherwise("1").otherwise_in(kV1, "0").only_in(kV2 | kV3)},
+           "Takes labels and a softmax. Reports -log p(label), the top-1 error and the top-k error; ties get "
+           "fractional credit.",
+           2, 2,
+           Cost::keys() + Keys{Key::integer("topk", "the k of the third number, or 0 to leave it out")
+                                   .from(0)
+                                   .parameter()
+                                   .otherwise("1")
+                                   .otherwise_in(kV1, "0")
+                                   .only_in(kV2 | kV3)},
            make_layer<LogregCost>}};
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "convnet/layers/layer.h"
+#include "convnet/plan/program.h"
 #include "cudaconv/neuron.h"
 
 namespace convnet {
@@ -28,7 +29,10 @@ class NeuronLayer final : public Layer {
   void backward(LayerPass& pass) const override;
 
  private:
+  static void add_noisy(LayerPass& pass, Tensor x, Tensor dy, Target result);
+
   cudaconv::Neuron neuron_;
+  bool noisy_;
 };
 
 }  // namespace convnet

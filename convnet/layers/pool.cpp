@@ -23,7 +23,8 @@ class PoolLayer final : public Layer {
 
   void forward(LayerPass& pass) const override {
     const bool needs_winners = pass.has_backward() && shape_.selects() && !to_ties(pass);
-    const Tensor winners = needs_winners ? pass.keep(pass.temporary(shape_.output().size(), shape_.winner_dtype())) : Tensor{};
+    const Tensor winners =
+        needs_winners ? pass.keep(pass.temporary(shape_.output().size(), shape_.winner_dtype())) : Tensor{};
     Op& pool = pass.add("forward", {pass.output()}, {pass.input(0)}, [shape = shape_](const OpCall& op) {
       cudaconv::pool_forward(op.context, shape, op.in(0), op.output(), op.optional_side(0));
     });
@@ -33,26 +34,33 @@ class PoolLayer final : public Layer {
 
   void backward(LayerPass& pass) const override {
     if (to_ties(pass)) {
-      pass.add("backward", pass.input_grad(0), {pass.input(0), pass.output(), pass.output_grad()}, [shape = shape_](const OpCall& op) {
-        cudaconv::pool_backward_to_ties(op.context, shape, op.in(0), op.in(1), op.in(2), op.output());
-      }).may_read_textures = true;
+      pass.add("backward", pass.input_grad(0), {pass.input(0), pass.output(), pass.output_grad()},
+               [shape = shape_](const OpCall& op) {
+                 cudaconv::pool_backward_to_ties(op.context, shape, op.in(0), op.in(1), op.in(2), op.output());
+               })
+          .may_read_textures = true;
     } else {
-      pass.add("backward", pass.input_grad(0), {pass.output_grad(), shape_.selects() ? pass.kept(0) : Tensor{}}, [shape = shape_](const OpCall& op) {
-        cudaconv::pool_backward(op.context, shape, op.in(0), op.optional_in(1), op.output());
-      }).may_read_textures = true;
+      pass.add("backward", pass.input_grad(0), {pass.output_grad(), shape_.selects() ? pass.kept(0) : Tensor{}},
+               [shape = shape_](const OpCall& op) {
+                 cudaconv::pool_backward(op.context, shape, op.in(0), op.optional_in(1), op.output());
+               })
+          .may_read_textures = true;
     }
   }
 
  private:
   // Rounding to bfloat16 makes ties common, and sharing would then multiply the gradient.
-  bool to_ties(const LayerPass& pass) const { return shape_.selects() && shares_ties_ && pass.storage() != DType::kBFloat16; }
+  bool to_ties(const LayerPass& pass) const {
+    return shape_.selects() && shares_ties_ && pass.storage() != DType::kBFloat16;
+  }
 
   static int count_windows(const LayerSetup& setup, const char* size_key, const char* count_key, int length) {
     const Options& options = setup.options;
     if (options.integer(count_key) > 0) return options.integer(count_key);
     const Index count = cudaconv::window_count(Index{length} - options.integer("start"), options.integer(size_key),
                                                options.integer("stride"), options.text("rounding") == "up");
-    if (count < 1) options.fail(size_key, "a window of ", options.integer(size_key), " does not fit in its input of ", length);
+    if (count < 1)
+      options.fail(size_key, "a window of ", options.integer(size_key), " does not fit in its input of ", length);
     return setup.checked_size(count);
   }
 
@@ -61,7 +69,8 @@ class PoolLayer final : public Layer {
     const auto square = [&](const char* key) { return Extent{options.integer(key), options.integer(key)}; };
     PoolKind kind = options.text("pool") == "max" ? PoolKind::kMax : PoolKind::kMaxAbs;
     if (options.text("pool") == "avg") kind = options.flag("sum") ? PoolKind::kSum : PoolKind::kAverage;
-    const Extent outputs{count_windows(setup, "sizeX", "outputsX", image.height), count_windows(setup, "sizeX", "outputsX", image.width)};
+    const Extent outputs{count_windows(setup, "sizeX", "outputsX", image.height),
+                         count_windows(setup, "sizeX", "outputsX", image.width)};
     return {kind, image, outputs, square("sizeX"), square("stride"), square("start")};
   }
 
@@ -80,28 +89,34 @@ class PoolLayer final : public Layer {
 };
 
 Keys shared_keys() {
-  return {channels_key(),
-          Key::integer("stride", "the step between windows").from(1),
-          Key::integer("start", "where the first window starts; it may be negative").otherwise("0"),
-          rounding_key(),
-          Key::choice("ties", {"first", "all"}, "which of a window's equal maxima get its gradient; in bf16 it is always one")
-              .otherwise("first").otherwise_in(kOld, "all").only_in(kV3)};
+  return {channels_key(), Key::integer("stride", "the step between windows").from(1),
+          Key::integer("start", "where the first window starts; it may be negative").otherwise("0"), rounding_key(),
+          Key::choice("ties", {"first", "all"},
+                      "which of a window's equal maxima get its gradient; in bf16 it is always one")
+              .otherwise("first")
+              .otherwise_in(kOld, "all")
+              .only_in(kV3)};
 }
 
 }  // namespace
 
 LayerTypes pool_types() {
-  return {{"pool", "Pools windows of each channel. A window is clipped to the image, and an average divides by what is left.", 1, 1,
-           Keys{Key::choice("pool", {"max", "avg", "maxabs"}, "the largest value, the mean, or the value of largest magnitude"),
-                Key::integer("sizeX", "the side of a window").from(1),
-                Key::integer("outputsX", "the side of the output, or 0 to have it worked out").from(0).otherwise("0"),
-                Key::flag("sum", "makes `avg` a sum").otherwise("false").only_in(kV2 | kV3)} + shared_keys(),
-           make_layer<PoolLayer, false>},
-          {"cmpool", "Takes the maximum over windows of channels, at each pixel.", 1, 1,
-           Keys{Key::choice("pool", {"max"}, "the largest value").otherwise("max"),
-                Key::integer("size", "the channels in a window").from(1),
-                Key::integer("outputs", "the output's channels, or 0 to have them worked out").from(0).otherwise("0")} + shared_keys(),
-           make_layer<PoolLayer, true>}};
+  return {
+      {"pool",
+       "Pools windows of each channel. A window is clipped to the image, and an average divides by what is left.", 1, 1,
+       Keys{Key::choice("pool", {"max", "avg", "maxabs"},
+                        "the largest value, the mean, or the value of largest magnitude"),
+            Key::integer("sizeX", "the side of a window").from(1),
+            Key::integer("outputsX", "the side of the output, or 0 to have it worked out").from(0).otherwise("0"),
+            Key::flag("sum", "makes `avg` a sum").otherwise("false").only_in(kV2 | kV3)} +
+           shared_keys(),
+       make_layer<PoolLayer, false>},
+      {"cmpool", "Takes the maximum over windows of channels, at each pixel.", 1, 1,
+       Keys{Key::choice("pool", {"max"}, "the largest value").otherwise("max"),
+            Key::integer("size", "the channels in a window").from(1),
+            Key::integer("outputs", "the output's channels, or 0 to have them worked out").from(0).otherwise("0")} +
+           shared_keys(),
+       make_layer<PoolLayer, true>}};
 }
 
 }  // namespace convnet

@@ -9,8 +9,9 @@ namespace {
 
 LayerTypes collect() {
   LayerTypes all;
-  for (const auto family : {data_types, conv_types, fc_types, pool_types, cross_map_norm_types, neuron_types,
-                            dropout_types, softmax_types, logreg_types}) {
+  for (const auto family : {data_types, conv_types, fc_types, pool_types, cross_map_norm_types, spatial_norm_types,
+                            neuron_types, dropout_types, combine_types, resample_types, random_scale_types,
+                            rgb_to_lab_types, softmax_types, logreg_types, target_cost_types}) {
     for (LayerType& type : family()) {
       if (type.most_inputs > 0) type.keys = type.keys + common_keys();
       all.push_back(std::move(type));
@@ -22,10 +23,20 @@ LayerTypes collect() {
 }  // namespace
 
 Keys common_keys() {
-  return {Key::integer("gpu", "the GPUs that the layer is replicated on, which sets the update schedule; by default its first input's")
-              .from(0).list().otherwise("").only_in(kV2 | kV3),
-          Key::real("dropout", "the share of the layer's outputs, before its neuron, that training zeroes; tests scale them instead")
-              .range(-std::numeric_limits<double>::infinity(), 1).parameter().otherwise("0").only_in(kV1)};
+  return {
+      Key::integer(
+          "gpu",
+          "the GPUs that the layer is replicated on, which sets the update schedule; by default its first input's")
+          .from(0)
+          .list()
+          .otherwise("")
+          .only_in(kV2 | kV3),
+      Key::real("dropout",
+                "the share of the layer's outputs, before its neuron, that training zeroes; tests scale them instead")
+          .range(-std::numeric_limits<double>::infinity(), 1)
+          .parameter()
+          .otherwise("0")
+          .only_in(kV1)};
 }
 
 const LayerTypes& layer_types() {

@@ -37,9 +37,15 @@ LayerTypes conv_types();
 LayerTypes fc_types();
 LayerTypes pool_types();
 LayerTypes cross_map_norm_types();
+LayerTypes spatial_norm_types();
 LayerTypes neuron_types();
 LayerTypes dropout_types();
+LayerTypes combine_types();
+LayerTypes resample_types();
+LayerTypes random_scale_types();
+LayerTypes rgb_to_lab_types();
 LayerTypes softmax_types();
 LayerTypes logreg_types();
+LayerTypes target_cost_types();
 
 }  // namespace convnet

@@ -16,14 +16,16 @@ class SoftmaxLayer final : public Layer {
   }
 
   void forward(LayerPass& pass) const override {
-    pass.add("forward", {pass.output()}, {pass.input(0)}, [](const OpCall& op) { softmax(op.context, op.in(0), op.out()); }).has_epilogue = false;
+    pass.add("forward", {pass.output()}, {pass.input(0)},
+             [](const OpCall& op) { softmax(op.context, op.in(0), op.out()); })
+        .has_epilogue = false;
   }
 
   // The costs that take a softmax send their gradient straight to its input; this serves any other consumer.
   void backward(LayerPass& pass) const override {
-    pass.add("backward", pass.input_grad(0), {pass.output(), pass.output_grad()}, [](const OpCall& op) {
-      softmax_backward(op.context, op.in(0), op.in(1), op.out(), op.accumulates());
-    }).has_epilogue = false;
+    pass.add("backward", pass.input_grad(0), {pass.output(), pass.output_grad()},
+             [](const OpCall& op) { softmax_backward(op.context, op.in(0), op.in(1), op.out(), op.accumulates()); })
+        .has_epilogue = false;
   }
 };
 

@@ -10,20 +10,38 @@ Keys WeightedLayer::keys() {
   return {
       Key::real("initW", "the deviation of the normal numbers that the weights start as").per_input().otherwise("0.01"),
       Key::real("initB", "the value that the biases start as").otherwise("0"),
-      Key::text("initWFunc", "a Python function, `module.name` or `module.name(a,b)`, that makes the weights instead").otherwise(""),
+      Key::text("initWFunc", "a Python function, `module.name` or `module.name(a,b)`, that makes the weights instead")
+          .otherwise(""),
       Key::text("initBFunc", "the same for the biases").otherwise(""),
-      Key::text("weightSource", "`layer` or `layer[i]` to share that matrix, or nothing for one of its own").per_input().otherwise(""),
-      Key::choice("sharedRate", {"own", "owner"}, "which rate scales this layer's part of a shared matrix's gradient")
-          .otherwise("own").only_in(kV3),
-      Key::schedule("epsW", "the weights' learning rate; 0 freezes them").per_input().parameter().otherwise("0.01").required_in(kOld),
+      Key::text("weightSource", "`layer` or `layer[i]` to share that matrix, or nothing for one of its own")
+          .per_input()
+          .otherwise(""),
+      Key::choice("sharedRate", {"own", "owner"},
+                  "what scales this layer's part of a gradient that is shared or summed over steps: its own rate at "
+                  "that step, or the owner's at the update")
+          .otherwise("own")
+          .only_in(kV3),
+      Key::schedule("epsW", "the weights' learning rate; 0 freezes them")
+          .per_input()
+          .parameter()
+          .otherwise("0.01")
+          .required_in(kOld),
       Key::schedule("epsB", "the biases' learning rate").parameter().otherwise("0.01").required_in(kOld),
       Key::real("momW", "the weights' momentum").per_input().parameter().otherwise("0.9").required_in(kOld),
       Key::real("momB", "the biases' momentum").parameter().otherwise("0.9").required_in(kOld),
       Key::real("wc", "the weights' L2 decay").per_input().parameter().otherwise("0"),
-      Key::real("wball", "the L2 norm that each filter or unit is set to after an update (for `local`, its limit); 0 for none")
-          .per_input().parameter().otherwise("0").only_in(kV2 | kV3),
-      Key::integer("updatePeriod", "the passes whose gradients are summed for one update; 0 updates as often as possible")
-          .range(0, 1e6).parameter().otherwise("0").only_in(kV2 | kV3),
+      Key::real("wball",
+                "the L2 norm that each filter or unit is set to after an update (for `local`, its limit); 0 for none")
+          .per_input()
+          .parameter()
+          .otherwise("0")
+          .only_in(kV2 | kV3),
+      Key::integer("updatePeriod",
+                   "the passes whose gradients are summed for one update; 0 updates as often as possible")
+          .range(0, 1e6)
+          .parameter()
+          .otherwise("0")
+          .only_in(kV2 | kV3),
       Key::unused("superEps", "no effect").parameter().only_in(kV2),
       Key::unused("superMom", "no effect").parameter().only_in(kV2)};
 }
@@ -43,7 +61,8 @@ ParameterSpec& WeightedLayer::add_weights(const LayerSetup& setup, Index rows, I
   const Options& options = setup.options;
   const auto input = static_cast<int>(info_.parameters.size());
   if (rows > kMaxParameterSize / cols) {
-    setup.spec.fail_at("", "its ", rows, 'x', cols, " weights are past the limit of ", kMaxParameterSize, " in one matrix");
+    setup.spec.fail_at("", "its ", rows, 'x', cols, " weights are past the limit of ", kMaxParameterSize,
+                       " in one matrix");
   }
   ParameterSpec& weights = info_.parameters.emplace_back();
   weights.name = concat("weights.", input);

@@ -26,7 +26,9 @@ std::vector<Block> live_blocks(const Program& program) {
       Block& block = blocks[tensor.id];
       if (info.memory.size() > 0) return;
       if (block.tensor < 0) {
-        block = {tensor.id, i, end, nvmatrix::round_up(NVMatrix::padded_bytes(info.rows, info.cols, info.dtype), nvmatrix::kAllocationAlignment)};
+        block = {tensor.id, i, end,
+                 nvmatrix::round_up(NVMatrix::padded_bytes(info.rows, info.cols, info.dtype),
+                                    nvmatrix::kAllocationAlignment)};
       }
       block.last = tensor.id == program.result.id ? std::ssize(program.ops) : std::max(block.last, end);
     });

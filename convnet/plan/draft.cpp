@@ -54,17 +54,27 @@ void Draft::bind_parameters() {
   for (std::size_t i = 0; i < memory.parameters.size(); ++i) {
     ParameterMemory& stored = memory.parameters[i];
     ParameterState& state = parameters.emplace_back();
-    state.learns = key.mode == Mode::kGradient || (key.mode == Mode::kTrain && !graph.parameters()[i].spec->rate.frozen());
+    state.learns =
+        key.mode == Mode::kGradient || (key.mode == Mode::kTrain && !graph.parameters()[i].spec->rate.frozen());
     state.values = program.add_tensor(stored.values);
     if (stored.narrow.size() > 0) state.narrow = program.add_tensor(stored.narrow);
     const NVMatrix& lasting = key.mode == Mode::kGradient ? stored.probe : stored.accumulator;
     state.grad_lasts = lasting.size() > 0;
     if (state.grad_lasts) state.grad = program.add_tensor(lasting);
   }
+  for (const Node& node : graph.nodes()) {
+    for (std::size_t i = 0; key.mode == Mode::kTrain && i < node.parameters.size(); ++i) {
+      ParameterState& state = parameters[node.parameters[i]];
+      const ParameterSpec& use = node.info().parameters[i];
+      const bool rates_differ = state.grad_lasts || use.rate != graph.parameters()[node.parameters[i]].spec->rate;
+      if (rates_differ && keeps_own_rate(node, use)) state.grad_has_rate = true;
+    }
+  }
 }
 
 bool Draft::learns(const Node& node, int index) const {
-  return parameters[node.parameters.at(index)].learns && (key.mode == Mode::kGradient || !node.info().parameters.at(index).rate.frozen());
+  return parameters[node.parameters.at(index)].learns &&
+         (key.mode == Mode::kGradient || !node.info().parameters.at(index).rate.frozen());
 }
 
 Op& Draft::add(std::string label, Target result, std::vector<Tensor> inputs, std::function<void(const OpCall&)> run) {
@@ -76,7 +86,8 @@ Op& Draft::add(std::string label, Target result, std::vector<Tensor> inputs, std
   return op;
 }
 
-Op& Draft::add_plain(std::string label, Target result, std::vector<Tensor> inputs, std::function<void(const OpCall&)> run) {
+Op& Draft::add_plain(std::string label, Target result, std::vector<Tensor> inputs,
+                     std::function<void(const OpCall&)> run) {
   Op& op = add(std::move(label), result, std::move(inputs), std::move(run));
   op.has_epilogue = false;
   return op;

@@ -18,6 +18,11 @@ struct CaseRange {
   bool operator==(const CaseRange&) const = default;
 };
 
+/// Whether a layer's part of a gradient takes the layer's rate at that step, and not the owner's at the update.
+inline bool keeps_own_rate(const Node& node, const ParameterSpec& use) {
+  return !use.is_bias && !use.takes_owners_rate && node.replicas == 1;
+}
+
 struct Draft {
   struct NodeState {
     DType dtype = DType::kFloat32;
@@ -34,6 +39,7 @@ struct Draft {
     Tensor narrow;
     Tensor grad;  // unset until something writes it, if it does not outlast the step
     bool grad_lasts = false;
+    bool grad_has_rate = false;  // each part is scaled by its own rate as it is added
   };
 
   Draft(const Graph& net, NetMemory& net_memory, Context& main, const PlanKey& plan_key);

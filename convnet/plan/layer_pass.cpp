@@ -54,7 +54,8 @@ Tensor LayerPass::values_of(int node, DType dtype) {
 Target LayerPass::grad_of(int node) {
   Draft::NodeState& producer = draft_.nodes[node];
   const Index rows = draft_.graph.nodes()[node].info().output.size();
-  if (producer.cases != draft_.nodes[index_].cases) return {partial_grads_.emplace_back(node, temporary(rows, storage())).second};
+  if (producer.cases != draft_.nodes[index_].cases)
+    return {partial_grads_.emplace_back(node, temporary(rows, storage())).second};
   if (producer.grad) return {producer.grad, true};
   producer.grad = temporary(rows, storage());
   return {producer.grad};
@@ -63,17 +64,24 @@ Target LayerPass::grad_of(int node) {
 void LayerPass::finish() {
   for (const auto& [node, part] : partial_grads_) {
     Draft::NodeState& producer = draft_.nodes[node];
-    if (!producer.grad) producer.grad = draft_.add_zeros(draft_.program.tensors[part.id].rows, producer.cases.count, storage(), Lane::kMain);
+    if (!producer.grad)
+      producer.grad =
+          draft_.add_zeros(draft_.program.tensors[part.id].rows, producer.cases.count, storage(), Lane::kMain);
     const Index first = draft_.nodes[index_].cases.first - producer.cases.first;
     add("return_grad", {producer.grad, true}, {part}, [first](const OpCall& op) {
-      cudaconv::affine(op.context, op.in(0), 1, nullptr, {op.out().slice_cols(first, first + op.in(0).cols()), {.accumulate = true}});
+      cudaconv::affine(op.context, op.in(0), 1, nullptr,
+                       {op.out().slice_cols(first, first + op.in(0).cols()), {.accumulate = true}});
     }).has_epilogue = false;
   }
   partial_grads_.clear();
 }
 
-Tensor LayerPass::temporary(Index rows, DType dtype) { return temporary(rows, draft_.nodes[index_].cases.count, dtype); }
-Tensor LayerPass::temporary(Index rows, Index cols, DType dtype) { return draft_.program.add_tensor(rows, cols, dtype); }
+Tensor LayerPass::temporary(Index rows, DType dtype) {
+  return temporary(rows, draft_.nodes[index_].cases.count, dtype);
+}
+Tensor LayerPass::temporary(Index rows, Index cols, DType dtype) {
+  return draft_.program.add_tensor(rows, cols, dtype);
+}
 Tensor LayerPass::temporary_like(Tensor model) { return draft_.add_like(model); }
 
 Tensor LayerPass::as(Tensor tensor, DType dtype) {
@@ -85,33 +93,43 @@ Tensor LayerPass::constant(const NVMatrix& values, DType dtype) {
 }
 
 RandomSource LayerPass::random(std::string_view stream_name) const {
-  return {draft_.clock, random_stream(stream_name.empty() ? node_.name : stream_name), draft_.nodes[index_].cases.first};
+  return {draft_.clock, random_stream(stream_name.empty() ? node_.name : stream_name),
+          draft_.nodes[index_].cases.first};
 }
 
 Op& LayerPass::add(std::string_view label, Target result, std::vector<Tensor> inputs, Run run) {
   return draft_.add(concat(node_.name, '.', label), result, std::move(inputs), std::move(run));
 }
 
+void LayerPass::add_overwriting(std::string_view label, Target result, std::vector<Tensor> inputs, Run run) {
+  const Tensor written = result.accumulate ? temporary_like(result.tensor) : result.tensor;
+  add(label, {written}, std::move(inputs), std::move(run)).has_epilogue = false;
+  if (result.accumulate) add_scaled(label, result, written, 1);
+}
+
 void LayerPass::add_scaled(std::string_view label, Target to, Tensor from, double scale) {
-  add(label, to, {from}, [scale](const OpCall& op) { cudaconv::affine(op.context, op.in(0), scale, nullptr, op.output()); });
+  add(label, to, {from},
+      [scale](const OpCall& op) { cudaconv::affine(op.context, op.in(0), scale, nullptr, op.output()); });
 }
 
 Op& LayerPass::add_parameter_grad(std::string_view label, int parameter, std::vector<Tensor> inputs, Run run) {
   const int shared = node_.parameters.at(parameter);
-  const Parameter& owned = draft_.graph.parameters()[shared];
-  const ParameterSpec& use = node_.info().parameters.at(parameter);
-  const bool at_own_rate = draft_.key.mode == Mode::kTrain && use.rate != owned.spec->rate && !use.takes_owners_rate && node_.replicas == 1;
-  const Target part = at_own_rate ? Target{temporary_like(draft_.parameters[shared].values)} : draft_.parameter_grad(shared);
+  const bool at_rate = draft_.parameters[shared].grad_has_rate;
+  const Target part =
+      at_rate ? Target{temporary_like(draft_.parameters[shared].values)} : draft_.parameter_grad(shared);
   Op& op = add(label, part, std::move(inputs), std::move(run));
   op.has_epilogue = false;
   op.lane = draft_.lane_of(shared);
-  if (at_own_rate) {
-    const Index column = draft_.memory.rate_columns[index_] + parameter;
-    draft_.add_plain(concat(node_.name, ".own_rate"), draft_.parameter_grad(shared), {part.tensor, draft_.clock, draft_.rates},
-                     [column, owners_column = draft_.rate_column(shared)](const OpCall& call) {
-                       add_at_own_rate(call.context, call.in(0), {call.in(1), call.in(2), column},
-                                       {call.in(1), call.in(2), owners_column}, call.out(), call.accumulates());
-                     }).lane = op.lane;
+  if (at_rate) {
+    const bool is_own = keeps_own_rate(node_, node_.info().parameters.at(parameter));
+    const Index column = is_own ? draft_.memory.rate_columns[index_] + parameter : draft_.rate_column(shared);
+    draft_
+        .add_plain(
+            concat(node_.name, ".at_rate"), draft_.parameter_grad(shared), {part.tensor, draft_.clock, draft_.rates},
+            [column](const OpCall& call) {
+              add_at_rate(call.context, call.in(0), {call.in(1), call.in(2), column}, call.out(), call.accumulates());
+            })
+        .lane = op.lane;
   }
   return op;
 }
@@ -121,9 +139,12 @@ void LayerPass::add_cost(int numbers, std::vector<Tensor> inputs, Run run) {
   const Index column = draft_.memory.cost_columns[index_];
   const Tensor sums = draft_.program.add_tensor(draft_.memory.cost_sums.slice_cols(column, column + numbers));
   draft_.add_plain(concat(node_.name, ".forward"), {per_case}, std::move(inputs), std::move(run)).lane = Lane::kSums;
-  draft_.add_plain(concat(node_.name, ".sum"), {sums, true}, {per_case}, [](const OpCall& op) {
-    nvmatrix::reduce_rows(op.context, nvmatrix::Reduction::kSum, op.in(0), op.out(), true);
-  }).lane = Lane::kSums;
+  draft_
+      .add_plain(concat(node_.name, ".sum"), {sums, true}, {per_case},
+                 [](const OpCall& op) {
+                   nvmatrix::reduce_rows(op.context, nvmatrix::Reduction::kSum, op.in(0), op.out(), true);
+                 })
+      .lane = Lane::kSums;
 }
 
 }  // namespace convnet

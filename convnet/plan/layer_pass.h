@@ -75,6 +75,9 @@ class LayerPass {
   /// `run` must write the whole result through OpCall::output(), or else the caller clears Op::has_epilogue.
   Op& add(std::string_view label, Target result, std::vector<Tensor> inputs, Run run);
 
+  /// For a `run` that can only overwrite OpCall::out().
+  void add_overwriting(std::string_view label, Target result, std::vector<Tensor> inputs, Run run);
+
   /// to (+)= scale * from
   void add_scaled(std::string_view label, Target to, Tensor from, double scale);
 

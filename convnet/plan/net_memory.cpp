@@ -21,7 +21,8 @@ NetMemory::NetMemory(const Graph& graph, DType storage_type, Context& context)
     memory.values = NVMatrix(rows, cols, real_dtype(storage), context.device());
     memory.increments = zeros(rows, cols, real_dtype(storage));
     if (storage == DType::kBFloat16 && !spec.is_bias) memory.narrow = NVMatrix(rows, cols, storage, context.device());
-    if (parameter.period > graph.span(graph.nodes()[parameter.owner])) memory.accumulator = zeros(rows, cols, real_dtype(storage));
+    if (parameter.period > graph.span(graph.nodes()[parameter.owner]))
+      memory.accumulator = zeros(rows, cols, real_dtype(storage));
   }
   for (const Node& node : graph.nodes()) {
     rate_columns.push_back(rate_columns.back() + std::ssize(node.parameters));

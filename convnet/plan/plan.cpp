@@ -12,7 +12,9 @@ namespace gpu = nvmatrix::gpu;
 
 bool overlap(const NVMatrix& a, const NVMatrix& b) {
   const auto begin = [](const NVMatrix& m) { return reinterpret_cast<std::uintptr_t>(m.bytes()); };
-  const auto end = [&](const NVMatrix& m) { return begin(m) + ((m.rows() - 1) * m.stride() + m.cols()) * size_of(m.dtype()); };
+  const auto end = [&](const NVMatrix& m) {
+    return begin(m) + ((m.rows() - 1) * m.stride() + m.cols()) * size_of(m.dtype());
+  };
   return begin(a) < end(b) && begin(b) < end(a);
 }
 
@@ -20,13 +22,16 @@ int lane_of(const Op& op) { return static_cast<int>(op.lane); }
 
 }  // namespace
 
-Plan::Plan(Program program, const ArenaLayout& layout, const NVMatrix& arena, std::span<Context> lanes, const cudaconv::ConvOptions& conv)
+Plan::Plan(Program program, const ArenaLayout& layout, const NVMatrix& arena, std::span<Context> lanes,
+           const cudaconv::ConvOptions& conv)
     : program_(std::move(program)), lanes_(lanes), conv_(conv) {
   for (std::size_t i = 0; i < program_.tensors.size(); ++i) {
     const TensorInfo& info = program_.tensors[i];
-    matrices_.push_back(layout.offsets[i] < 0 ? info.memory.view()
-                                              : NVMatrix::wrap(arena.data<std::uint8_t>() + layout.offsets[i], info.rows, info.cols,
-                                                               NVMatrix::padded_stride(info.cols, info.dtype), info.dtype, arena.device()));
+    matrices_.push_back(layout.offsets[i] < 0
+                            ? info.memory.view()
+                            : NVMatrix::wrap(arena.data<std::uint8_t>() + layout.offsets[i], info.rows, info.cols,
+                                             NVMatrix::padded_stride(info.cols, info.dtype), info.dtype,
+                                             arena.device()));
   }
   if (lanes_.front().on_gpu()) capture();
 }
@@ -58,7 +63,8 @@ void Plan::enqueue_on_lanes() {
   for (Context& lane : lanes_.subspan(1)) gpu::wait_for_event(lane, start);
   std::vector<gpu::Handle> finished;
   std::array<std::vector<Index>, kLaneCount> queued;
-  std::array<std::array<Index, kLaneCount>, kLaneCount> known_done{};  // how many of a lane's operations each lane has waited for
+  std::array<std::array<Index, kLaneCount>, kLaneCount>
+      known_done{};  // how many of a lane's operations each lane has waited for
   for (const Op& op : program_.ops) {
     const int own = lane_of(op);
     for (int other = 0; other < kLaneCount; ++other) {

@@ -10,7 +10,8 @@ namespace convnet {
 class Plan {
  public:
   /// `lanes` has a context for each Lane, and `arena` is one row of at least layout.bytes bytes.
-  Plan(Program program, const ArenaLayout& layout, const NVMatrix& arena, std::span<Context> lanes, const cudaconv::ConvOptions& conv);
+  Plan(Program program, const ArenaLayout& layout, const NVMatrix& arena, std::span<Context> lanes,
+       const cudaconv::ConvOptions& conv);
 
   /// Queues one step on the main lane. It allocates nothing and does not wait.
   void launch();

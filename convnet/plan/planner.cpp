@@ -12,7 +12,8 @@ namespace {
 
 class Planner {
  public:
-  Planner(Draft& draft, Index batch_size) : draft_(draft), graph_(draft.graph), key_(draft.key), batch_size_(batch_size) {}
+  Planner(Draft& draft, Index batch_size)
+      : draft_(draft), graph_(draft.graph), key_(draft.key), batch_size_(batch_size) {}
 
   void plan() {
     if (key_.mode == Mode::kTest || key_.mode == Mode::kFeatures) {
@@ -20,9 +21,10 @@ class Planner {
     } else {
       for (int pass = 0; pass < graph_.passes(); ++pass) plan_training_pass(pass);
     }
-    draft_.add_plain("advance", {draft_.clock, true}, {}, [cases = key_.cases, counts = key_.mode == Mode::kTrain](const OpCall& op) {
-      advance_clock(op.context, op.out(), cases, counts);
-    });
+    draft_.add_plain("advance", {draft_.clock, true}, {},
+                     [cases = key_.cases, counts = key_.mode == Mode::kTrain](const OpCall& op) {
+                       advance_clock(op.context, op.out(), cases, counts);
+                     });
   }
 
  private:
@@ -33,7 +35,8 @@ class Planner {
     Draft::NodeState& state = draft_.nodes[index];
     state = {state.dtype, state.wants_grad, cases, {}, {}, {}};
     if (cases.count == 0) return;
-    if (node.cost() == nullptr) state.value = draft_.program.add_tensor(node.info().output.size(), cases.count, state.dtype);
+    if (node.cost() == nullptr)
+      state.value = draft_.program.add_tensor(node.info().output.size(), cases.count, state.dtype);
     LayerPass pass(draft_, index);
     node.layer->forward(pass);
   }
@@ -54,7 +57,8 @@ class Planner {
     std::map<int, Tensor> means;  // over the views
     if (features && !key_.views.empty()) means[key_.node] = {};
     for (const Node& node : graph_.nodes()) {
-      if (!features && !key_.views.empty() && node.cost() != nullptr && node.cost()->averages_views()) means[node.inputs.back()] = {};
+      if (!features && !key_.views.empty() && node.cost() != nullptr && node.cost()->averages_views())
+        means[node.inputs.back()] = {};
     }
     for (int view = 0; view < std::max<Index>(std::ssize(key_.views), 1); ++view) {
       draft_.view_index = view;
@@ -79,14 +83,17 @@ class Planner {
     const Tensor wide = draft_.part_of(value, {0, key_.cases}, real_dtype(draft_.memory.storage));
     const bool started = static_cast<bool>(mean);
     if (!started) mean = draft_.add_like(wide);
-    draft_.add("mean_of_views", {mean, started}, {wide}, [share = 1 / static_cast<double>(key_.views.size())](const OpCall& op) {
-      cudaconv::affine(op.context, op.in(0), share, nullptr, op.output());
-    });
+    draft_.add("mean_of_views", {mean, started}, {wide},
+               [share = 1 / static_cast<double>(key_.views.size())](const OpCall& op) {
+                 cudaconv::affine(op.context, op.in(0), share, nullptr, op.output());
+               });
   }
 
   void add_result(Tensor value) {
-    draft_.program.result = draft_.program.add_tensor(key_.cases, draft_.program.tensors[value.id].rows, real_dtype(draft_.memory.storage));
-    draft_.add_plain("cases_first", {draft_.program.result}, {value}, [](const OpCall& op) { nvmatrix::transpose(op.context, op.in(0), op.out()); });
+    draft_.program.result =
+        draft_.program.add_tensor(key_.cases, draft_.program.tensors[value.id].rows, real_dtype(draft_.memory.storage));
+    draft_.add_plain("cases_first", {draft_.program.result}, {value},
+                     [](const OpCall& op) { nvmatrix::transpose(op.context, op.in(0), op.out()); });
   }
 
   // A node with R replicas takes R pieces of the minibatch at a time: forward in the first pass of its span, and
@@ -129,18 +136,20 @@ class Planner {
     const Lane lane = draft_.lane_of(index);
     // With no gradient, decay and momentum still act.
     if (!state.grad) state.grad = draft_.add_zeros(increments.rows(), increments.cols(), increments.dtype(), lane);
-    Op& update = draft_.add_plain(parameter.name + ".update", {state.values, true}, {draft_.clock, draft_.rates},
-                                  [&spec, column = draft_.rate_column(index), scale = 1 / divisor(parameter), lasts = state.grad_lasts](const OpCall& op) {
-                                    sgd_update(op.context, {{op.in(0), op.in(1), column}, spec.momentum, spec.decay, scale, lasts},
-                                               op.side(0), op.side(1), op.out(), op.optional_side(2));
-                                  });
+    Op& update = draft_.add_plain(
+        parameter.name + ".update", {state.values, true}, {draft_.clock, draft_.rates},
+        [&spec, column = draft_.rate_column(index), scale = 1 / divisor(parameter), has_rate = state.grad_has_rate,
+         lasts = state.grad_lasts](const OpCall& op) {
+          sgd_update(op.context, {{op.in(0), op.in(1), column}, spec.momentum, spec.decay, scale, has_rate, lasts},
+                     op.side(0), op.side(1), op.out(), op.optional_side(2));
+        });
     update.side_results = {state.grad, draft_.program.add_tensor(increments), state.narrow};
     update.lane = lane;
     if (!state.grad_lasts) state.grad = {};
     if (!spec.constraint.active()) return;
-    Op& constraint = draft_.add_plain(parameter.name + ".constrain", {state.values, true}, {}, [&spec](const OpCall& op) {
-      constrain(op.context, spec.constraint, op.out(), op.optional_side(0));
-    });
+    Op& constraint = draft_.add_plain(
+        parameter.name + ".constrain", {state.values, true}, {},
+        [&spec](const OpCall& op) { constrain(op.context, spec.constraint, op.out(), op.optional_side(0)); });
     constraint.side_results = {state.narrow};
     constraint.lane = lane;
   }

@@ -11,7 +11,8 @@ namespace convnet {
 
 namespace fs = std::filesystem;
 
-CheckpointFolder::CheckpointFolder(fs::path folder, Index kept_bytes) : folder_(std::move(folder)), kept_bytes_(kept_bytes) {
+CheckpointFolder::CheckpointFolder(fs::path folder, Index kept_bytes)
+    : folder_(std::move(folder)), kept_bytes_(kept_bytes) {
   std::error_code error;
   fs::create_directories(folder_, error);
   if (!error && access(folder_.c_str(), W_OK) != 0) error.assign(errno, std::generic_category());
@@ -20,9 +21,11 @@ CheckpointFolder::CheckpointFolder(fs::path folder, Index kept_bytes) : folder_(
 
 void CheckpointFolder::adopt(const fs::path& file) {
   const std::vector<std::string> parts = split(file.filename().string(), '.');
-  const bool has_usual_name = parts.size() == 3 && parse_integer(parts[0]) && parse_integer(parts[1]) && parts[2] == "safetensors";
+  const bool has_usual_name =
+      parts.size() == 3 && parse_integer(parts[0]) && parse_integer(parts[1]) && parts[2] == "safetensors";
   std::error_code error;
-  if (has_usual_name && fs::equivalent(folder_ / file.filename(), file, error)) own_files_.push_back(folder_ / file.filename());
+  if (has_usual_name && fs::equivalent(folder_ / file.filename(), file, error))
+    own_files_.push_back(folder_ / file.filename());
 }
 
 fs::path CheckpointFolder::save(const Snapshot& snapshot) {

@@ -45,7 +45,8 @@ CostReport collect_costs(const Graph& graph, const std::vector<double>& sums, In
     }
     report.sums.push_back({node.name, numbers});
   }
-  std::erase_if(report.sums, [&](const CostReport::Entry& entry) { return std::ranges::count(children, entry.name) > 0; });
+  std::erase_if(report.sums,
+                [&](const CostReport::Entry& entry) { return std::ranges::count(children, entry.name) > 0; });
   return report;
 }
 

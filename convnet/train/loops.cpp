@@ -5,7 +5,8 @@
 namespace convnet {
 namespace {
 
-void train_once(Net& net, const Dataset& data, Position position, const TrainOptions& options, TrainObserver& observer) {
+void train_once(Net& net, const Dataset& data, Position position, const TrainOptions& options,
+                TrainObserver& observer) {
   observer.on_start(position, options.progress_begin, data.cases());
   const CostReport costs = net.train(data, options, [&](Index cases) { observer.on_poll(cases, false); });
   net.record().position = position;
@@ -53,7 +54,8 @@ Index batches_done(const BatchRun& run, Position position) {
   return (position.epoch - 1) * per_epoch + (place < per_epoch ? place : 0) + 1;
 }
 
-void train_batches(Net& net, BatchProvider& provider, const BatchRun& run, CheckpointFolder& folder, TrainObserver& observer) {
+void train_batches(Net& net, BatchProvider& provider, const BatchRun& run, CheckpointFolder& folder,
+                   TrainObserver& observer) {
   if (run.train_batches.empty() || run.test_batches.empty() || run.test_freq < 1) {
     throw ConfigError("a run needs training batches, test batches and a test frequency of at least 1");
   }
@@ -68,8 +70,9 @@ void train_batches(Net& net, BatchProvider& provider, const BatchRun& run, Check
       if (run.test_one && done < total) batches = {batches[(done / run.test_freq - 1) % batches.size()]};
       CostReport costs;
       try {
-        for (const int batch : batches) costs += net.evaluate(*provider.load({position.epoch, batch}, true), run.multiview, test_poll(observer));
-      } catch (const DataError&) {
+        for (const int batch : batches)
+          costs += net.evaluate(*provider.load({position.epoch, batch}, true), run.multiview, test_poll(observer));
+      } catch (...) {
         folder.save(net.snapshot());  // a bad test batch must not cost the training so far
         throw;
       }

@@ -49,7 +49,8 @@ struct BatchRun {
 
 /// Goes on after the position in the net's record, in order and without shuffling. The last batch is always followed
 /// by a test of every test batch and a save.
-void train_batches(Net& net, BatchProvider& provider, const BatchRun& run, CheckpointFolder& folder, TrainObserver& observer);
+void train_batches(Net& net, BatchProvider& provider, const BatchRun& run, CheckpointFolder& folder,
+                   TrainObserver& observer);
 
 /// The number of batches that train_batches() takes as done.
 Index batches_done(const BatchRun& run, Position position);

@@ -26,7 +26,8 @@ Runner::Runner(const Graph& graph, DType storage, const PlanOptions& options, st
 
 std::vector<double> Runner::run(const Dataset& data, Sweep sweep) {
   const bool features = sweep.key.mode == Mode::kFeatures;
-  feeder_.start(data, features ? graph_.ancestry(sweep.key.node) : std::vector<bool>(graph_.nodes().size(), true), std::move(sweep.order));
+  feeder_.start(data, features ? graph_.ancestry(sweep.key.node) : std::vector<bool>(graph_.nodes().size(), true),
+                std::move(sweep.order));
   nvmatrix::fill(context(), memory_.cost_sums, 0);
   for (Index first = 0; first < data.cases();) {
     const Feeder::Window window = feeder_.load(data, first);
@@ -71,7 +72,8 @@ void Runner::upload_rates(const Sweep& sweep, Index first_step, Index steps, Ind
       for (const ParameterSpec& parameter : node.info().parameters) rates.push_back(parameter.rate.at(progress));
     }
   }
-  nvmatrix::copy(context(), NVMatrix::wrap(rates.data(), steps, memory_.rates.cols()), memory_.rates.slice_rows(0, steps));
+  nvmatrix::copy(context(), NVMatrix::wrap(rates.data(), steps, memory_.rates.cols()),
+                 memory_.rates.slice_rows(0, steps));
 }
 
 }  // namespace convnet

@@ -10,7 +10,8 @@ namespace {
 
 // A bias may be a row or a column.
 void check_shape(const std::string& name, const ParameterSpec& spec, const NVMatrix& matrix) {
-  const bool is_vector = spec.is_bias && (matrix.rows() == 1 || matrix.cols() == 1) && matrix.size() == spec.rows * spec.cols;
+  const bool is_vector =
+      spec.is_bias && (matrix.rows() == 1 || matrix.cols() == 1) && matrix.size() == spec.rows * spec.cols;
   if (!is_vector && (matrix.rows() != spec.rows || matrix.cols() != spec.cols)) {
     throw DataError("'", name, "' must be ", spec.rows, 'x', spec.cols, ", but is ", matrix.rows(), 'x', matrix.cols());
   }
@@ -20,7 +21,8 @@ void check_shape(const std::string& name, const ParameterSpec& spec, const NVMat
 std::map<std::string, int> parameter_names(const Graph& graph) {
   std::map<std::string, int> names;
   for (const Node& node : graph.nodes()) {
-    for (std::size_t i = 0; i < node.parameters.size(); ++i) names[concat(node.name, '.', node.info().parameters[i].name)] = node.parameters[i];
+    for (std::size_t i = 0; i < node.parameters.size(); ++i)
+      names[concat(node.name, '.', node.info().parameters[i].name)] = node.parameters[i];
   }
   return names;
 }
@@ -45,9 +47,13 @@ void Weights::initialize(std::uint64_t seed, const InitFunction& init_function) 
       continue;
     }
     const std::string maker = concat("layer '", owner.name, "': ", spec.init_function);
-    if (!init_function) throw ConfigError(maker, " is a Python function; make this net from Python, or pass an init function");
-    const NVMatrix made = init_function({spec.is_bias ? InitRequest::Kind::kBiases : InitRequest::Kind::kWeights, spec.init_function, owner.name,
-                                         static_cast<int>(&spec - owner.info().parameters.data()), {spec.rows, spec.cols}});
+    if (!init_function)
+      throw ConfigError(maker, " is a Python function; make this net from Python, or pass an init function");
+    const NVMatrix made = init_function({spec.is_bias ? InitRequest::Kind::kBiases : InitRequest::Kind::kWeights,
+                                         spec.init_function,
+                                         owner.name,
+                                         static_cast<int>(&spec - owner.info().parameters.data()),
+                                         {spec.rows, spec.cols}});
     try {
       check_shape(parameter.name, spec, made);
     } catch (const DataError& error) {
@@ -66,7 +72,8 @@ NVMatrix Weights::download(int parameter, const NVMatrix& matrix) const {
 
 void Weights::upload(const NVMatrix& from, const NVMatrix& to) const {
   Context host(Device::cpu());
-  nvmatrix::copy(context_, from.rows() == to.rows() ? from.view() : nvmatrix::reshaped(host, from, to.rows(), to.cols()), to);
+  nvmatrix::copy(context_,
+                 from.rows() == to.rows() ? from.view() : nvmatrix::reshaped(host, from, to.rows(), to.cols()), to);
 }
 
 void Weights::set_values(int parameter, const NVMatrix& values) const {
@@ -76,7 +83,8 @@ void Weights::set_values(int parameter, const NVMatrix& values) const {
 
 StateDict Weights::read() const {
   std::vector<NVMatrix> values;
-  for (const ParameterMemory& memory : memory_.parameters) values.push_back(download(static_cast<int>(values.size()), memory.values));
+  for (const ParameterMemory& memory : memory_.parameters)
+    values.push_back(download(static_cast<int>(values.size()), memory.values));
   StateDict state;
   for (const auto& [name, parameter] : parameter_names(graph_)) state[name] = values[parameter].view();
   return state;
@@ -95,7 +103,8 @@ void Weights::write(const StateDict& state, bool strict) const {
     check_shape(entry.first, *graph_.parameters()[parameter->second].spec, entry.second);
     const auto [earlier, is_first] = given.emplace(parameter->second, &entry);
     if (!is_first && !same_values(earlier->second->second, entry.second)) {
-      throw DataError("'", earlier->second->first, "' and '", entry.first, "' are one shared matrix, but were given different values");
+      throw DataError("'", earlier->second->first, "' and '", entry.first,
+                      "' are one shared matrix, but were given different values");
     }
   }
   for (int i = 0; strict && i < std::ssize(graph_.parameters()); ++i) {
@@ -120,7 +129,8 @@ void Weights::check_all(const Graph& graph, const StateDict& tensors) {
   for (const Parameter& parameter : graph.parameters()) {
     if (!tensors.contains(parameter.name)) throw DataError("'", parameter.name, "' is missing");
     for (const char* suffix : {"", kIncrementsSuffix, kAccumulatorSuffix}) {
-      if (const auto found = tensors.find(parameter.name + suffix); found != tensors.end()) check_shape(found->first, *parameter.spec, found->second);
+      if (const auto found = tensors.find(parameter.name + suffix); found != tensors.end())
+        check_shape(found->first, *parameter.spec, found->second);
     }
   }
 }
@@ -130,7 +140,8 @@ void Weights::write_all(const StateDict& tensors) const {
   for (int i = 0; i < std::ssize(graph_.parameters()); ++i) {
     const std::string& name = graph_.parameters()[i].name;
     const auto restore = [&](const char* suffix, const NVMatrix& to) {
-      if (const auto found = tensors.find(name + suffix); found != tensors.end() && to.size() > 0) upload(found->second, to);
+      if (const auto found = tensors.find(name + suffix); found != tensors.end() && to.size() > 0)
+        upload(found->second, to);
     };
     set_values(i, tensors.at(name));
     restore(kIncrementsSuffix, memory_.parameters[i].increments);

@@ -8,7 +8,8 @@ namespace convnet {
 
 class Weights {
  public:
-  Weights(const Graph& graph, const NetMemory& memory, Context& context) : graph_(graph), memory_(memory), context_(context) {}
+  Weights(const Graph& graph, const NetMemory& memory, Context& context)
+      : graph_(graph), memory_(memory), context_(context) {}
 
   void initialize(std::uint64_t seed, const InitFunction& init_function) const;
 

@@ -27,7 +27,9 @@ struct Span {
 };
 
 // No padding lies between the rows, so a run of pixels is a run of columns.
-NVMatrix dense_matrix(Index rows, Index cols, DType dtype) { return NVMatrix(1, rows * cols, dtype).reshape(rows, cols); }
+NVMatrix dense_matrix(Index rows, Index cols, DType dtype) {
+  return NVMatrix(1, rows * cols, dtype).reshape(rows, cols);
+}
 
 NVMatrix dense_real(Context& context, const NVMatrix& matrix) {
   const DType real = real_dtype(matrix.dtype());
@@ -88,13 +90,15 @@ class Patches {
   // This group's filters by these pixels and all cases.
   GemmOperand outputs(const NVMatrix& dy, Index group, Span pixels, bool transposed) const {
     const Index stride = shape_.output.pixels() * cases_;
-    return {dy.data<R>() + group * shape_.group_filters() * stride + pixels.begin * cases_, blas_int(stride), transposed};
+    return {dy.data<R>() + group * shape_.group_filters() * stride + pixels.begin * cases_, blas_int(stride),
+            transposed};
   }
 
   void gather(const R* images, Span channels, Span pixels, std::vector<R>& patches) const {
     patches.resize(rows(channels) * columns(pixels));
     visit(channels, pixels, [&](Index patch, Index row) {
-      row < 0 ? std::fill_n(&patches[patch], cases_, R{0}) : std::copy_n(images + row * cases_, cases_, &patches[patch]);
+      row < 0 ? std::fill_n(&patches[patch], cases_, R{0})
+              : std::copy_n(images + row * cases_, cases_, &patches[patch]);
     });
   }
 
@@ -110,8 +114,8 @@ class Patches {
 
   static void multiply(Index m, Index n, Index k, GemmOperand a, GemmOperand b, R* c, Index c_stride, bool accumulate) {
     constexpr DType kType = nvmatrix::dtype_of<R>();
-    nvmatrix::cpu::gemm({blas_int(m), blas_int(n), blas_int(k), a, b, c, blas_int(c_stride), kType, kType, 1,
-                         accumulate ? 1.0 : 0.0});
+    nvmatrix::cpu::gemm(
+        {blas_int(m), blas_int(n), blas_int(k), a, b, c, blas_int(c_stride), kType, kType, 1, accumulate ? 1.0 : 0.0});
   }
 
  private:
@@ -185,9 +189,10 @@ void input_grad(const ConvCall& call, const NVMatrix& dy, const NVMatrix& weight
       for (Index run = 0; run < layout.pixel_runs(); ++run) {
         const Span pixels = layout.pixel_run(run);
         patches.resize(layout.rows(channels) * layout.columns(pixels));
-        layout.multiply(layout.rows(channels), layout.columns(pixels), shape.group_filters(),
-                        {filters.data<R>() + layout.weight_offset(group, channels, pixels), shape.output.channels, false},
-                        layout.outputs(gradients, group, pixels, false), patches.data(), layout.columns(pixels), false);
+        layout.multiply(
+            layout.rows(channels), layout.columns(pixels), shape.group_filters(),
+            {filters.data<R>() + layout.weight_offset(group, channels, pixels), shape.output.channels, false},
+            layout.outputs(gradients, group, pixels, false), patches.data(), layout.columns(pixels), false);
         layout.scatter_add(patches, channels, pixels, sums);
       }
       for (Index row = 0; row < rows; ++row) {

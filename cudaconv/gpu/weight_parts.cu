@@ -10,7 +10,8 @@ namespace {
 constexpr int kPacksPerBlock = 32;
 constexpr int kThreadsPerPack = 8;
 
-__global__ void add_banks(const float4* __restrict__ banks, Index bank_packs, int row_packs, int parts, Sink<float> dw) {
+__global__ void add_banks(const float4* __restrict__ banks, Index bank_packs, int row_packs, int parts,
+                          Sink<float> dw) {
   __shared__ float4 shares[kThreadsPerPack][kPacksPerBlock];
   const auto add = [](float4 a, float4 b) { return make_float4(a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w); };
   const Index pack = Index{blockIdx.x} * kPacksPerBlock + threadIdx.x;

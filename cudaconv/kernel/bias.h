@@ -14,7 +14,9 @@ class BiasRef {
         per_output_(bias != nullptr && bias->size() != shape.output.channels) {}
 
   /// The bias of `filter` in the output's `row`.
-  NVMATRIX_HD R get(int filter, Index row) const { return values_ != nullptr ? values_[per_output_ ? row : filter] : R{0}; }
+  NVMATRIX_HD R get(int filter, Index row) const {
+    return values_ != nullptr ? values_[per_output_ ? row : filter] : R{0};
+  }
 
  private:
   const R* values_ = nullptr;

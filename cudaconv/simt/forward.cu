@@ -1,8 +1,8 @@
 // The forward pass as an implicit product: rows = a group's filters, columns = output pixels and cases,
 // depth = the rows of a filter bank.
+#include "cudaconv/gpu/conv_geometry.h"
 #include "cudaconv/gpu/pixel_tiling.h"
 #include "cudaconv/kernel/bias.h"
-#include "cudaconv/gpu/conv_geometry.h"
 #include "cudaconv/simt/passes.h"
 #include "cudaconv/simt/tile_product.cuh"
 
@@ -69,7 +69,8 @@ void forward(const ConvCall& call, const NVMatrix& x, const NVMatrix& weights, c
   const ConvShape& shape = call.shape;
   launch_with_readers(call.context, x, weights, [&]<class T>(auto x_reader, auto weight_reader) {
     const int row_tiles = ceil_div(covered_filters(shape, kLanes<T>), kTileRows);
-    const Geometry geometry{ConvGeometry(shape), PixelTiling(shape, false, pack_count(x), kTileCols / kLanes<T>), Divisor(row_tiles)};
+    const Geometry geometry{ConvGeometry(shape), PixelTiling(shape, false, pack_count(x), kTileCols / kLanes<T>),
+                            Divisor(row_tiles)};
     forward_kernel<<<checked_count(geometry.tiling.tiles() * shape.groups * row_tiles), kThreads, 0,
                      nvmatrix::gpu::activate(call.context)>>>(geometry, x_reader, weight_reader,
                                                               BiasRef<float>(bias, shape), Sink<T>(y));

@@ -1,7 +1,7 @@
 // The input gradient as an implicit product: rows = a group's channels, columns = input pixels and cases,
 // depth = the taps that reach those pixels, times the group's filters.
-#include "cudaconv/gpu/pixel_tiling.h"
 #include "cudaconv/gpu/conv_geometry.h"
+#include "cudaconv/gpu/pixel_tiling.h"
 #include "cudaconv/simt/passes.h"
 #include "cudaconv/simt/tile_product.cuh"
 
@@ -46,7 +46,8 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     for (int i = 0; i < Filters::kFetches; ++i) {
       const int channel = first_channel + Filters::line(i);
       if (has_bank && channel < g.group_channels && lane_zero < filter_end) {
-        const int row = g.bank.row(channel, down.first + tap_y * g.stride_y.value(), across.first + tap_x * g.stride_x.value());
+        const int row =
+            g.bank.row(channel, down.first + tap_y * g.stride_y.value(), across.first + tap_x * g.stride_x.value());
         fetched.a[i] = weights(bank_start + row, lane_zero / kLanes<T>);
       }
     }
@@ -66,7 +67,8 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
   for_each_pack<T>(sums, [&](int pack, int tile_row, const Pack<T>& values) {
     const PixelTiling::Slab slab = g.tiling.slab(tile, pack);
     const int channel = first_channel + tile_row;
-    if (slab.valid && channel < g.group_channels) dx.store(g.input.row(group_start + channel, slab.y, slab.x), slab.index, values);
+    if (slab.valid && channel < g.group_channels)
+      dx.store(g.input.row(group_start + channel, slab.y, slab.x), slab.index, values);
   });
 }
 
@@ -76,7 +78,8 @@ void input_grad(const ConvCall& call, const NVMatrix& dy, const NVMatrix& weight
   const ConvShape& shape = call.shape;
   launch_with_readers(call.context, dy, weights, [&]<class T>(auto dy_reader, auto weight_reader) {
     const int row_tiles = ceil_div(shape.group_channels(), kTileRows);
-    const Geometry geometry{ConvGeometry(shape), PixelTiling(shape, true, pack_count(dy), kTileCols / kLanes<T>), Divisor(row_tiles), Divisor(ceil_div(covered_filters(shape, kLanes<T>), kDepth))};
+    const Geometry geometry{ConvGeometry(shape), PixelTiling(shape, true, pack_count(dy), kTileCols / kLanes<T>),
+                            Divisor(row_tiles), Divisor(ceil_div(covered_filters(shape, kLanes<T>), kDepth))};
     input_grad_kernel<<<checked_count(geometry.tiling.tiles() * shape.groups * row_tiles), kThreads, 0,
                         nvmatrix::gpu::activate(call.context)>>>(geometry, dy_reader, weight_reader, Sink<T>(dx));
   });

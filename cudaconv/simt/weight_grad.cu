@@ -1,7 +1,7 @@
 // The weight gradient as an implicit product: rows = a group's filters, columns = the rows of a filter bank,
 // depth = one part of the output pixels and cases.
-#include "cudaconv/gpu/weight_parts.h"
 #include "cudaconv/gpu/conv_geometry.h"
+#include "cudaconv/gpu/weight_parts.h"
 #include "cudaconv/simt/passes.h"
 #include "cudaconv/simt/tile_product.cuh"
 
@@ -77,7 +77,10 @@ void weight_grad(const ConvCall& call, const NVMatrix& x, const NVMatrix& dy, co
   const Index tiles_per_part = Index{shape.groups} * row_tiles * col_tiles;
   const Index resident = Index{nvmatrix::gpu_info(x.device()).multiprocessors} * kBlocksPerMultiprocessor;
   const Index most_parts = ceil_div(shape.output.pixels() * x.cols(), kDepth * kMinStepsPerPart);
-  const Geometry geometry{ConvGeometry(shape), WeightParts(shape, pack_count(x), std::clamp<Index>(resident / tiles_per_part, 1, most_parts)), Divisor(row_tiles), Divisor(col_tiles), static_cast<int>(x.cols())};
+  const Geometry geometry{
+      ConvGeometry(shape),
+      WeightParts(shape, pack_count(x), std::clamp<Index>(resident / tiles_per_part, 1, most_parts)),
+      Divisor(row_tiles), Divisor(col_tiles), static_cast<int>(x.cols())};
   with_banks(call, geometry.parts, dw, accumulate, [&](const Banks& banks) {
     launch_with_readers(call.context, x, dy, [&]<class T>(auto x_reader, auto dy_reader) {
       weight_grad_kernel<T><<<checked_count(tiles_per_part * geometry.parts.count()), kThreads, 0,

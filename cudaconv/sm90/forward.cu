@@ -28,7 +28,8 @@ struct ForwardPass : ImagePass {
     const Range filters{group * g.group_filters, (group + 1) * g.group_filters};
     const Range down = useful_taps(g.top(pixels.y.begin), g.top(pixels.y.end - 1), g.input.height(), box.grid.y);
     const Range across = useful_taps(g.left(pixels.x.begin), g.left(pixels.x.end - 1), g.input.width(), box.grid.x);
-    const int first_filter = filters.begin / kLanes<BFloat16> * kLanes<BFloat16> + row_tile * Shape::kRowBoxes * kBoxSide;
+    const int first_filter =
+        filters.begin / kLanes<BFloat16> * kLanes<BFloat16> + row_tile * Shape::kRowBoxes * kBoxSide;
     return {tile, group, first_filter, filters, down, across, down.size() * across.size() * box.channel_boxes};
   }
 
@@ -69,7 +70,12 @@ void forward(const ConvCall& call, const NVMatrix& x, const NVMatrix& weights, c
   const TapBox box = choose_tap_box(shape);
   const int slices = ceil_div(box.lines(), kSliceDepth);
   const int choice = choose_tile(call.tile, nvmatrix::gpu_info(x.device()).multiprocessors, [&](Tile tile) {
-    return Workload{ImageTiles(shape, false, x.cols(), tile).count, box.boxes(), slices, box.lines(), box.lines(), sizeof(BFloat16)};
+    return Workload{ImageTiles(shape, false, x.cols(), tile).count,
+                    box.boxes(),
+                    slices,
+                    box.lines(),
+                    box.lines(),
+                    sizeof(BFloat16)};
   });
   const ImageTiles tiles(shape, false, x.cols(), kTiles.at(choice));
   const ImagePass pass{.a_map = weight_map(weights, shape, box.taps, box.channels),

@@ -21,8 +21,8 @@ struct Range {
 struct ImageWork {
   PixelTiling::Tile tile;
   int group;
-  int first_channel;  // of the tile, in the image being written
-  Range channels;     // those that belong to the group
+  int first_channel;   // of the tile, in the image being written
+  Range channels;      // those that belong to the group
   Range down, across;  // the taps, or boxes of taps, that touch the image being read
   int steps;
 };
@@ -62,7 +62,8 @@ struct ImagePass {
   }
 
   /// A warp's 16 rows of a box go through shared memory, so that each thread ends up with whole packs of cases.
-  __device__ void store(const ImageWork& work, int row_box, int col_box, const BoxSums& sums, std::byte* staging) const {
+  __device__ void store(const ImageWork& work, int row_box, int col_box, const BoxSums& sums,
+                        std::byte* staging) const {
     constexpr int kPacksPerLine = kBoxSide / kLanes<BFloat16>;
     const PixelTiling::Slab slab = tiling.slab(work.tile, col_box);
     const int lane = threadIdx.x % kWarpSize;

@@ -31,7 +31,12 @@ struct InputGradPass : ImagePass {
       down = useful_taps(g.taps_down(pixels.y.begin), g.taps_down(pixels.y.end - 1), g.output.height());
       across = useful_taps(g.taps_across(pixels.x.begin), g.taps_across(pixels.x.end - 1), g.output.width());
     }
-    return {tile, group, channels.begin + row_tile * Shape::kRowBoxes * kBoxSide, channels, down, across,
+    return {tile,
+            group,
+            channels.begin + row_tile * Shape::kRowBoxes * kBoxSide,
+            channels,
+            down,
+            across,
             down.size() * across.size() * filter_boxes};
   }
 

@@ -163,7 +163,8 @@ __device__ __forceinline__ void consume(const Pass& pass, Ring<Shape>& ring, int
       default: multiply<4, Pass>(ring, work.steps, row_box, first_col_box, sums);
     }
 #pragma unroll
-    for (int box = 0; box < Shape::kBoxesPerWarpgroup; ++box) pass.store(work, row_box, first_col_box + box, sums[box], staging);
+    for (int box = 0; box < Shape::kBoxesPerWarpgroup; ++box)
+      pass.store(work, row_box, first_col_box + box, sums[box], staging);
   }
 }
 

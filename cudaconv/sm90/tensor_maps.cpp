@@ -51,7 +51,8 @@ CUtensorMap encode(const NVMatrix& matrix, const ImageShape& shape, Index planes
 
 }  // namespace
 
-CUtensorMap image_map(const NVMatrix& images, const ImageShape& shape, int groups, Extent box_pixels, int box_channels) {
+CUtensorMap image_map(const NVMatrix& images, const ImageShape& shape, int groups, Extent box_pixels,
+                      int box_channels) {
   return encode(images, {shape.channels / groups, shape.height, shape.width}, groups, box_pixels, box_channels);
 }
 

@@ -42,7 +42,8 @@ TapBox choose_tap_box(const ConvShape& shape) {
 double estimated_cycles(Tile tile, const Workload& workload, int multiprocessors) {
   const double boxes = tile.row_boxes * tile.col_boxes;
   const double loaded = (tile.row_boxes * workload.a_lines + tile.col_boxes * workload.b_lines) * kLineBytes;
-  const double step = std::max({boxes * workload.slices * kCyclesPerSlice, loaded / kLoadBytesPerCycle, kCyclesPerStep});
+  const double step =
+      std::max({boxes * workload.slices * kCyclesPerSlice, loaded / kLoadBytesPerCycle, kCyclesPerStep});
   const double store = boxes * kBoxSide * kBoxSide * workload.sum_bytes / kStoreBytesPerCycle;
   const auto waves = static_cast<double>(ceil_div(workload.tiles, multiprocessors));
   return waves * (static_cast<double>(workload.steps) * step + store + kCyclesPerTile);

@@ -46,7 +46,12 @@ struct WeightGradPass {
     const auto [bank, col_tile] = col_tiles.divide(outer);
     const auto [part, group] = g.groups.divide(bank);
     const WeightParts::Range slabs = parts.slabs(part);
-    return {part, group, row_tile * Shape::kRowBoxes * kBoxSide, col_tile * Shape::kColBoxes, slabs.begin, slabs.end - slabs.begin};
+    return {part,
+            group,
+            row_tile * Shape::kRowBoxes * kBoxSide,
+            col_tile * Shape::kColBoxes,
+            slabs.begin,
+            slabs.end - slabs.begin};
   }
 
   template <class Shape>
@@ -60,7 +65,8 @@ struct WeightGradPass {
       const Stage<Shape> stage = ring.acquire();
 #pragma unroll
       for (int i = 0; i < Shape::kRowBoxes; ++i) {
-        ptx::load_box(stage.a(i), a_map, stage.filled, first_case, slab.x, slab.y, work.first_filter + i * kBoxSide, work.group);
+        ptx::load_box(stage.a(i), a_map, stage.filled, first_case, slab.x, slab.y, work.first_filter + i * kBoxSide,
+                      work.group);
       }
 #pragma unroll
       for (int i = 0; i < Shape::kColBoxes; ++i) {
@@ -70,7 +76,8 @@ struct WeightGradPass {
     }
   }
 
-  __device__ void store(const WeightWork& work, int row_box, int col_box, const BoxSums& sums, std::byte* /*staging*/) const {
+  __device__ void store(const WeightWork& work, int row_box, int col_box, const BoxSums& sums,
+                        std::byte* /*staging*/) const {
     const int lane = threadIdx.x % kWarpSize;
     const int filter = work.first_filter + row_box * kBoxSide + threadIdx.x / kWarpSize % 4 * kRowsPerWarp + lane / 4;
     const int column = work.group * g.group_filters + filter;

@@ -14,7 +14,8 @@ constexpr Index kWorkspaceBytes = Index{16} << 20;
 
 SharedLibrary open_cublas() {
   const std::string file = concat("libcublas.so.", CUBLAS_VER_MAJOR);
-  return {"cuBLAS", {file, concat(NVMATRIX_CUDA_LIBRARY_DIR, '/', file)},
+  return {"cuBLAS",
+          {file, concat(NVMATRIX_CUDA_LIBRARY_DIR, '/', file)},
           "install the CUDA Toolkit, or add the folder that holds the library to LD_LIBRARY_PATH"};
 }
 

@@ -45,7 +45,8 @@ struct BlockTeam {
 };
 
 template <class Body>
-__global__ void __launch_bounds__(kBlockThreads) grid_kernel(Index first_row, Index first_col, Index rows, Index cols, const Body body) {
+__global__ void __launch_bounds__(kBlockThreads)
+    grid_kernel(Index first_row, Index first_col, Index rows, Index cols, const Body body) {
   const Index row = first_row + Index{blockIdx.x} * blockDim.y + threadIdx.y;
   const Index col = first_col + Index{blockIdx.y} * blockDim.x + threadIdx.x;
   if (row < rows && col < cols) body(row, col);

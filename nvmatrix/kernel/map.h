@@ -25,8 +25,8 @@ struct MapBody {
 };
 
 inline void require_broadcastable(const Context& context, const NVMatrix& input, const NVMatrix& output) {
-  require(context, input, input.rows() == 1 ? 1 : output.rows(), input.cols() == 1 ? 1 : output.cols(),
-          output.dtype(), "an elementwise operand");
+  require(context, input, input.rows() == 1 ? 1 : output.rows(), input.cols() == 1 ? 1 : output.cols(), output.dtype(),
+          "an elementwise operand");
 }
 
 /// output = functor(inputs...), element by element. The functor is called with floats, or with doubles for float64.
@@ -36,8 +36,9 @@ void map(Context& context, const NVMatrix& output, const Functor& functor, const
   require_broadcastable(context, output, output);
   (require_broadcastable(context, inputs, output), ...);
   with_float_type(output.dtype(), [&]<class T>() {
-    launch(context, output.rows(), pack_count(output),
-           MapBody<T, Functor, sizeof...(Inputs)>{functor, Ref<T>(output), {Ref<T>::broadcast(inputs, output.cols())...}});
+    launch(
+        context, output.rows(), pack_count(output),
+        MapBody<T, Functor, sizeof...(Inputs)>{functor, Ref<T>(output), {Ref<T>::broadcast(inputs, output.cols())...}});
   });
 }
 

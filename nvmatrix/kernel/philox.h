@@ -18,8 +18,9 @@ NVMATRIX_HD RandomWords philox(std::uint64_t seed, RandomWords position) {
   for (int round = 0; round < 10; ++round) {
     const std::uint64_t first = std::uint64_t{0xD2511F53U} * position.word[0];
     const std::uint64_t second = std::uint64_t{0xCD9E8D57U} * position.word[2];
-    position = {{static_cast<std::uint32_t>(second >> 32) ^ position.word[1] ^ key_low, static_cast<std::uint32_t>(second),
-                 static_cast<std::uint32_t>(first >> 32) ^ position.word[3] ^ key_high, static_cast<std::uint32_t>(first)}};
+    position = {
+        {static_cast<std::uint32_t>(second >> 32) ^ position.word[1] ^ key_low, static_cast<std::uint32_t>(second),
+         static_cast<std::uint32_t>(first >> 32) ^ position.word[3] ^ key_high, static_cast<std::uint32_t>(first)}};
     key_low += 0x9E3779B9U;
     key_high += 0xBB67AE85U;
   }

@@ -4,14 +4,16 @@
 namespace convnet::python {
 
 NVMatrix view_of(const py::array& array) {
-  if (array.ndim() != 2 || (array.flags() & py::array::c_style) == 0) throw DataError("expected a two-dimensional array in C order");
+  if (array.ndim() != 2 || (array.flags() & py::array::c_style) == 0)
+    throw DataError("expected a two-dimensional array in C order");
   const DType dtype = nvmatrix::parse_dtype(py::str(array.dtype()).cast<std::string>());
   // The last view can go while the GIL is released.
   const std::shared_ptr<void> owner(new py::array(array), [](py::array* held) {
     const py::gil_scoped_acquire acquire;
     delete held;
   });
-  return NVMatrix::wrap(const_cast<void*>(array.data()), array.shape(0), array.shape(1), array.shape(1), dtype, Device::cpu(), owner);
+  return NVMatrix::wrap(const_cast<void*>(array.data()), array.shape(0), array.shape(1), array.shape(1), dtype,
+                        Device::cpu(), owner);
 }
 
 py::array array_of(const NVMatrix& matrix) {
@@ -37,12 +39,14 @@ py::dict arrays_of(const StateDict& state) {
 std::vector<Shape> shapes_from(const std::vector<Sides>& all) {
   std::vector<Shape> shapes;
   shapes.reserve(all.size());
-  for (const Sides& sides : all) shapes.push_back(sides.size() == 1 ? Shape::flat(sides[0]) : Shape{{sides.at(0), sides.at(1), sides.at(2)}});
+  for (const Sides& sides : all)
+    shapes.push_back(sides.size() == 1 ? Shape::flat(sides[0]) : Shape{{sides.at(0), sides.at(1), sides.at(2)}});
   return shapes;
 }
 
 Sides sides_of(const Shape& shape) {
-  return shape.is_flat ? Sides{shape.image.channels} : Sides{shape.image.channels, shape.image.height, shape.image.width};
+  return shape.is_flat ? Sides{shape.image.channels}
+                       : Sides{shape.image.channels, shape.image.height, shape.image.width};
 }
 
 }  // namespace convnet::python

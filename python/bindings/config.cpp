@@ -14,7 +14,8 @@ using Warn = std::function<void(const py::bytes&)>;
 using MakeTensor = std::function<py::array(std::string, std::string, std::string, int, std::vector<Index>)>;
 
 ReadOptions read_options(const std::optional<std::string>& dialect, bool strict, const Warn& warn) {
-  return {dialect ? std::optional(parse_dialect(*dialect)) : std::nullopt, strict, [warn](const std::string& message) { warn(py::bytes(message)); }};
+  return {dialect ? std::optional(parse_dialect(*dialect)) : std::nullopt, strict,
+          [warn](const std::string& message) { warn(py::bytes(message)); }};
 }
 
 py::list describe_nodes(const Graph& graph) {
@@ -23,13 +24,15 @@ py::list describe_nodes(const Graph& graph) {
     py::list parameters;
     for (std::size_t i = 0; i < node.parameters.size(); ++i) {
       const ParameterSpec& spec = node.info().parameters[i];
-      parameters.append(py::dict("name"_a = spec.name, "index"_a = node.parameters[i], "size"_a = spec.rows * spec.cols, "shared"_a = !spec.source_layer.empty()));
+      parameters.append(py::dict("name"_a = spec.name, "index"_a = node.parameters[i], "size"_a = spec.rows * spec.cols,
+                                 "shared"_a = !spec.source_layer.empty()));
     }
     std::vector<std::string> inputs;
     inputs.reserve(node.inputs.size());
     for (const int input : node.inputs) inputs.push_back(graph.nodes()[input].name);
-    nodes.append(py::dict("name"_a = node.name, "type"_a = node.type, "origin"_a = node.origin, "title"_a = node.info().title, "inputs"_a = inputs,
-                          "shape"_a = sides_of(node.info().output), "gpus"_a = node.gpus, "flops"_a = node.info().flops, "parameters"_a = parameters));
+    nodes.append(py::dict("name"_a = node.name, "type"_a = node.type, "origin"_a = node.origin,
+                          "title"_a = node.info().title, "inputs"_a = inputs, "shape"_a = sides_of(node.info().output),
+                          "gpus"_a = node.gpus, "flops"_a = node.info().flops, "parameters"_a = parameters));
   }
   return nodes;
 }
@@ -42,10 +45,11 @@ py::list describe_keys(const Keys& keys) {
       if (contains(key.readers, dialect)) defaults[py::str(name_of(dialect))] = key.fallback_for(dialect);
     }
     constexpr std::array kKinds = {"integer", "number", "flag", "choice", "text", "schedule"};
-    described.append(py::dict("name"_a = key.name, "meaning"_a = key.meaning, "kind"_a = kKinds.at(static_cast<std::size_t>(key.kind)),
-                              "per_input"_a = key.count == Key::Count::kPerInput, "list"_a = key.count == Key::Count::kList,
-                              "least"_a = key.least, "most"_a = key.most, "choices"_a = key.choices,
-                              "parameter"_a = key.is_parameter, "defaults"_a = defaults));
+    described.append(py::dict("name"_a = key.name, "meaning"_a = key.meaning,
+                              "kind"_a = kKinds.at(static_cast<std::size_t>(key.kind)),
+                              "per_input"_a = key.count == Key::Count::kPerInput,
+                              "list"_a = key.count == Key::Count::kList, "least"_a = key.least, "most"_a = key.most,
+                              "choices"_a = key.choices, "parameter"_a = key.is_parameter, "defaults"_a = defaults));
   }
   return described;
 }
@@ -66,7 +70,8 @@ InitFunction init_function_from(const MakeTensor& function) {
   return [function](const InitRequest& request) {
     constexpr std::array kKinds = {"weights", "biases", "connections"};
     const py::gil_scoped_acquire acquire;
-    return view_of(function(kKinds.at(static_cast<std::size_t>(request.kind)), request.function, request.layer, request.input, request.shape));
+    return view_of(function(kKinds.at(static_cast<std::size_t>(request.kind)), request.function, request.layer,
+                            request.input, request.shape));
   };
 }
 
@@ -74,15 +79,19 @@ InitFunction init_function_from(const MakeTensor& function) {
 
 void bind_config(py::module_& module) {
   py::class_<NetSpec>(module, "NetSpec")
-      .def_static("read", [](const Path& definition, const std::optional<Path>& parameters, const std::optional<std::string>& dialect, bool strict, const Warn& warn) {
-        const IniFile definition_file = IniFile::read(definition);
-        return read_config(definition_file, parameters ? IniFile::read(*parameters) : IniFile(), read_options(dialect, strict, warn));
-      })
+      .def_static("read",
+                  [](const Path& definition, const std::optional<Path>& parameters,
+                     const std::optional<std::string>& dialect, bool strict, const Warn& warn) {
+                    const IniFile definition_file = IniFile::read(definition);
+                    return read_config(definition_file, parameters ? IniFile::read(*parameters) : IniFile(),
+                                       read_options(dialect, strict, warn));
+                  })
       .def_static("from_json", spec_from_json)
       .def("to_json", [](const NetSpec& spec) { return to_json(spec); })
-      .def("reread_parameters", [](NetSpec& spec, const Path& parameters, bool strict, const Warn& warn) {
-        reread_parameters(spec, IniFile::read(parameters), read_options(std::nullopt, strict, warn));
-      })
+      .def("reread_parameters",
+           [](NetSpec& spec, const Path& parameters, bool strict, const Warn& warn) {
+             reread_parameters(spec, IniFile::read(parameters), read_options(std::nullopt, strict, warn));
+           })
       .def_property_readonly("dialect", [](const NetSpec& spec) { return name_of(spec.dialect); });
 
   py::class_<GraphOptions>(module, "GraphOptions")
@@ -95,11 +104,12 @@ void bind_config(py::module_& module) {
         return std::make_unique<Graph>(spec, shapes_from(inputs), options);
       }))
       .def_property_readonly("spec", [](const Graph& graph) { return graph.spec(); })
-      .def_property_readonly("inputs", [](const Graph& graph) {
-        std::vector<Sides> all;
-        for (const Shape& shape : graph.data()) all.push_back(sides_of(shape));
-        return all;
-      })
+      .def_property_readonly("inputs",
+                             [](const Graph& graph) {
+                               std::vector<Sides> all;
+                               for (const Shape& shape : graph.data()) all.push_back(sides_of(shape));
+                               return all;
+                             })
       .def_property_readonly("parameter_count", &Graph::parameter_count)
       .def("nodes", describe_nodes)
       .def("result_of", &Graph::result_of)

@@ -10,7 +10,8 @@ namespace {
 
 void raise(const char* type, const std::exception& error) {
   // A message can hold a path that is not UTF-8.
-  const auto text = py::reinterpret_steal<py::object>(PyUnicode_DecodeUTF8(error.what(), static_cast<Py_ssize_t>(std::strlen(error.what())), "replace"));
+  const auto text = py::reinterpret_steal<py::object>(
+      PyUnicode_DecodeUTF8(error.what(), static_cast<Py_ssize_t>(std::strlen(error.what())), "replace"));
   py::set_error(py::module_::import("convnet.errors").attr(type), text);
 }
 
@@ -34,7 +35,8 @@ py::dict describe_gpu(int index) {
   const Device device = Device::gpu(index);
   const nvmatrix::GpuInfo& info = nvmatrix::gpu_info(device);
   const DType dtype = resolve_precision("auto", device);
-  return py::dict("device"_a = concat(device), "name"_a = info.name, "capability"_a = concat(info.capability / 10, '.', info.capability % 10),
+  return py::dict("device"_a = concat(device), "name"_a = info.name,
+                  "capability"_a = concat(info.capability / 10, '.', info.capability % 10),
                   "multiprocessors"_a = info.multiprocessors, "memory_mib"_a = info.memory_bytes >> 20,
                   "texture_limit_mib"_a = info.max_texels * nvmatrix::kTexelBytes >> 20, "dtype"_a = name_of(dtype),
                   "backend"_a = name_of(cudaconv::resolve_backend(cudaconv::Backend::kAuto, device, dtype)));

@@ -12,7 +12,9 @@ class Observer final : public TrainObserver {
  public:
   explicit Observer(py::object target) : target_(std::move(target)) {}
 
-  void on_start(Position position, double progress, Index cases) override { call("on_start", position, progress, cases); }
+  void on_start(Position position, double progress, Index cases) override {
+    call("on_start", position, progress, cases);
+  }
   void on_poll(Index cases_done, bool testing) override { call("on_poll", cases_done, testing); }
   void on_trained(const CostReport& costs) override { call("on_trained", CostReport(costs)); }
   void on_tested(const CostReport& costs) override { call("on_tested", CostReport(costs)); }
@@ -35,7 +37,9 @@ using LoadBatch = std::function<std::shared_ptr<Dataset>(int, int, bool)>;
 class Provider final : public BatchProvider {
  public:
   explicit Provider(LoadBatch function) : function_(std::move(function)) {}
-  std::shared_ptr<const Dataset> load(Position position, bool test) override { return function_(position.epoch, position.batch, test); }
+  std::shared_ptr<const Dataset> load(Position position, bool test) override {
+    return function_(position.epoch, position.batch, test);
+  }
 
  private:
   LoadBatch function_;
@@ -49,21 +53,30 @@ Snapshot share(const Snapshot& from) {
 }
 
 void bind_loops(py::module_& module, py::class_<GuardedNet>& net) {
-  py::class_<BatchRun>(module, "BatchRun").def(py::init<std::vector<int>, std::vector<int>, int, int, bool, bool>()).def("batches_done", batches_done);
-  py::class_<CheckpointFolder>(module, "CheckpointFolder").def(py::init<std::filesystem::path, Index>()).def("adopt", &CheckpointFolder::adopt);
-  net.def("fit", [](GuardedNet& self, const Dataset& data, const Dataset* validation, int epochs, bool shuffle, std::pair<double, double> progress, py::object target) {
+  py::class_<BatchRun>(module, "BatchRun")
+      .def(py::init<std::vector<int>, std::vector<int>, int, int, bool, bool>())
+      .def("batches_done", batches_done);
+  py::class_<CheckpointFolder>(module, "CheckpointFolder")
+      .def(py::init<std::filesystem::path, Index>())
+      .def("adopt", &CheckpointFolder::adopt);
+  net.def("fit", [](GuardedNet& self, const Dataset& data, const Dataset* validation, int epochs, bool shuffle,
+                    std::pair<double, double> progress, py::object target) {
     Observer observer(std::move(target));
     self.use([&](Net& n) { fit(n, data, validation, {epochs, shuffle, progress.first, progress.second}, observer); });
   });
-  net.def("train_batches", [](GuardedNet& self, LoadBatch load, const BatchRun& run, CheckpointFolder& folder, py::object target) {
-    Observer observer(std::move(target));
-    Provider provider(std::move(load));
-    self.use([&](Net& n) { train_batches(n, provider, run, folder, observer); });
+  net.def("train_batches",
+          [](GuardedNet& self, LoadBatch load, const BatchRun& run, CheckpointFolder& folder, py::object target) {
+            Observer observer(std::move(target));
+            Provider provider(std::move(load));
+            self.use([&](Net& n) { train_batches(n, provider, run, folder, observer); });
+          });
+  net.def("save_in", [](GuardedNet& self, CheckpointFolder& folder) {
+    return self.use([&](Net& n) { return folder.save(n.snapshot()); });
   });
-  net.def("save_in", [](GuardedNet& self, CheckpointFolder& folder) { return self.use([&](Net& n) { return folder.save(n.snapshot()); }); });
   net.def("check_gradients", [](GuardedNet& self, const Dataset& data, Index most_elements) {
     py::list results;
-    for (const GradientCheck& check : self.use([&](Net& n) { return check_gradients(n, data, most_elements, check_signals); })) {
+    for (const GradientCheck& check :
+         self.use([&](Net& n) { return check_gradients(n, data, most_elements, check_signals); })) {
       results.append(py::make_tuple(check.name, check.analytic, check.numeric, check.relative_error()));
     }
     return results;
@@ -74,12 +87,15 @@ void bind_loops(py::module_& module, py::class_<GuardedNet>& net) {
 
 void bind_net(py::module_& module) {
   py::class_<RunOptions>(module, "RunOptions")
-      .def(py::init([](const std::string& device, std::string precision, const std::string& backend, const std::string& read_path, bool fuse) {
-        return RunOptions{Device::parse(device), std::move(precision), cudaconv::parse_backend(backend), nvmatrix::parse_read_path(read_path), fuse};
+      .def(py::init([](const std::string& device, std::string precision, const std::string& backend,
+                       const std::string& read_path, bool fuse) {
+        return RunOptions{Device::parse(device), std::move(precision), cudaconv::parse_backend(backend),
+                          nvmatrix::parse_read_path(read_path), fuse};
       }));
 
   py::class_<GuardedNet> net(module, "Net");
-  net.def(py::init([](const NetSpec& spec, const std::vector<Sides>& inputs, Index batch_size, const GraphOptions& graph, const RunOptions& run) {
+  net.def(py::init([](const NetSpec& spec, const std::vector<Sides>& inputs, Index batch_size,
+                      const GraphOptions& graph, const RunOptions& run) {
        const py::gil_scoped_release release;
        return std::make_unique<GuardedNet>(spec, shapes_from(inputs), NetOptions{batch_size, graph, run});
      }))
@@ -94,26 +110,37 @@ void bind_net(py::module_& module) {
       .def_property_readonly("backend", [](const GuardedNet& self) { return name_of(self.fixed().backend()); })
       .def("counters", [](GuardedNet& self) { return self.use([](Net& n) { return n.counters(); }); })
       .def("record", [](GuardedNet& self) { return self.use([](Net& n) { return n.record(); }); })
-      .def("set_record", [](GuardedNet& self, const RunRecord& record) { self.use([&](Net& n) { n.record() = record; }); })
+      .def("set_record",
+           [](GuardedNet& self, const RunRecord& record) { self.use([&](Net& n) { n.record() = record; }); })
       .def("preprocessing", [](GuardedNet& self) { return self.use([](Net& n) { return n.preprocessing(); }); })
-      .def("set_preprocessing", [](GuardedNet& self, const std::optional<Preprocessing>& value) { self.use([&](Net& n) { n.set_preprocessing(value); }); })
-      .def("check", [](GuardedNet& self, const Dataset& data) { self.use([&](Net& n) { n.check(data); }); })
-      .def("train", [](GuardedNet& self, const Dataset& data, double progress) {
-        return self.use([&](Net& n) { return n.train(data, {progress, progress, std::nullopt}); });
-      })
-      .def("evaluate", [](GuardedNet& self, const Dataset& data, bool multiview) {
-        return self.use([&](Net& n) { return n.evaluate(data, multiview, check_signals); });
-      })
-      .def("features", [](GuardedNet& self, const Dataset& data, int node, bool multiview) {
-        return array_of(self.use([&](Net& n) { return n.features(data, node, multiview, check_signals); }));
-      })
-      .def("magnitudes", [](GuardedNet& self, int parameter) { return self.use([&](Net& n) { return n.magnitudes(parameter); }); })
+      .def("set_preprocessing",
+           [](GuardedNet& self, const std::optional<Preprocessing>& value) {
+             self.use([&](Net& n) { n.set_preprocessing(value); });
+           })
+      .def("snapshot", [](GuardedNet& self) { return self.use([](Net& n) { return n.snapshot(); }); })
+      .def("train",
+           [](GuardedNet& self, const Dataset& data, double progress) {
+             return self.use([&](Net& n) { return n.train(data, {progress, progress, std::nullopt}); });
+           })
+      .def("evaluate",
+           [](GuardedNet& self, const Dataset& data, bool multiview) {
+             return self.use([&](Net& n) { return n.evaluate(data, multiview, check_signals); });
+           })
+      .def("features",
+           [](GuardedNet& self, const Dataset& data, int node, bool multiview) {
+             return array_of(self.use([&](Net& n) { return n.features(data, node, multiview, check_signals); }));
+           })
+      .def("magnitudes",
+           [](GuardedNet& self, int parameter) { return self.use([&](Net& n) { return n.magnitudes(parameter); }); })
       .def("state_dict", [](GuardedNet& self) { return arrays_of(self.use([](Net& n) { return n.state_dict(); })); })
-      .def("load_state_dict", [](GuardedNet& self, const py::dict& arrays, bool strict) {
-        const StateDict state = state_from(arrays);
-        self.use([&](Net& n) { n.load_state_dict(state, strict); });
-      })
-      .def("save", [](GuardedNet& self, const std::filesystem::path& path) { self.use([&](Net& n) { write_checkpoint(path, n.snapshot()); }); });
+      .def("load_state_dict",
+           [](GuardedNet& self, const py::dict& arrays, bool strict) {
+             const StateDict state = state_from(arrays);
+             self.use([&](Net& n) { n.load_state_dict(state, strict); });
+           })
+      .def("save", [](GuardedNet& self, const std::filesystem::path& path) {
+        self.use([&](Net& n) { write_checkpoint(path, n.snapshot()); });
+      });
   bind_loops(module, net);
 }
 

@@ -31,34 +31,49 @@ void reading(Matrix input, Text read_path, const Action& action) {
 void bind_conv(py::module_& module) {
   py::class_<ConvShape>(module, "ConvShape")
       .def(py::init([](Triple input, Triple output, Pair kernel, Pair stride, Pair padding, int groups, bool local) {
-        const ConvShape shape{image(input), image(output), extent(kernel), extent(stride), extent(padding), groups, local};
+        const ConvShape shape{image(input),    image(output), extent(kernel), extent(stride),
+                              extent(padding), groups,        local};
         shape.validate();
         return shape;
       }))
       .def_property_readonly("weight_rows", &ConvShape::weight_rows)
-      .def("forward", [](const ConvShape& shape, Matrix x, Matrix weights, const NVMatrix* bias, Matrix y, Text backend, Text path) {
-        reading(x, path, [&](Context& context) { conv_forward(context, shape, x, weights, bias, y, {parse_backend(backend)}); });
-      })
-      .def("input_grad", [](const ConvShape& shape, Matrix dy, Matrix weights, Matrix dx, Text backend, Text path) {
-        reading(dy, path, [&](Context& context) { conv_input_grad(context, shape, dy, weights, dx, {parse_backend(backend)}); });
-      })
+      .def("forward",
+           [](const ConvShape& shape, Matrix x, Matrix weights, const NVMatrix* bias, Matrix y, Text backend,
+              Text path) {
+             reading(x, path, [&](Context& context) {
+               conv_forward(context, shape, x, weights, bias, y, {parse_backend(backend)});
+             });
+           })
+      .def("input_grad",
+           [](const ConvShape& shape, Matrix dy, Matrix weights, Matrix dx, Text backend, Text path) {
+             reading(dy, path, [&](Context& context) {
+               conv_input_grad(context, shape, dy, weights, dx, {parse_backend(backend)});
+             });
+           })
       .def("weight_grad", [](const ConvShape& shape, Matrix x, Matrix dy, Matrix dw, Text backend, Text path) {
-        reading(x, path, [&](Context& context) { conv_weight_grad(context, shape, x, dy, dw, false, {parse_backend(backend)}); });
+        reading(x, path, [&](Context& context) {
+          conv_weight_grad(context, shape, x, dy, dw, false, {parse_backend(backend)});
+        });
       });
 }
 
 void bind_pool(py::module_& module) {
   py::native_enum<PoolKind>(module, "PoolKind", "enum.Enum")
-      .value("MAX", PoolKind::kMax).value("MAXABS", PoolKind::kMaxAbs).value("AVG", PoolKind::kAverage).value("SUM", PoolKind::kSum).finalize();
+      .value("MAX", PoolKind::kMax)
+      .value("MAXABS", PoolKind::kMaxAbs)
+      .value("AVG", PoolKind::kAverage)
+      .value("SUM", PoolKind::kSum)
+      .finalize();
   py::class_<PoolShape>(module, "PoolShape")
       .def(py::init([](PoolKind kind, Triple input, Pair outputs, Pair window, Pair stride, Pair start) {
         const PoolShape shape{kind, image(input), extent(outputs), extent(window), extent(stride), extent(start)};
         shape.validate();
         return shape;
       }))
-      .def("forward", [](const PoolShape& shape, Matrix x, Matrix y, Text path) {
-        reading(x, path, [&](Context& context) { pool_forward(context, shape, x, y); });
-      })
+      .def("forward",
+           [](const PoolShape& shape, Matrix x, Matrix y, Text path) {
+             reading(x, path, [&](Context& context) { pool_forward(context, shape, x, y); });
+           })
       .def("backward", [](const PoolShape& shape, Matrix x, Matrix dy, Matrix dx, Text path) {
         reading(x, path, [&](Context& context) {
           if (!shape.selects()) return pool_backward(context, shape, dy, nullptr, dx);
@@ -74,9 +89,10 @@ void bind_norm(py::module_& module) {
       .def(py::init([](Triple input, int size, bool blocked, double scale, double power, double min_div) {
         return CrossMapNorm{image(input), size, blocked, scale, power, min_div};
       }))
-      .def("forward", [](const CrossMapNorm& norm, Matrix x, Matrix y) {
-        shared_context(x.device()).use([&](Context& context) { cross_map_norm_forward(context, norm, x, y); });
-      })
+      .def("forward",
+           [](const CrossMapNorm& norm, Matrix x, Matrix y) {
+             shared_context(x.device()).use([&](Context& context) { cross_map_norm_forward(context, norm, x, y); });
+           })
       .def("backward", [](const CrossMapNorm& norm, Matrix x, Matrix dy, Matrix dx) {
         shared_context(x.device()).use([&](Context& context) {
           const NVMatrix ratios(x.rows(), x.cols(), x.dtype(), x.device());
@@ -93,7 +109,9 @@ void bind_ops(py::module_& module) {
   bind_pool(module);
   bind_norm(module);
   module.def("window_count", window_count);
-  module.def("counters", [](Text device) { return shared_context(Device::parse(device)).use([](Context& context) { return context.counters(); }); });
+  module.def("counters", [](Text device) {
+    return shared_context(Device::parse(device)).use([](Context& context) { return context.counters(); });
+  });
 }
 
 }  // namespace convnet::python

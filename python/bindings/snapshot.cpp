@@ -1,5 +1,7 @@
 // Checkpoints, and the record of a run.
 #include "convnet/io/checkpoint.h"
+#include "convnet/train/surgery.h"
+#include "convnet/train/weights.h"
 #include "python/bindings/bindings.h"
 
 namespace convnet::python {
@@ -13,15 +15,20 @@ void bind_snapshot(py::module_& module) {
         return report;
       }))
       .def_readonly("cases", &CostReport::cases)
-      .def_property_readonly("sums", [](const CostReport& report) {
-        py::dict sums;
-        for (const CostReport::Entry& entry : report.sums) sums[py::str(entry.name)] = entry.numbers;
-        return sums;
-      })
+      .def_property_readonly("sums",
+                             [](const CostReport& report) {
+                               py::dict sums;
+                               for (const CostReport::Entry& entry : report.sums)
+                                 sums[py::str(entry.name)] = entry.numbers;
+                               return sums;
+                             })
       .def_property_readonly("diverged", [](const CostReport& report) { return report.diverged() != nullptr; })
       .def("__add__", [](CostReport sum, const CostReport& other) { return sum += other; });
 
-  py::class_<Position>(module, "Position").def(py::init<int, int>()).def_readonly("epoch", &Position::epoch).def_readonly("batch", &Position::batch);
+  py::class_<Position>(module, "Position")
+      .def(py::init<int, int>())
+      .def_readonly("epoch", &Position::epoch)
+      .def_readonly("batch", &Position::batch);
 
   py::class_<RunRecord::Entry>(module, "HistoryEntry")
       .def(py::init<Position, CostReport>())
@@ -48,15 +55,20 @@ void bind_snapshot(py::module_& module) {
         snapshot.tensors = state_from(tensors);
         return snapshot;
       }))
-      .def_static("read", py::overload_cast<const std::filesystem::path&>(read_checkpoint), py::call_guard<py::gil_scoped_release>())
+      .def_static("read", py::overload_cast<const std::filesystem::path&>(read_checkpoint),
+                  py::call_guard<py::gil_scoped_release>())
       .def("graph", [](const Snapshot& snapshot) { return std::make_unique<Graph>(snapshot.spec, snapshot.data); })
-      .def("set_inputs", [](Snapshot& snapshot, const std::vector<Sides>& inputs) { snapshot.data = shapes_from(inputs); })
+      .def("set_inputs",
+           [](Snapshot& snapshot, const std::vector<Sides>& inputs) { snapshot.data = shapes_from(inputs); })
+      .def("check",
+           [](const Snapshot& snapshot) { Weights::check_all(Graph(snapshot.spec, snapshot.data), snapshot.tensors); })
+      .def("unshare_weights", unshare_weights)
+      .def("conv_to_local", conv_to_local)
       .def_readwrite("spec", &Snapshot::spec)
       .def_readwrite("batch_size", &Snapshot::batch_size)
       .def_readwrite("seed", &Snapshot::seed)
       .def_readwrite("record", &Snapshot::record)
-      .def_property_readonly("tensors", [](const Snapshot& snapshot) { return arrays_of(snapshot.tensors); })
-      ;
+      .def_property_readonly("tensors", [](const Snapshot& snapshot) { return arrays_of(snapshot.tensors); });
 }
 
 }  // namespace convnet::python

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from types import ModuleType
 
-from convnet import _core
+from convnet import _core, _initw
 from convnet._arguments import Array, native
 from convnet.errors import ConfigError, Error
 
@@ -29,7 +29,8 @@ def _call(kind: str, text: str, layer: str, index: int, shape: list[int]) -> Arr
         raise ConfigError(f"layer '{layer}': '{text}' must be written as module.function or module.function(a,b)")
     arguments = [layer, tuple(shape)] if kind == "biases" else [layer, index, tuple(shape)]
     try:
-        function = getattr(import_users_module(call["module"]), call["function"])
+        ours = _initw.FUNCTIONS.get(call["function"]) if call["module"] == "initw" else None
+        function = ours or getattr(import_users_module(call["module"]), call["function"])
         made = native(function(*arguments, params=call["arguments"].split(",") if call["arguments"] else []), "it")
     except Error as error:
         raise ConfigError(f"layer '{layer}': {text}: {error}") from error

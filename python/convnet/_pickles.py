@@ -13,6 +13,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -84,10 +85,14 @@ def text(value: Any) -> str:
 class _Builder:
     """Replaces records by arrays, scalars and dicts. What was shared stays shared, and keys become text."""
 
-    def __init__(self) -> None:
+    def __init__(self, decode_strings: bool) -> None:
+        self._decode_strings = decode_strings
         self._built: dict[int, Any] = {}
 
     def build(self, value: Any) -> Any:
+        if isinstance(value, bytes) and self._decode_strings:
+            with suppress(UnicodeDecodeError):
+                return value.decode()
         if not isinstance(value, dict | list | tuple | _Record):
             return None if isinstance(value, type) else value
         if id(value) in self._built:
@@ -120,7 +125,8 @@ class _Builder:
 
 
 def _raw(data: Any) -> bytes:
-    return data.encode("latin1") if isinstance(data, str) else data if isinstance(data, bytes) else bytes(memoryview(data))
+    """Text here is bytes that happened to be UTF-8."""
+    return data.encode() if isinstance(data, str) else data if isinstance(data, bytes) else bytes(memoryview(data))
 
 
 def _dtype(code: str, byte_order: str) -> np.dtype[Any]:
@@ -149,23 +155,26 @@ def _open_inner(file: IO[bytes]) -> IO[bytes] | gzip.GzipFile:
     return zipfile.ZipFile(file).open("data") if magic == b"PK\x03\x04" else file
 
 
-def read_pickle(path: Path, error: type[Error]) -> Any:
-    """From Python 2 or 3, plain, gzipped or zipped. Values that were Python 2 strings stay bytes."""
+def read_pickle(path: Path, error: type[Error], decode_strings: bool = False) -> Any:
+    """From Python 2 or 3, plain, gzipped or zipped.
+
+    Python 2's strings stay bytes, or with `decode_strings` only those that are not UTF-8.
+    """
     try:
         with path.open("rb") as file, _open_inner(file) as inner:
-            return _Builder().build(_Unpickler(inner, encoding="bytes").load())
+            return _Builder(decode_strings).build(_Unpickler(inner, encoding="bytes").load())
     except _DAMAGE as cause:
         if isinstance(cause, OSError) and cause.strerror:
             raise error(f"cannot read {path}: {cause.strerror}") from None
         raise error(f"cannot read {path} as a pickle: {cause or 'it is damaged'}") from None
 
 
-def write_pickle(path: Path, value: Any) -> None:
-    """Whole or not at all, in the newest protocol that Python 2 reads."""
+def write_pickle(path: Path, value: Any, protocol: int = 2) -> None:
+    """Whole or not at all. Protocol 2 is the newest that Python 2 reads, but stores bytes poorly."""
     partial = path.with_name(f".{path.name}.partial")
     try:
         with partial.open("wb") as file:
-            pickle.dump(value, file, protocol=2)
+            pickle.dump(value, file, protocol=protocol)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

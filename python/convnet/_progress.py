@@ -16,7 +16,9 @@ def printable(text: str) -> str:
 
 
 def brief(costs: Costs) -> str:
-    return " ".join(f"{printable(name)} {', '.join(f'{n:.4f}' for n in numbers[:3])}" for name, numbers in costs.items())
+    return " ".join(
+        f"{printable(name)} {', '.join(f'{n:.4f}' for n in numbers[:3])}" for name, numbers in costs.items()
+    )
 
 
 class Observer:

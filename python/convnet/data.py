@@ -36,7 +36,7 @@ Data = Dataset | Sequence[ArrayLike | None] | ArrayLike
 
 
 def _arrays_of(data: Sequence[ArrayLike | None] | ArrayLike) -> list[Array | None]:
-    given = data if isinstance(data, list | tuple) else [data]
+    given: Sequence[Any] = data if isinstance(data, list | tuple) else [data]
     return [None if item is None else native(item, f"input {index}") for index, item in enumerate(given)]
 
 
@@ -44,7 +44,9 @@ def _to_core(arrays: list[Array | None], stays_on_device: bool) -> _core.Dataset
     for index, array in enumerate(arrays):
         if array is not None and (array.ndim == 0 or array.size == 0):
             raise DataError(f"input {index} has no cases; pass a list of arrays, one for each dataIdx")
-    return _core.Dataset([None if array is None else array.reshape(len(array), -1) for array in arrays], stays_on_device)
+    return _core.Dataset(
+        [None if array is None else array.reshape(len(array), -1) for array in arrays], stays_on_device
+    )
 
 
 def to_core(data: Data, image_shapes: Sequence[Sequence[Sequence[int]]], reused: bool) -> _core.Dataset:

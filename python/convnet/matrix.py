@@ -155,7 +155,8 @@ class NVMatrix:
 
     def _combine(self, function: Binary, other: NVMatrix | float, swapped: bool = False) -> NVMatrix:
         shape = other.shape if isinstance(other, NVMatrix) else (1, 1)
-        result = self._like(*(theirs if own == 1 else own for own, theirs in zip(self.shape, shape, strict=True)))
+        rows, cols = (theirs if own == 1 else own for own, theirs in zip(self.shape, shape, strict=True))
+        result = self._like(rows, cols)
         operand = other._core if isinstance(other, NVMatrix) else float(other)
         first, second = (operand, self._core) if swapped else (self._core, operand)
         _core.binary(function, first, second, result._core)

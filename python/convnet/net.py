@@ -135,7 +135,9 @@ class Net:
         """One update from one minibatch. Returns its costs from before the update."""
         minibatch = self._dataset(data)
         if minibatch.cases > self.batch_size:
-            raise DataError(f"a step takes at most batch_size={self.batch_size} cases, not {minibatch.cases}; use fit()")
+            raise DataError(
+                f"a step takes at most batch_size={self.batch_size} cases, not {minibatch.cases}; use fit()"
+            )
         return self._core.graph.summarize(self._core.train(minibatch, progress))
 
     def evaluate(self, data: Data, *, multiview: bool = False) -> Costs:

@@ -83,18 +83,28 @@ class Conv:
         window, step, pad = pair(kernel, "kernel", 1), pair(stride, "stride", 1), pair(padding, "padding", 0)
         padded = [length + 2 * margin for length, margin in zip(self.input_shape[1:], pad, strict=True)]
         self.output_shape = (whole(filters, "filters", 1), *_outputs(padded, window, step, ceil))
-        self._core = _core.ConvShape(self.input_shape, self.output_shape, window, step, pad, whole(groups, "groups", 1), local)
+        self._core = _core.ConvShape(
+            self.input_shape, self.output_shape, window, step, pad, whole(groups, "groups", 1), local
+        )
         self.weight_shape = (self._core.weight_rows, self.output_shape[0])
 
     def forward(
-        self, x: NVMatrix, weights: NVMatrix, bias: NVMatrix | None = None, *, backend: str = "auto", read_path: str = "auto"
+        self,
+        x: NVMatrix,
+        weights: NVMatrix,
+        bias: NVMatrix | None = None,
+        *,
+        backend: str = "auto",
+        read_path: str = "auto",
     ) -> NVMatrix:
         """`bias` is a row with one value for each filter or each output: float32, or float64 if `x` is."""
         y = _images_like(x, self.output_shape)
         self._core.forward(x._core, weights._core, None if bias is None else bias._core, y._core, backend, read_path)
         return y
 
-    def input_grad(self, dy: NVMatrix, weights: NVMatrix, *, backend: str = "auto", read_path: str = "auto") -> NVMatrix:
+    def input_grad(
+        self, dy: NVMatrix, weights: NVMatrix, *, backend: str = "auto", read_path: str = "auto"
+    ) -> NVMatrix:
         dx = _images_like(dy, self.input_shape)
         self._core.input_grad(dy._core, weights._core, dx._core, backend, read_path)
         return dx
@@ -144,7 +154,14 @@ class CrossMapNorm:
     """y = x * (min_div + scale / size * the sum of x^2 over `size` neighbouring channels) ^ -power"""
 
     def __init__(
-        self, input_shape: Sequence[int], size: int, scale: float, power: float, *, min_div: float = 1.0, blocked: bool = False
+        self,
+        input_shape: Sequence[int],
+        size: int,
+        scale: float,
+        power: float,
+        *,
+        min_div: float = 1.0,
+        blocked: bool = False,
     ) -> None:
         self.input_shape = self.output_shape = _image(input_shape)
         self._core = _core.CrossMapNorm(self.input_shape, whole(size, "size", 1), blocked, scale / size, power, min_div)

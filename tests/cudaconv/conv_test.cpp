@@ -21,7 +21,8 @@ std::ostream& operator<<(std::ostream& out, const Problem& p) {
              << (p.shape.local ? ", local" : "");
 }
 
-Problem problem(int cases, ImageShape input, int filters, Extent kernel, Extent stride, Extent padding, int groups = 1) {
+Problem problem(int cases, ImageShape input, int filters, Extent kernel, Extent stride, Extent padding,
+                int groups = 1) {
   const auto height = static_cast<int>(window_count(input.height + 2 * padding.y, kernel.y, stride.y, true));
   const auto width = static_cast<int>(window_count(input.width + 2 * padding.x, kernel.x, stride.x, true));
   return {cases, {input, {filters, height, width}, kernel, stride, padding, groups}};
@@ -43,7 +44,8 @@ void for_each_product(const ConvShape& s, const Visit& visit) {
       const Index y = pixel / s.output.width * s.stride.y - s.padding.y + tap / s.kernel.x % s.kernel.y;
       const Index x = pixel % s.output.width * s.stride.x - s.padding.x + tap % s.kernel.x;
       if (y < 0 || y >= s.input.height || x < 0 || x >= s.input.width) continue;
-      visit((channel * s.input.height + y) * s.input.width + x, (s.local ? pixel * s.bank_rows() : 0) + tap, filter, out);
+      visit((channel * s.input.height + y) * s.input.width + x, (s.local ? pixel * s.bank_rows() : 0) + tap, filter,
+            out);
     }
   }
 }
@@ -57,7 +59,8 @@ struct Reference {
         y(dy.rows, p.cases),
         dx(x.rows, p.cases),
         dw(weights.rows, weights.cols) {
-    for (Index i = 0; i < dy.rows * p.cases; ++i) y.add(i / p.cases, i % p.cases, bias(0, i / p.cases / (dy.rows / bias.cols)));
+    for (Index i = 0; i < dy.rows * p.cases; ++i)
+      y.add(i / p.cases, i % p.cases, bias(0, i / p.cases / (dy.rows / bias.cols)));
     for_each_product(p.shape, [&](Index in, Index row, Index filter, Index out) {
       for (Index n = 0; n < p.cases; ++n) {
         y.add(out, n, x(in, n) * weights(row, filter));
@@ -173,12 +176,14 @@ TEST_P(Conv, LayersOfManyTiles) {
 }
 
 TEST_P(Conv, SmallEpiloguesAddRectifyAndGate) {
-  for (const Problem& p : {problem(33, {5, 5, 9}, 17, {3, 3}, {1, 1}, {1, 1}), as_local(problem(9, {5, 3, 3}, 5, {2, 2}, {1, 1}, {0, 0}))}) {
+  for (const Problem& p : {problem(33, {5, 5, 9}, 17, {3, 3}, {1, 1}, {1, 1}),
+                           as_local(problem(9, {5, 3, 3}, 5, {2, 2}, {1, 1}, {0, 0}))}) {
     Reference want(p, dtype());
     const NVMatrix bias = upload(context(), want.bias, real());
     const NVMatrix y = matrix(want.dy), dx = matrix(want.x), gate = matrix(want.x);
     const NVMatrix dw = upload(context(), want.weights, real());
-    conv_forward(context(), p.shape, matrix(want.x), matrix(want.weights), &bias, {y, {.accumulate = true, .rectify = true}}, options());
+    conv_forward(context(), p.shape, matrix(want.x), matrix(want.weights), &bias,
+                 {y, {.accumulate = true, .rectify = true}}, options());
     conv_input_grad(context(), p.shape, matrix(want.dy), matrix(want.weights), {dx, {.gate = &gate}}, options());
     conv_weight_grad(context(), p.shape, matrix(want.x), matrix(want.dy), dw, true, options());
     for (Index i = 0; i < y.size(); ++i) {
@@ -199,7 +204,8 @@ TEST_P(Conv, SmallMisalignedViewsGiveTheSameBitsAndSpareTheirNeighbours) {
   const NVMatrix y = poisoned(context(), want.dy.rows, p.cases, dtype());
   conv_forward(context(), p.shape, matrix(want.x), matrix(want.weights), nullptr, y, options());
   for (const auto& [row, col] : {std::pair{1, 0}, {0, 1}}) {
-    const NVMatrix x = poisoned(context(), want.x.rows + 1, 16, dtype()).slice(row, row + want.x.rows, col, col + p.cases);
+    const NVMatrix x =
+        poisoned(context(), want.x.rows + 1, 16, dtype()).slice(row, row + want.x.rows, col, col + p.cases);
     nvmatrix::copy(context(), matrix(want.x), x);
     const NVMatrix frame = matrix(Grid(y.rows(), 16, 7.0));
     context().counters().clear();
@@ -214,10 +220,13 @@ TEST(ConvErrors, NameTheOperandAndBothShapes) {
   Context context(Device::cpu());
   const ConvShape shape = problem(4, {3, 5, 9}, 8, {3, 3}, {1, 1}, {1, 1}).shape;
   const NVMatrix x(135, 4), weights(27, 8), y(360, 4);
-  EXPECT_ERROR(OperandError, conv_forward(context, shape, x, NVMatrix(8, 27), nullptr, y), "the weights must be 27x8 float32 on cpu, but is 8x27");
+  EXPECT_ERROR(OperandError, conv_forward(context, shape, x, NVMatrix(8, 27), nullptr, y),
+               "the weights must be 27x8 float32 on cpu, but is 8x27");
   EXPECT_ERROR(OperandError, conv_forward(context, shape, x, weights, nullptr, NVMatrix(360, 5)), "y must be 360x4");
-  EXPECT_ERROR(OperandError, problem(4, {3, 5, 9}, 8, {3, 3}, {1, 1}, {1, 1}, 2).shape.validate(), "2 groups do not divide 3 channels");
-  EXPECT_ERROR(nvmatrix::DeviceError, conv_forward(context, shape, x, weights, nullptr, y, {Backend::kSm90}), "sm90 cannot run float32 on cpu: it needs a GPU");
+  EXPECT_ERROR(OperandError, problem(4, {3, 5, 9}, 8, {3, 3}, {1, 1}, {1, 1}, 2).shape.validate(),
+               "2 groups do not divide 3 channels");
+  EXPECT_ERROR(nvmatrix::DeviceError, conv_forward(context, shape, x, weights, nullptr, y, {Backend::kSm90}),
+               "sm90 cannot run float32 on cpu: it needs a GPU");
 }
 
 TEST(Sm90Tiles, FirstLayersPackTapsAndInnerLayersChannels) {

@@ -20,12 +20,14 @@ struct NormReference {
       const Index row = i / x.cols, n = i % x.cols, channel = row / pixels;
       const Index start = norm.blocked ? channel / norm.size * norm.size : channel - norm.size / 2;
       std::vector<Index> window;
-      for (Index c = std::max<Index>(start, 0); c < std::min<Index>(start + norm.size, norm.image.channels); ++c) window.push_back(c * pixels + row % pixels);
+      for (Index c = std::max<Index>(start, 0); c < std::min<Index>(start + norm.size, norm.image.channels); ++c)
+        window.push_back(c * pixels + row % pixels);
       double d = norm.min_div;
       for (const Index j : window) d += norm.scale * x(j, n) * x(j, n);
       y.add(row, n, x(row, n) * std::pow(d, -norm.power));
       dx.add(row, n, dy(row, n) * std::pow(d, -norm.power));
-      for (const Index j : window) dx.add(j, n, -2 * norm.scale * norm.power * x(j, n) * dy(row, n) * y.values(row, n) / d);
+      for (const Index j : window)
+        dx.add(j, n, -2 * norm.scale * norm.power * x(j, n) * dy(row, n) * y.values(row, n) / d);
     }
   }
 
@@ -63,7 +65,8 @@ RUN_ON(Pointwise, kEveryTypeOnEveryDevice);
 
 TEST_P(Pointwise, NormOnEveryRaggedBatchAndChannelCount) {
   for (const int cases : {1, 31, 33, 129}) {
-    for (const int channels : {1, 5, 17, 33}) check_norm(cases, {.image = {channels, 5, 9}, .size = 5, .scale = 0.3, .power = 0.75, .min_div = 2});
+    for (const int channels : {1, 5, 17, 33})
+      check_norm(cases, {.image = {channels, 5, 9}, .size = 5, .scale = 0.3, .power = 0.75, .min_div = 2});
   }
 }
 
@@ -101,7 +104,8 @@ TEST_P(Pointwise, SmallNeuronsHaveKnownValuesAndSlopes) {
     const Grid inputs(2, 9, x);
     const NVMatrix y = blank(inputs), dx = blank(inputs);
     neuron_forward(context(), neuron, matrix(inputs), y);
-    neuron_backward(context(), neuron, neuron.slope_needs_input() ? matrix(inputs) : y.view(), matrix(Grid(2, 9, 2.0)), dx);
+    neuron_backward(context(), neuron, neuron.slope_needs_input() ? matrix(inputs) : y.view(), matrix(Grid(2, 9, 2.0)),
+                    dx);
     EXPECT_TRUE(matches(context(), y, Grid(2, 9, value), tolerance));
     EXPECT_TRUE(matches(context(), dx, Grid(2, 9, 2 * slope), 2 * tolerance));
   }

@@ -23,10 +23,12 @@ std::vector<Index> window_of(const PoolShape& s, Index out) {
 }
 
 struct Reference {
-  Reference(const PoolShape& s, const Grid& x, const Grid& dy) : y(dy.rows, dy.cols), dx(x.rows, x.cols), dx_ties(x.rows, x.cols) {
+  Reference(const PoolShape& s, const Grid& x, const Grid& dy)
+      : y(dy.rows, dy.cols), dx(x.rows, x.cols), dx_ties(x.rows, x.cols) {
     for (Index out = 0; out < dy.rows; ++out) {
       const std::vector<Index> rows = window_of(s, out);
-      for (Index n = 0; n < x.cols; ++n) s.selects() ? select(s.kind, rows, out, n, x, dy) : sum(s.kind, rows, out, n, x, dy);
+      for (Index n = 0; n < x.cols; ++n)
+        s.selects() ? select(s.kind, rows, out, n, x, dy) : sum(s.kind, rows, out, n, x, dy);
     }
   }
 
@@ -57,7 +59,8 @@ class Pool : public OnTarget {
  protected:
   void check(int cases, PoolShape shape) {
     for (const PoolKind kind : {PoolKind::kMax, PoolKind::kMaxAbs, PoolKind::kAverage, PoolKind::kSum}) {
-      SCOPED_TRACE(nvmatrix::concat(cases, " cases of ", shape.input, ", window ", shape.window, ", kind ", static_cast<int>(kind)));
+      SCOPED_TRACE(nvmatrix::concat(cases, " cases of ", shape.input, ", window ", shape.window, ", kind ",
+                                    static_cast<int>(kind)));
       shape.kind = kind;
       Grid values = random_grid(shape.input.size(), cases, dtype());
       for (double& value : values.values) value = std::round(value * 4) / 4;  // so that ties are common
@@ -95,7 +98,8 @@ RUN_ON(Pool, both_readers());
 
 TEST_P(Pool, EveryRaggedBatchAndChannelCount) {
   for (const int cases : {1, 31, 33, 129}) {
-    for (const int channels : {1, 5, 17, 33}) check(cases, {.input = {channels, 5, 9}, .outputs = {2, 4}, .window = {3, 3}, .stride = {2, 2}});
+    for (const int channels : {1, 5, 17, 33})
+      check(cases, {.input = {channels, 5, 9}, .outputs = {2, 4}, .window = {3, 3}, .stride = {2, 2}});
   }
 }
 
@@ -108,7 +112,8 @@ TEST_P(Pool, SmallClippedSparseAndHugeWindows) {
 TEST_P(Pool, SmallMaximumShowsNanAndTakesMinusInfinity) {
   const PoolShape shape{.input = {2, 1, 3}, .outputs = {1, 1}, .window = {1, 3}, .stride = {1, 1}};
   const NVMatrix y = poisoned(context(), 2, 1, dtype());
-  pool_forward(context(), shape, upload(context(), {6, 1, {1, std::nan(""), 2, -HUGE_VAL, -HUGE_VAL, -HUGE_VAL}}, dtype()), y);
+  pool_forward(context(), shape,
+               upload(context(), {6, 1, {1, std::nan(""), 2, -HUGE_VAL, -HUGE_VAL, -HUGE_VAL}}, dtype()), y);
   EXPECT_TRUE(matches(context(), y, {2, 1, {std::nan(""), -HUGE_VAL}}));
 }
 

@@ -31,7 +31,9 @@ class FailingTextures final : public nvmatrix::TextureApi {
   std::optional<nvmatrix::TextureHandle> create(Device device, const void* data, Index bytes) override {
     return nvmatrix::cuda_texture_api().create(device, static_cast<const char*>(data) + 1, bytes);
   }
-  void destroy(Device device, nvmatrix::TextureHandle handle) noexcept override { nvmatrix::cuda_texture_api().destroy(device, handle); }
+  void destroy(Device device, nvmatrix::TextureHandle handle) noexcept override {
+    nvmatrix::cuda_texture_api().destroy(device, handle);
+  }
 };
 
 TEST(ReadPath, BothReadersGiveTheSameBitsInEveryPass) {
@@ -45,11 +47,16 @@ TEST(ReadPath, BothReadersGiveTheSameBitsInEveryPass) {
     std::vector<NVMatrix> results;
     for (const ReadPath path : {ReadPath::kTexture, ReadPath::kRestrict}) {
       context.set_read_path(path);
-      conv_forward(context, shape, x, weights, nullptr, results.emplace_back(poisoned(context, dy.rows(), 129, dtype)), {Backend::kSimt});
-      conv_input_grad(context, shape, dy, weights, results.emplace_back(poisoned(context, x.rows(), 129, dtype)), {Backend::kSimt});
-      conv_weight_grad(context, shape, x, dy, results.emplace_back(poisoned(context, weights.rows(), 33, DType::kFloat32)), false, {Backend::kSimt});
+      conv_forward(context, shape, x, weights, nullptr, results.emplace_back(poisoned(context, dy.rows(), 129, dtype)),
+                   {Backend::kSimt});
+      conv_input_grad(context, shape, dy, weights, results.emplace_back(poisoned(context, x.rows(), 129, dtype)),
+                      {Backend::kSimt});
+      conv_weight_grad(context, shape, x, dy,
+                       results.emplace_back(poisoned(context, weights.rows(), 33, DType::kFloat32)), false,
+                       {Backend::kSimt});
     }
-    for (int pass = 0; pass < 3; ++pass) EXPECT_TRUE(identical(context, results[pass], results[pass + 3])) << dtype << " pass " << pass;
+    for (int pass = 0; pass < 3; ++pass)
+      EXPECT_TRUE(identical(context, results[pass], results[pass + 3])) << dtype << " pass " << pass;
   }
   EXPECT_EQ(context.counters()["read.texture"], 6);
   EXPECT_EQ(context.counters()["read.restrict"], 6);
@@ -63,7 +70,8 @@ TEST(ReadPath, ACreationThatCudaRefusesFallsBackAndLeavesNoError) {
   const NVMatrix x = random_matrix(context, 48, 33, DType::kFloat32);
   const NVMatrix refused = x.view();
   ASSERT_FALSE(refused.texture(failing));
-  const NVMatrix first = poisoned(context, 12, 33, DType::kFloat32), second = poisoned(context, 12, 33, DType::kFloat32);
+  const NVMatrix first = poisoned(context, 12, 33, DType::kFloat32),
+                 second = poisoned(context, 12, 33, DType::kFloat32);
   pool_forward(context, shape, x, first);
   pool_forward(context, shape, refused, second);
   EXPECT_EQ(context.counters(), (nvmatrix::Counters{{"read.restrict", 1}, {"read.texture", 1}}));
@@ -79,20 +87,26 @@ TEST(ReadPath, AMatrixOverFourGibFallsBackWithTheSameBits) {
   const NVMatrix x = random_matrix(context, Index{4} * kSide * kSide, kCases, DType::kFloat32);
   ASSERT_GT(x.size() * 4, Index{4} << 30);
   const NVMatrix weights = random_matrix(context, 32, 2, DType::kFloat32);
-  const auto run = [&](const NVMatrix& images, const NVMatrix& filters, const NVMatrix& convolved, const NVMatrix& pooled) {
+  const auto run = [&](const NVMatrix& images, const NVMatrix& filters, const NVMatrix& convolved,
+                       const NVMatrix& pooled) {
     const int groups = static_cast<int>(filters.cols());
     const ImageShape input{2 * groups, kSide, kSide};
-    conv_forward(context, {input, {groups, kOutputs.y, kOutputs.x}, {4, 4}, {4, 4}, {0, 0}, groups}, images, nvmatrix::clone(context, filters), nullptr, convolved);
+    conv_forward(context, {input, {groups, kOutputs.y, kOutputs.x}, {4, 4}, {4, 4}, {0, 0}, groups}, images,
+                 nvmatrix::clone(context, filters), nullptr, convolved);
     pool_forward(context, {PoolKind::kAverage, input, kOutputs, {4, 4}, {4, 4}}, images, pooled);
   };
-  const auto blank = [&](Index channels) { return poisoned(context, channels * kOutputs.area(), kCases, DType::kFloat32); };
+  const auto blank = [&](Index channels) {
+    return poisoned(context, channels * kOutputs.area(), kCases, DType::kFloat32);
+  };
 
   const NVMatrix convolved = blank(2), pooled = blank(4);
   run(x, weights, convolved, pooled);
   EXPECT_EQ(context.counters()["read.restrict"], 2);
   EXPECT_EQ(context.counters()["read.texture"], 0);
   for (const Index half : {0, 1}) {
-    const auto half_of = [&](const NVMatrix& m) { return m.slice_rows(half * m.rows() / 2, (half + 1) * m.rows() / 2); };
+    const auto half_of = [&](const NVMatrix& m) {
+      return m.slice_rows(half * m.rows() / 2, (half + 1) * m.rows() / 2);
+    };
     const NVMatrix half_convolved = blank(1), half_pooled = blank(2);
     run(half_of(x), weights.slice_cols(half, half + 1), half_convolved, half_pooled);
     EXPECT_TRUE(identical(context, half_of(convolved), half_convolved));

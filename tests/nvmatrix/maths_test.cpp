@@ -24,10 +24,14 @@ class Maths : public OnTarget {
 RUN_ON(Maths, kEveryTypeOnEveryDevice);
 
 TEST_P(Maths, UnaryFunctionsHaveKnownValues) {
-  const std::vector<std::pair<Unary, double>> at_two = {
-      {Unary::kAbs, 2}, {Unary::kSquare, 4}, {Unary::kSqrt, 1.4142135623730951}, {Unary::kExp, 7.38905609893065},
-      {Unary::kLog, 0.6931471805599453}, {Unary::kTanh, 0.9640275800758169}, {Unary::kLogistic, 0.8807970779778823},
-      {Unary::kReciprocal, 0.5}};
+  const std::vector<std::pair<Unary, double>> at_two = {{Unary::kAbs, 2},
+                                                        {Unary::kSquare, 4},
+                                                        {Unary::kSqrt, 1.4142135623730951},
+                                                        {Unary::kExp, 7.38905609893065},
+                                                        {Unary::kLog, 0.6931471805599453},
+                                                        {Unary::kTanh, 0.9640275800758169},
+                                                        {Unary::kLogistic, 0.8807970779778823},
+                                                        {Unary::kReciprocal, 0.5}};
   for (const auto& [function, value] : at_two) {
     const NVMatrix result = blank(3, 11);
     apply(context(), function, matrix(Grid(3, 11, function == Unary::kAbs ? -2.0 : 2.0)), result);
@@ -38,7 +42,7 @@ TEST_P(Maths, UnaryFunctionsHaveKnownValues) {
 TEST_P(Maths, BinaryFunctionsHaveKnownValuesWithMatricesAndScalars) {
   const std::vector<std::pair<Binary, double>> of_three_and_two = {
       {Binary::kAdd, 5}, {Binary::kSubtract, 1}, {Binary::kMultiply, 6}, {Binary::kDivide, 1.5}, {Binary::kPower, 9},
-      {Binary::kMax, 3}, {Binary::kMin, 2}, {Binary::kGreater, 1}, {Binary::kEqual, 0}};
+      {Binary::kMax, 3}, {Binary::kMin, 2},      {Binary::kGreater, 1},  {Binary::kEqual, 0}};
   const NVMatrix three = matrix(Grid(2, 9, 3.0));
   const NVMatrix two = matrix(Grid(2, 9, 2.0));
   for (const auto& [function, value] : of_three_and_two) {
@@ -58,7 +62,8 @@ TEST_P(Maths, BroadcastsARowAgainstAColumn) {
 }
 
 TEST_P(Maths, SumsRowsColumnsAndRunsWithoutThePadding) {
-  for (const auto& [rows, cols, runs] : {std::array{6, 1, 6}, {12, 33, 3}, {3000, 31, 2}, {2, 70001, 2}, {700, 129, 1}}) {
+  for (const auto& [rows, cols, runs] :
+       {std::array{6, 1, 6}, {12, 33, 3}, {3000, 31, 2}, {2, 70001, 2}, {700, 129, 1}}) {
     const Grid grid = random_grid(rows, cols, dtype());
     Expected of_runs(runs, 1);
     Expected of_cols(1, cols);
@@ -101,7 +106,10 @@ TEST_P(Maths, ArgmaxTakesTheFirstOfEqualValues) {
 TEST_P(Maths, MultipliesInEveryOrientation) {
   constexpr Index kM = 131, kN = 33, kK = 17;
   for (int variant = 0; variant < 8; ++variant) {
-    const GemmOptions options{.transpose_a = (variant & 1) != 0, .transpose_b = (variant & 2) != 0, .alpha = 0.5, .beta = variant >= 4 ? 2.0 : 0.0};
+    const GemmOptions options{.transpose_a = (variant & 1) != 0,
+                              .transpose_b = (variant & 2) != 0,
+                              .alpha = 0.5,
+                              .beta = variant >= 4 ? 2.0 : 0.0};
     const Grid a = options.transpose_a ? random_grid(kK, kM, dtype()) : random_grid(kM, kK, dtype());
     const Grid b = options.transpose_b ? random_grid(kN, kK, dtype()) : random_grid(kK, kN, dtype());
     const Grid c = random_grid(kM, kN, dtype());
@@ -109,7 +117,8 @@ TEST_P(Maths, MultipliesInEveryOrientation) {
     for (Index i = 0; i < kM; ++i) {
       for (Index j = 0; j < kN; ++j) {
         want.add(i, j, options.beta * c(i, j));
-        for (Index k = 0; k < kK; ++k) want.add(i, j, 0.5 * (options.transpose_a ? a(k, i) : a(i, k)) * (options.transpose_b ? b(j, k) : b(k, j)));
+        for (Index k = 0; k < kK; ++k)
+          want.add(i, j, 0.5 * (options.transpose_a ? a(k, i) : a(i, k)) * (options.transpose_b ? b(j, k) : b(k, j)));
       }
     }
     for (const DType type : {dtype(), real_dtype(dtype())}) {
@@ -144,9 +153,12 @@ TEST_P(Maths, RandomFillsHaveTheirMomentsAndDependOnlyOnTheKey) {
 // Known answers published with the generator, in Random123's kat_vectors.
 TEST(Philox, GivesThePublishedAnswers) {
   using Words = std::array<std::uint32_t, 4>;
-  const auto words = [](std::uint64_t key, kernel::RandomWords counter) { return bit_cast<Words>(kernel::philox(key, counter)); };
+  const auto words = [](std::uint64_t key, kernel::RandomWords counter) {
+    return bit_cast<Words>(kernel::philox(key, counter));
+  };
   EXPECT_EQ(words(0, {}), (Words{0x6627e8d5, 0xe169c58d, 0xbc57ac4c, 0x9b00dbd8}));
-  EXPECT_EQ(words(0x299f31d0a4093822, {{0x243f6a88, 0x85a308d3, 0x13198a2e, 0x03707344}}), (Words{0xd16cfe09, 0x94fdcceb, 0x5001e420, 0x24126ea1}));
+  EXPECT_EQ(words(0x299f31d0a4093822, {{0x243f6a88, 0x85a308d3, 0x13198a2e, 0x03707344}}),
+            (Words{0xd16cfe09, 0x94fdcceb, 0x5001e420, 0x24126ea1}));
 }
 
 }  // namespace

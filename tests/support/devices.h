@@ -23,10 +23,10 @@ inline bool& gpu_required() {
   return required;
 }
 
-#define SKIP_FOR_WANT_OF_GPU(reason)                    \
-  do {                                                  \
-    if (::support::gpu_required()) FAIL() << (reason);  \
-    GTEST_SKIP() << (reason);                           \
+#define SKIP_FOR_WANT_OF_GPU(reason)                   \
+  do {                                                 \
+    if (::support::gpu_required()) FAIL() << (reason); \
+    GTEST_SKIP() << (reason);                          \
   } while (false)
 
 #define NEEDS_GPU() \

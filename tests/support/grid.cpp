@@ -30,8 +30,10 @@ testing::AssertionResult compare(const Grid& got, const Grid& want, const Tolera
     for (Index col = 0; col < got.cols; ++col) {
       const double value = got(row, col);
       const double right = want(row, col);
-      if (value == right || (std::isnan(value) && std::isnan(right)) || std::abs(value - right) <= tolerance(row, col)) continue;
-      if (wrong++ == 0) first = nvmatrix::concat('[', row, ", ", col, "] is ", value, ", not ", right, " within ", tolerance(row, col));
+      if (value == right || (std::isnan(value) && std::isnan(right)) || std::abs(value - right) <= tolerance(row, col))
+        continue;
+      if (wrong++ == 0)
+        first = nvmatrix::concat('[', row, ", ", col, "] is ", value, ", not ", right, " within ", tolerance(row, col));
     }
   }
   if (wrong == 0) return testing::AssertionSuccess();
@@ -81,11 +83,13 @@ void Expected::add(Index row, Index col, double term) {
 double Expected::tolerance(Index row, Index col, DType dtype, int roundings) const {
   // Errors of a sum grow as the root of its length. The factor covers tensor cores, which truncate as they add.
   const double summing = 4 * (1 + std::sqrt(terms(row, col))) * unit_roundoff(real_dtype(dtype));
-  return unit_roundoff(dtype) * std::abs(values(row, col)) + (summing + roundings * unit_roundoff(dtype)) * magnitudes(row, col);
+  return unit_roundoff(dtype) * std::abs(values(row, col)) +
+         (summing + roundings * unit_roundoff(dtype)) * magnitudes(row, col);
 }
 
 testing::AssertionResult matches(Context& context, const NVMatrix& got, const Expected& want, int roundings) {
-  return compare(download(context, got), want.values, [&](Index row, Index col) { return want.tolerance(row, col, got.dtype(), roundings); });
+  return compare(download(context, got), want.values,
+                 [&](Index row, Index col) { return want.tolerance(row, col, got.dtype(), roundings); });
 }
 
 testing::AssertionResult matches(Context& context, const NVMatrix& got, const Grid& want, double tolerance) {

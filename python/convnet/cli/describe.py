@@ -7,6 +7,7 @@ from typing import Any
 
 from convnet import _core
 from convnet._arguments import sides
+from convnet._init_functions import graph_options
 from convnet._progress import printable
 from convnet.cli.flags import CONFIG_FLAGS, Settings, add_flags, counting
 from convnet.cli.run_setup import read_config
@@ -18,7 +19,9 @@ def _data_dims(text: str) -> list[list[int]]:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_flags(parser, CONFIG_FLAGS)
-    parser.add_argument("--data-dims", type=_data_dims, required=True, help="each input's size or CxHxW, such as 3072,1")
+    parser.add_argument(
+        "--data-dims", type=_data_dims, required=True, help="each input's size or CxHxW, such as 3072,1"
+    )
     parser.add_argument("--num-classes", type=counting(0), default=0, help="check the costs against this many classes")
     parser.add_argument("--json", action="store_true", help="print JSON")
 
@@ -49,14 +52,16 @@ def _print_table(layers: list[dict[str, Any]], totals: dict[str, Any]) -> None:
         rows.append([printable(layer["name"]), layer["type"], printable(",".join(layer["inputs"])), shape, *counts])
     widths = [max(len(row[column]) for row in rows) for column in range(len(rows[0]))]
     for row in rows:
-        print("  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(row, "<<<<>>", widths, strict=True)).rstrip())
+        print(
+            "  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(row, "<<<<>>", widths, strict=True)).rstrip()
+        )
     print(f"\nDialect {totals['dialect']}. FLOPs are those of the weight layers, forward, for one case.")
 
 
 def run(arguments: argparse.Namespace) -> None:
     spec = read_config(Settings(arguments))
     inputs = [sides(shape, "an input") for shape in arguments.data_dims]
-    graph = _core.Graph(spec, inputs, _core.GraphOptions(arguments.num_classes, 0, None))
+    graph = _core.Graph(spec, inputs, graph_options(arguments.num_classes, 0))
     layers = _sections(graph)
     totals = {
         "dialect": spec.dialect,

@@ -37,7 +37,11 @@ def _examine() -> dict[str, Any]:
         "driver": _version(status["driver_version"]),
         "gpus": [{**gpu, "problem": _try_out(gpu["device"], gpu["dtype"])} for gpu in gpus],
         "no_gpu_reason": status["problem"] or None,
-        "cpu": {"threads": _core.thread_count(), "blas": None if cpu_problem else _core.blas_file(), "problem": cpu_problem},
+        "cpu": {
+            "threads": _core.thread_count(),
+            "blas": None if cpu_problem else _core.blas_file(),
+            "problem": cpu_problem,
+        },
         "auto_device": gpus[0]["device"] if gpus else "cpu",
     }
 

@@ -76,7 +76,9 @@ class Flag:
             return ""
         if self.parse is batch_range:
             return f"{value[0]}-{value[-1]}"
-        return ",".join(map(str, value)) if isinstance(value, list) else str(int(value) if self.parse is switch else value)
+        return (
+            ",".join(map(str, value)) if isinstance(value, list) else str(int(value) if self.parse is switch else value)
+        )
 
 
 DEVICE_FLAGS = [
@@ -85,12 +87,21 @@ DEVICE_FLAGS = [
     Flag("--backend", "backend", str, "auto", "of convolutions: auto, cpu, simt or sm90", stored=False),
     Flag("--read-path", "read_path", str, "auto", "auto, texture or restrict", stored=False),
 ]
-SEED_FLAG = Flag("--seed", "seed", counting(0, 2**64 - 1), None, "of weights, crops and dropout; by default 0", stored=False)
+SEED_FLAG = Flag(
+    "--seed", "seed", counting(0, 2**64 - 1), None, "of weights, crops and dropout; by default 0", stored=False
+)
 CONFIG_FLAGS = [
     Flag("--layer-def", "layer_def", str, None, "definition file, or the name of a net that ships"),
     Flag("--layer-params", "layer_params", str, None, "parameter file; it is read again on resuming"),
     Flag("--layer-path", "layer_path", str, "", "folder of those two files"),
-    Flag("--dialect", "dialect", one_of("v1", "v2", "v3"), None, "v1, v2 or v3, in place of the detected one", stored=False),
+    Flag(
+        "--dialect",
+        "dialect",
+        one_of("v1", "v2", "v3"),
+        None,
+        "v1, v2 or v3, in place of the detected one",
+        stored=False,
+    ),
     Flag("--strict", "strict", switch, False, "refuse keys that nothing reads", stored=False),
 ]
 DATA_FLAGS = [
@@ -109,20 +120,42 @@ DATA_FLAGS = [
 ]
 OUTPUT_FLAGS = [
     Flag("--test-out", "test_out", str, "", "folder for the test batches' predictions", stored=False),
-    Flag("--write-features", "write_features", str, "", "write this layer's outputs for the test batches", stored=False),
+    Flag(
+        "--write-features", "write_features", str, "", "write this layer's outputs for the test batches", stored=False
+    ),
     Flag("--feature-path", "feature_path", str, "", "folder for them", stored=False),
 ]
 RUN_FLAGS = [
     Flag("--load-file", "load_file", str, "", "checkpoint, or folder of one, to go on from", stored=False),
     Flag("--save-path", "save_path", str, None, "parent of a new checkpoint folder"),
-    Flag("--save-file", "save_file_override", str, None, "checkpoint folder; the run resumes if it holds one", stored=False),
+    Flag(
+        "--save-file",
+        "save_file_override",
+        str,
+        None,
+        "checkpoint folder; the run resumes if it holds one",
+        stored=False,
+    ),
     Flag("--epochs", "num_epochs", counting(0), 50000, "the last epoch, and the length of the schedules"),
-    Flag("--test-freq", "testing_freq", counting(1), None, "training batches between tests and saves; by default 57, in v1 50"),
+    Flag(
+        "--test-freq",
+        "testing_freq",
+        counting(1),
+        None,
+        "training batches between tests and saves; by default 57, in v1 50",
+    ),
     Flag("--test-one", "test_one", switch, True, "each test takes one test batch in turn, and not all"),
     Flag("--test-only", "test_only", switch, False, "test and exit", stored=False),
     Flag("--force-save", "force_save", switch, False, "save after --test-only too", stored=False),
     Flag("--max-filesize", "max_filesize_mb", counting(0), 0, "MiB of checkpoints to keep; 0 keeps the newest"),
-    Flag("--check-grads", "check_grads", switch, False, "compare gradients with finite differences and exit", stored=False),
+    Flag(
+        "--check-grads",
+        "check_grads",
+        switch,
+        False,
+        "compare gradients with finite differences and exit",
+        stored=False,
+    ),
     Flag("--conv-to-local", "conv_to_local", names, [], "turn these conv layers into local ones", stored=False),
     Flag("--unshare-weights", "unshare_weights", names, [], "give each layer or layer[i] its own matrix", stored=False),
     Flag("--conserve-mem", "conserve_mem", switch, False, "no effect: memory is always reused", stored=False),
@@ -135,11 +168,15 @@ ALL_FLAGS = [*CONFIG_FLAGS, *DATA_FLAGS, *RUN_FLAGS, *OUTPUT_FLAGS, *DEVICE_FLAG
 def add_flags(parser: argparse.ArgumentParser, flags: Collection[Flag]) -> None:
     for flag in flags:
         # A switch takes 0 or 1, as in the originals, and alone means 1.
-        form: dict[str, Any] = {"nargs": "?", "const": True, "metavar": "0|1"} if flag.parse is switch else {"metavar": "X"}
+        form: dict[str, Any] = (
+            {"nargs": "?", "const": True, "metavar": "0|1"} if flag.parse is switch else {"metavar": "X"}
+        )
         options = [flag.option, "-f"] if flag.name == "load_file" else [flag.option]
         shown = flag.show(flag.default) if flag.default else ""
         help_text = f"{flag.help} (default {shown})" if shown else flag.help
-        parser.add_argument(*options, dest=flag.name, type=flag.parse, default=argparse.SUPPRESS, help=help_text, **form)
+        parser.add_argument(
+            *options, dest=flag.name, type=flag.parse, default=argparse.SUPPRESS, help=help_text, **form
+        )
 
 
 class Settings(SimpleNamespace):
@@ -151,7 +188,10 @@ class Settings(SimpleNamespace):
 
     def to_json(self) -> str:
         kept = [flag for flag in ALL_FLAGS if flag.stored and getattr(self, flag.name) is not None]
-        return json.dumps({flag.name: flag.show(getattr(self, flag.name)) for flag in kept} | {"extra": self.extra, "pixel_shift": self.pixel_shift})
+        return json.dumps(
+            {flag.name: flag.show(getattr(self, flag.name)) for flag in kept}
+            | {"extra": self.extra, "pixel_shift": self.pixel_shift}
+        )
 
 
 def _parse_stored(stored: str) -> dict[str, Any]:
@@ -162,7 +202,9 @@ def _parse_stored(stored: str) -> dict[str, Any]:
     """
     try:
         texts = json.loads(stored or "{}")
-        values = {flag.name: flag.parse(str(texts[flag.name])) for flag in ALL_FLAGS if flag.stored and flag.name in texts}
+        values = {
+            flag.name: flag.parse(str(texts[flag.name])) for flag in ALL_FLAGS if flag.stored and flag.name in texts
+        }
         return values | {"extra": dict(texts.get("extra", {})), "pixel_shift": number(texts.get("pixel_shift", 0))}
     except (ValueError, TypeError, AttributeError, argparse.ArgumentTypeError) as error:
         raise CheckpointError(f"the checkpoint's stored flags are damaged: {error}") from None

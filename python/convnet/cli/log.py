@@ -16,7 +16,21 @@ from convnet.net import PRECISIONS
 _RULE = 55
 _SHORT_RULE = "=" * 25
 _WITHOUT_GPUS = {"data", "blur", "resize", "rscale", "crop", "href", "rgb2yuv", "rgb2lab"}
-_IMAGE_TYPES = {"conv", "local", "pool", "cmpool", "rnorm", "cmrnorm", "cnorm", "blur", "nailbed", "resize", "rscale", "crop", "href"}
+_IMAGE_TYPES = {
+    "conv",
+    "local",
+    "pool",
+    "cmpool",
+    "rnorm",
+    "cmrnorm",
+    "cnorm",
+    "blur",
+    "nailbed",
+    "resize",
+    "rscale",
+    "crop",
+    "href",
+}
 
 
 def print_layers(run: Run) -> None:
@@ -58,7 +72,9 @@ class CostPrinter:
     def costs(self, report: _core.CostReport) -> str:
         types = {node["name"]: node["type"] for node in self._nodes}
         summary = self._run.net.graph.summarize(report)
-        return " ".join(f"{printable(name)}:  {self._numbers(types[name], numbers)}" for name, numbers in summary.items())
+        return " ".join(
+            f"{printable(name)}:  {self._numbers(types[name], numbers)}" for name, numbers in summary.items()
+        )
 
     def _numbers(self, cost_type: str, numbers: list[float]) -> str:
         if cost_type != "cost.dce":

@@ -17,6 +17,8 @@ _COMMANDS = {
     "train": "train a net, or go on with one; flags with no command mean this",
     "test": "measure a checkpoint's errors",
     "describe": "list a net's layers, shapes, parameters and FLOPs",
+    "show": "plot a checkpoint's costs, filters or predictions",
+    "make-data": "write JPEG batches from class folders or the ILSVRC archives",
     "doctor": "report the GPUs, the build, and what will run where",
 }
 
@@ -65,7 +67,7 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 def main(argv: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
-            warnings.simplefilter("always", convnet.ConfigWarning)
+            warnings.simplefilter("always", UserWarning)
             warnings.showwarning = _show_warning
             status = _dispatch(list(sys.argv[1:] if argv is None else argv))
         sys.stdout.flush()

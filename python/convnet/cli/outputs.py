@@ -29,7 +29,11 @@ class FeatureWriter:
 
     def write(self, batch: int, data: _core.Dataset) -> None:
         features = self._run.net.features(data, self._node, self._run.settings.multiview_test)
-        labels = data.input(1)[:, : math.prod(self._run.provider.inputs[1])] if len(self._run.provider.inputs) > 1 else np.empty((0, 0))
+        labels = (
+            data.input(1)[:, : math.prod(self._run.provider.inputs[1])]
+            if len(self._run.provider.inputs) > 1
+            else np.empty((0, 0))
+        )
         path = self._folder / f"data_batch_{batch}"
         write_pickle(path, {"data": features.astype(np.float32), "labels": np.ascontiguousarray(labels.T, np.float32)})
         meta = {"source_model": self._run.settings.load_file, "num_vis": features.shape[1]}
@@ -52,9 +56,12 @@ class PredictionWriter:
     def write(self, batch: int, data: _core.Dataset) -> None:
         probabilities = self._run.net.features(data, self._node, self._run.settings.multiview_test)
         source = self._run.checkpoint.parent if self._run.checkpoint else "a new net"
-        write_pickle(self._folder / f"test_preds_{batch}", {"data": probabilities.astype(np.float32), "note": f"generated from {source}"})
+        write_pickle(
+            self._folder / f"test_preds_{batch}",
+            {"data": probabilities.astype(np.float32), "note": f"generated from {source}"},
+        )
 
 
 def make_writers(started: Run) -> list[FeatureWriter | PredictionWriter]:
-    wanted = {FeatureWriter: started.settings.write_features, PredictionWriter: started.settings.test_out}
-    return [writer(started) for writer, flag in wanted.items() if flag]
+    features = [FeatureWriter(started)] if started.settings.write_features else []
+    return [*features, PredictionWriter(started)] if started.settings.test_out else [*features]

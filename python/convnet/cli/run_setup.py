@@ -1,6 +1,7 @@
 """From flags to a net and its data, for a new run or a stored one."""
 
 import argparse
+import json
 import sys
 import warnings
 from dataclasses import dataclass
@@ -26,6 +27,9 @@ class Run:
     @property
     def dialect(self) -> str:
         return self.net.graph.spec.dialect
+
+    def close(self) -> None:
+        self.provider.close()
 
 
 def require(settings: Settings, *names: str) -> None:
@@ -80,18 +84,34 @@ def _checkpoint_to_load(settings: Settings) -> Path | None:
 def _new_run(settings: Settings) -> Run:
     require(settings, "layer_def", "dp_type")
     spec = read_config(settings)
-    provider = make_provider(settings.dp_type, ProviderOptions(settings, spec.dialect))
+    provider = make_provider(
+        settings.dp_type, _provider_options(settings, spec, settings.seed or 0, _core.Position(0, -1))
+    )
     options = graph_options(len(provider.class_names), settings.seed or 0)
     net = _core.Net(spec, provider.inputs, settings.minibatch_size, options, run_options(settings))
+    if settings.unshare_weights or settings.conv_to_local:
+        _operate(snapshot := net.snapshot(), settings)
+        net = _core.Net(snapshot, run_options(settings))
     return Run(settings, net, provider, None)
 
 
-def _next_position(settings: Settings, position: _core.Position) -> tuple[int, int | None]:
-    batches = settings.train_batch_range
-    if not batches:
-        return 1, None
+def _provider_options(settings: Settings, spec: _core.NetSpec, seed: int, position: _core.Position) -> ProviderOptions:
+    layers = json.loads(spec.to_json())["layers"]
+    indices = [layer["keys"]["dataIdx"] for layer in layers if layer["type"] == "data"]
+    inputs = 1 + max((int(index) for index in indices if index.isdecimal() and len(index) < 4), default=0)
+    if not (batches := settings.train_batch_range):
+        return ProviderOptions(settings, spec.dialect, inputs, seed)
     done = _core.BatchRun(batches, batches, 1, 1, False, False).batches_done(position)
-    return done // len(batches) + 1, batches[done % len(batches)]
+    return ProviderOptions(
+        settings, spec.dialect, inputs, seed, (done // len(batches) + 1, batches[done % len(batches)])
+    )
+
+
+def _operate(snapshot: _core.Snapshot, settings: Settings) -> None:
+    if settings.unshare_weights:
+        snapshot.unshare_weights(settings.unshare_weights)
+    if settings.conv_to_local:
+        snapshot.conv_to_local(settings.conv_to_local)
 
 
 def _stored_run(arguments: argparse.Namespace, checkpoint: Path) -> Run:
@@ -108,8 +128,12 @@ def _stored_run(arguments: argparse.Namespace, checkpoint: Path) -> Run:
     settings.minibatch_size = snapshot.batch_size
     if settings.seed is not None:
         snapshot.seed = settings.seed
-    options = ProviderOptions(settings, snapshot.spec.dialect, _next_position(settings, snapshot.record.position))
-    provider = make_provider(settings.dp_type, options)
+    provider = make_provider(
+        settings.dp_type, _provider_options(settings, snapshot.spec, snapshot.seed, snapshot.record.position)
+    )
+    snapshot.set_inputs(provider.inputs)
+
+    _operate(snapshot, settings)
     return Run(settings, _core.Net(snapshot, run_options(settings)), provider, checkpoint)
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 import time
+from contextlib import closing
 from functools import reduce
 from operator import add
 
@@ -20,7 +21,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     arguments.test_only = True
-    test(start(arguments))
+    with closing(start(arguments)) as started:
+        test(started)
 
 
 def require_views(started: Run) -> None:

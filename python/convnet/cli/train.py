@@ -1,4 +1,4 @@
-"""Trains a net from its config files, or goes on from a checkpoint. It takes the flags of cuda-convnet and cuda-convnet2."""
+"""Trains a net from its config files, or goes on from a checkpoint. It takes the flags of both cuda-convnets."""
 
 import argparse
 import sys
@@ -8,7 +8,7 @@ from pathlib import Path
 
 from convnet import _core
 from convnet._progress import ProgressBar
-from convnet.cli import log, test
+from convnet.cli import gradient_check, log, test
 from convnet.cli.flags import ALL_FLAGS, Settings, add_flags
 from convnet.cli.run_setup import Run, require, start
 from convnet.errors import ConfigError
@@ -20,19 +20,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     typed = Settings(arguments)
+    if typed.check_grads:
+        return gradient_check.check(arguments)
     if (typed.write_features or typed.test_out) and (typed.load_file or typed.save_file_override):
         arguments.test_only = typed.test_only = True
     if not (typed.load_file or typed.save_file_override or typed.save_path or typed.test_only):
         raise ConfigError("a new run needs --save-path or --save-file for its checkpoints, and an old one --load-file")
-    started = start(arguments)
-    if started.checkpoint is None:
-        log.print_layers(started)
-    if started.settings.test_only:
+    with closing(start(arguments)) as started:
+        if started.checkpoint is None:
+            log.print_layers(started)
+        if not started.settings.test_only:
+            _train(started)
+            return 0
         test.test(started)
         if started.settings.force_save:
             print(f"Saved checkpoint to {started.net.save_in(_open_folder(started, _folder_path(started))).parent}")
-    else:
-        _train(started)
     return 0
 
 
@@ -65,7 +67,9 @@ def _train(started: Run) -> None:
         test.require_views(started)
     started.provider.check_present(settings.train_batch_range + settings.test_batch_range)
     ranges = (settings.train_batch_range, settings.test_batch_range)
-    plan = _core.BatchRun(*ranges, settings.num_epochs, settings.testing_freq, settings.test_one, settings.multiview_test)
+    plan = _core.BatchRun(
+        *ranges, settings.num_epochs, settings.testing_freq, settings.test_one, settings.multiview_test
+    )
     rounds = settings.num_epochs * len(settings.train_batch_range) - plan.batches_done(net.record().position)
     if rounds <= 0:
         print(f"Nothing to train: the net is past epoch {settings.num_epochs}. Raise --epochs to go on.")

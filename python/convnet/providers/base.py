@@ -1,6 +1,5 @@
 """What every provider offers, and the folder of batches that most of them read."""
 
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ import numpy as np
 from convnet import _core
 from convnet._arguments import Array, native
 from convnet._pickles import read_pickle, text
+from convnet.compat import DataProvider
 from convnet.data import Preprocessing
 from convnet.errors import DataError
 
@@ -20,8 +20,9 @@ from convnet.errors import DataError
 class ProviderOptions:
     flags: Any  # each flag of the run, as an attribute under its stored name
     dialect: str
+    input_count: int  # that the net reads
+    seed: int
     next_position: tuple[int, int | None] = (1, None)  # the epoch and batch that training starts at
-    
 
 
 class Provider(ABC):
@@ -38,6 +39,24 @@ class Provider(ABC):
     def meta(self) -> dict[str, Any]:
         return {}
 
+    def close(self) -> None:  # noqa: B027
+        """Stops reading ahead."""
+
+    def pictures(self, data: _core.Dataset) -> Array:
+        """The centres of the images, as (cases, height, width, 3) from 0 to 1."""
+        if self.preprocessing is None:
+            raise DataError("this data provider has no pictures to show")
+        side, rows, sizes = self.inputs[0][1], data.input(0), data.image_sizes()
+        if sizes is None:
+            images = list(rows.reshape(-1, *self.preprocessing.shape).transpose(0, 2, 3, 1))
+        else:
+            images = [
+                row[: 3 * height * width].reshape(height, width, 3)
+                for row, (height, width) in zip(rows, sizes, strict=True)
+            ]
+        crops = [image[(len(image) - side) // 2 :, (image.shape[1] - side) // 2 :][:side, :side] for image in images]
+        return np.stack(crops).astype(np.float16) / 255
+
 
 class BatchFolder:
     """`batches.meta` and `data_batch_<N>`."""
@@ -53,12 +72,8 @@ class BatchFolder:
     def batch_path(self, number: int) -> Path:
         return self.path / f"data_batch_{number}"
 
-    def numbers(self) -> list[int]:
-        names = (re.fullmatch(r"data_batch_(\d+)(\.\d+)?", entry.name) for entry in self.path.iterdir())
-        return sorted({int(name[1]) for name in names if name})
-
     def check_present(self, batches: Sequence[int]) -> None:
-        present = self.numbers()
+        present = DataProvider.get_batch_nums(str(self.path))
         if missing := sorted(set(batches) - set(present)):
             found = f"{len(present)} batches, from {present[0]} to {present[-1]}" if present else "no batches"
             raise DataError(f"{self.batch_path(missing[0])} is missing; the folder has {found}")
@@ -93,4 +108,6 @@ class Fields:
 def check_labels(labels: Array, classes: int, source: Path) -> None:
     wrong = np.flatnonzero(~((labels >= 0) & (labels < classes) & (labels == np.trunc(labels))))
     if wrong.size:
-        raise DataError(f"{source}: case {wrong[0]} has the label {labels.flat[wrong[0]]}, but the classes are 0 to {classes - 1}")
+        raise DataError(
+            f"{source}: case {wrong[0]} has the label {labels.flat[wrong[0]]}, but the classes are 0 to {classes - 1}"
+        )

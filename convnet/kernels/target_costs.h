@@ -1,0 +1,25 @@
+// The costs that compare outputs with targets of the same shape. Both are float32 or float64, and so are `numbers`,
+// which has one column a case; gradients may be bfloat16. A logarithm of 0 is taken as -50.
+#pragma once
+
+#include "convnet/errors.h"
+
+namespace convnet {
+
+/// -sum t * log(y), and the error: 1 less the chance that a likeliest class has a positive target.
+void crossent_numbers(Context& context, const NVMatrix& targets, const NVMatrix& y, const NVMatrix& numbers);
+
+/// The gradient at the softmax's input.
+void crossent_backward(Context& context, const NVMatrix& targets, const NVMatrix& y, double scale, const NVMatrix& dx,
+                       bool accumulate);
+
+/// The binary cross-entropy, and the share of wrong units. Then the top-1 error, or with `by_class` three counts for
+/// each unit: predicted positive, positive, and both.
+void binary_numbers(Context& context, const NVMatrix& targets, const NVMatrix& y, double positive_weight, bool by_class,
+                    const NVMatrix& numbers);
+
+/// The gradient at y, or with `at_logits` at the input of the logistic neuron that made y.
+void binary_backward(Context& context, const NVMatrix& targets, const NVMatrix& y, double positive_weight, double scale,
+                     bool at_logits, const NVMatrix& dx, bool accumulate);
+
+}  // namespace convnet

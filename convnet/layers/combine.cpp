@@ -1,0 +1,145 @@
+// The layers that join several inputs: eltsum, eltmax, concat and pass.
+#include <algorithm>
+
+#include "convnet/kernels/pointwise.h"
+#include "convnet/layers/registry.h"
+#include "convnet/plan/layer_pass.h"
+#include "cudaconv/neuron.h"
+#include "nvmatrix/elementwise.h"
+
+namespace convnet {
+namespace {
+
+// They stay in float32 on the way to a cost, where targets and predictions are often subtracted.
+class JoiningLayer : public Layer {
+ protected:
+  JoiningLayer(const LayerSetup& setup, std::string title) {
+    info_.title = std::move(title);
+    info_.output = setup.inputs.front().shape;
+    info_.output_kind = OutputKind::kWideIfWanted;
+    info_.input_kinds.assign(setup.inputs.size(), InputKind::kLikeOutput);
+  }
+
+  int input_count() const { return static_cast<int>(info_.input_kinds.size()); }
+};
+
+class SumLayer final : public JoiningLayer {
+ public:
+  explicit SumLayer(const LayerSetup& setup) : JoiningLayer(setup, "elementwise sum"), coefficients_(input_count(), 1) {
+    setup.require_equal_sizes();
+    if (!setup.options.has("coeffs")) return;
+    if (setup.options.count("coeffs") < input_count()) {
+      setup.options.fail("coeffs", "coeffs has ", setup.options.count("coeffs"), " values for ", input_count(),
+                         " inputs; give one for each input");
+    }
+    for (int i = 0; i < input_count(); ++i) coefficients_[i] = setup.options.real("coeffs", i);
+  }
+
+  void forward(LayerPass& pass) const override {
+    for (int i = 0; i < input_count(); ++i)
+      pass.add_scaled("forward", {pass.output(), i > 0}, pass.input(i), coefficients_[i]);
+  }
+
+  void backward(LayerPass& pass) const override {
+    for (int i = 0; i < input_count(); ++i) {
+      if (pass.wants_grad(i)) pass.add_scaled("backward", pass.input_grad(i), pass.output_grad(), coefficients_[i]);
+    }
+  }
+
+ private:
+  std::vector<double> coefficients_;
+};
+
+class MaxLayer final : public JoiningLayer {
+ public:
+  explicit MaxLayer(const LayerSetup& setup) : JoiningLayer(setup, "elementwise max") { setup.require_equal_sizes(); }
+
+  void forward(LayerPass& pass) const override {
+    Tensor so_far = pass.input(0);
+    for (int i = 1; i < input_count(); ++i) {
+      const Tensor result = i + 1 == input_count() ? pass.output() : pass.temporary_like(so_far);
+      pass.add_overwriting("forward", {result}, {so_far, pass.input(i)}, [](const OpCall& op) {
+        apply(op.context, nvmatrix::Binary::kMax, op.in(0), op.in(1), op.out());
+      });
+      so_far = result;
+    }
+  }
+
+  void backward(LayerPass& pass) const override {
+    for (int i = 0; i < input_count(); ++i) {
+      if (!pass.wants_grad(i)) continue;
+      pass.add_overwriting(
+          "backward", pass.input_grad(i),
+          {pass.as(pass.input(i), pass.storage()), pass.as(pass.output(), pass.storage()), pass.output_grad()},
+          [](const OpCall& op) { where_equal(op.context, op.in(0), op.in(1), op.in(2), op.out()); });
+    }
+  }
+};
+
+class ConcatLayer final : public JoiningLayer {
+ public:
+  ConcatLayer(const LayerSetup& setup, bool is_pass)
+      : JoiningLayer(setup, is_pass ? "pass-through" : "concatenation"), starts_{0} {
+    for (const LayerSetup::Input& input : setup.inputs) starts_.push_back(starts_.back() + input.shape.size());
+    const ImageShape first = info_.output.image;
+    const bool stacks_channels = std::ranges::all_of(setup.inputs, [&](const LayerSetup::Input& input) {
+      return !input.shape.is_flat && input.shape.image.height == first.height && input.shape.image.width == first.width;
+    });
+    const int size = setup.checked_size(starts_.back());
+    info_.output =
+        stacks_channels ? Shape{{size / first.height / first.width, first.height, first.width}} : Shape::flat(size);
+  }
+
+  void forward(LayerPass& pass) const override {
+    for (int i = 0; i < input_count(); ++i) {
+      pass.add("forward", {pass.output()}, {pass.input(i)},
+               [begin = starts_[i], end = starts_[i + 1]](const OpCall& op) {
+                 cudaconv::affine(op.context, op.in(0), 1, nullptr, op.out().slice_rows(begin, end));
+               })
+          .has_epilogue = false;
+    }
+  }
+
+  void backward(LayerPass& pass) const override {
+    for (int i = 0; i < input_count(); ++i) {
+      if (!pass.wants_grad(i)) continue;
+      pass.add("backward", pass.input_grad(i), {pass.output_grad()},
+               [begin = starts_[i], end = starts_[i + 1]](const OpCall& op) {
+                 cudaconv::affine(op.context, op.in(0).slice_rows(begin, end), 1, nullptr, op.output());
+               });
+    }
+  }
+
+ private:
+  std::vector<Index> starts_;
+};
+
+}  // namespace
+
+LayerTypes combine_types() {
+  return {{"eltsum",
+           "A weighted sum of inputs of one size.",
+           1,
+           kMaxLayerInputs,
+           {Key::real("coeffs", "each input's weight; by default all are 1")
+                .list()
+                .parameter()
+                .otherwise("")
+                .in_v1_definition("coeffs", false)},
+           make_layer<SumLayer>},
+          {"eltmax",
+           "The maximum of inputs of one size. Every input that equals it gets the gradient.",
+           2,
+           kMaxLayerInputs,
+           {},
+           make_layer<MaxLayer>},
+          {"concat",
+           "Its inputs one after another, which for images of one size stacks their channels.",
+           1,
+           kMaxLayerInputs,
+           {},
+           make_layer<ConcatLayer, false>},
+          {"pass", "The same as `concat`.", 1, kMaxLayerInputs, {}, make_layer<ConcatLayer, true>}};
+}
+
+}  // namespace convnet

@@ -1,0 +1,68 @@
+#include "convnet/kernels/random_scale.h"
+
+#include "convnet/layers/image_map.h"
+#include "convnet/layers/registry.h"
+
+namespace convnet {
+namespace {
+
+class RandomScaleLayer final : public Layer {
+ public:
+  explicit RandomScaleLayer(const LayerSetup& setup)
+      : input_(setup.image()), max_scale_(setup.options.real("maxScale")) {
+    if (input_.height != input_.width) setup.spec.fail_at("", "it takes square images, not ", input_);
+    const auto smallest = static_cast<int>(input_.width / max_scale_);
+    const int target = setup.options.has("tgtSize") ? setup.options.integer("tgtSize") : smallest;
+    if (target < std::max(smallest, 1) || target > input_.width) {
+      setup.options.fail("tgtSize", "its output's side must be from ", std::max(smallest, 1), " to ", input_.width,
+                         ", not ", target);
+    }
+    info_.title = "random scale";
+    info_.output = {{input_.channels, target, target}};
+  }
+
+  void forward(LayerPass& pass) const override {
+    add_remap(pass, input_, info_.output.image, pass.input(0), {{}, table(pass, 0, false), table(pass, 1, false)},
+              {pass.output()});
+  }
+
+  void backward(LayerPass& pass) const override {
+    add_remap(pass, info_.output.image, input_, pass.output_grad(), {{}, table(pass, 0, true), table(pass, 1, true)},
+              pass.input_grad(0));
+  }
+
+ private:
+  Tensor table(LayerPass& pass, int axis, bool transposed) const {
+    const RandomScale zoom{input_.width, info_.output.image.width, max_scale_, pass.training()};
+    const Tensor table =
+        pass.temporary(transposed ? zoom.side : zoom.target, zoom.table_cols(transposed), DType::kFloat64);
+    const RandomSource random = pass.random();
+    pass.add("draw", {table}, {random.clock},
+             [=](const OpCall& op) {
+               random_scale_table(op.context, zoom, random.key(op.in(0)), axis, transposed, op.out());
+             })
+        .has_epilogue = false;
+    return table;
+  }
+
+  ImageShape input_;
+  double max_scale_;
+};
+
+}  // namespace
+
+LayerTypes random_scale_types() {
+  return {{"rscale",
+           "Training resizes each minibatch by a random scale and cuts a random square from it. Tests resize by "
+           "`maxScale`.",
+           1,
+           1,
+           {channels_key(), Key::real("maxScale", "the most that images shrink by").range(1, 100),
+            Key::integer("tgtSize", "the output's side; by default the input's over `maxScale`")
+                .from(1)
+                .otherwise("")
+                .only_in(kV2 | kV3)},
+           make_layer<RandomScaleLayer>}};
+}
+
+}  // namespace convnet

@@ -1,0 +1,132 @@
+// cost.crossent, cost.bce, cost.dce and cost.sum2. No gradient goes to the targets.
+#include "convnet/kernels/target_costs.h"
+
+#include <cmath>
+
+#include "convnet/layers/cost.h"
+#include "convnet/layers/neuron.h"
+#include "convnet/layers/registry.h"
+#include "convnet/plan/layer_pass.h"
+#include "nvmatrix/reduce.h"
+
+namespace convnet {
+namespace {
+
+constexpr int kTargets = 0;
+constexpr int kOutputs = 1;
+constexpr int kMostDetectedClasses = 1 << 20;
+
+int units(const LayerSetup& setup) {
+  setup.require_equal_sizes();
+  return static_cast<int>(setup.inputs[kOutputs].shape.size());
+}
+
+class CrossentCost final : public Cost {
+ public:
+  explicit CrossentCost(const LayerSetup& setup) : Cost(setup, "cross-entropy", 2, units(setup)) {
+    if (setup.inputs[kOutputs].spec->type != "softmax")
+      setup.spec.fail_at(setup.spec.inputs_where, "its second input must be a softmax layer");
+    info_.input_kinds = {InputKind::kWide, InputKind::kWide};
+  }
+
+  void forward(LayerPass& pass) const override {
+    pass.add_cost(numbers(), {pass.input(kTargets), pass.input(kOutputs)},
+                  [](const OpCall& op) { crossent_numbers(op.context, op.in(0), op.in(1), op.out()); });
+  }
+
+  void backward(LayerPass& pass) const override {
+    if (!pass.wants_grad(kOutputs)) return;
+    pass.add("backward", pass.grad_before(kOutputs), {pass.input(kTargets), pass.input(kOutputs)},
+             [scale = coeff()](const OpCall& op) {
+               crossent_backward(op.context, op.in(0), op.in(1), scale, op.out(), op.accumulates());
+             })
+        .has_epilogue = false;
+  }
+};
+
+class BinaryCost final : public Cost {
+ public:
+  BinaryCost(const LayerSetup& setup, bool by_class)
+      : Cost(setup, by_class ? "detection cross-entropy" : "binomial cross-entropy",
+             by_class ? 2 + 3 * std::min(units(setup), kMostDetectedClasses) : 3, by_class ? units(setup) : 0),
+        by_class_(by_class),
+        positive_weight_(setup.options.real("posWeight")) {
+    if (units(setup) > kMostDetectedClasses && by_class)
+      setup.spec.fail_at("", "it takes at most ", kMostDetectedClasses, " classes");
+    if (by_class && !children().empty()) setup.options.fail("children", "a cost.dce cannot have children");
+    const auto* neuron = dynamic_cast<const NeuronLayer*>(setup.inputs[kOutputs].layer);
+    follows_logistic_ = neuron != nullptr && neuron->neuron().kind == cudaconv::Neuron::Kind::kLogistic;
+    info_.input_kinds = {InputKind::kWide, InputKind::kWide};
+  }
+
+  int numbers_when_joined() const override { return 1; }
+
+  // Each class's three counts become its precision and its recall.
+  std::vector<double> summarize(std::vector<double> sums, Index cases) const override {
+    if (!by_class_ || std::ssize(sums) != numbers()) return Cost::summarize(std::move(sums), cases);
+    std::vector<double> result = Cost::summarize({sums[0], sums[1]}, cases);
+    for (std::size_t i = 2; i < sums.size(); i += 3) {
+      for (const double count : {sums[i], sums[i + 1]}) result.push_back(count == 0 ? HUGE_VAL : sums[i + 2] / count);
+    }
+    return result;
+  }
+
+  void forward(LayerPass& pass) const override {
+    pass.add_cost(numbers(), {pass.input(kTargets), pass.input(kOutputs)},
+                  [weight = positive_weight_, by_class = by_class_](const OpCall& op) {
+                    binary_numbers(op.context, op.in(0), op.in(1), weight, by_class, op.out());
+                  });
+  }
+
+  void backward(LayerPass& pass) const override {
+    if (!pass.wants_grad(kOutputs)) return;
+    pass.add("backward", follows_logistic_ ? pass.grad_before(kOutputs) : pass.input_grad(kOutputs),
+             {pass.input(kTargets), pass.input(kOutputs)},
+             [weight = positive_weight_, scale = coeff(), at_logits = follows_logistic_](const OpCall& op) {
+               binary_backward(op.context, op.in(0), op.in(1), weight, scale, at_logits, op.out(), op.accumulates());
+             })
+        .has_epilogue = false;
+  }
+
+ private:
+  bool by_class_;
+  double positive_weight_;
+  bool follows_logistic_;
+};
+
+class SumOfSquaresCost final : public Cost {
+ public:
+  explicit SumOfSquaresCost(const LayerSetup& setup) : Cost(setup, "sum-of-squares", 1, 0) {
+    info_.input_kinds = {InputKind::kWide};
+  }
+
+  void forward(LayerPass& pass) const override {
+    pass.add_cost(1, {pass.input(0)}, [](const OpCall& op) {
+      nvmatrix::reduce_cols(op.context, nvmatrix::Reduction::kSumSquares, op.in(0), op.out());
+    });
+  }
+
+  void backward(LayerPass& pass) const override {
+    pass.add_scaled("backward", pass.input_grad(0), pass.as(pass.input(0), pass.storage()), 2 * coeff());
+  }
+};
+
+}  // namespace
+
+LayerTypes target_cost_types() {
+  const Keys binary =
+      Cost::keys() +
+      Keys{Key::real("posWeight", "the weight of the positive targets' terms").parameter().otherwise("1")};
+  return {{"cost.crossent", "Takes target probabilities and a softmax. Reports the cross-entropy and the top-1 error.",
+           2, 2, Cost::keys(), make_layer<CrossentCost>},
+          {"cost.ce", "An earlier name of `cost.crossent`.", 2, 2, Cost::keys(), make_layer<CrossentCost>},
+          {"cost.bce",
+           "Takes targets and independent probabilities. Reports the binary cross-entropy, the share of wrong units "
+           "and the top-1 error.",
+           2, 2, binary, make_layer<BinaryCost, false>},
+          {"cost.dce", "As `cost.bce`, but reports each class's precision and recall in place of the top-1 error.", 2,
+           2, binary, make_layer<BinaryCost, true>},
+          {"cost.sum2", "The sum of the squares of its input.", 1, 1, Cost::keys(), make_layer<SumOfSquaresCost>}};
+}
+
+}  // namespace convnet

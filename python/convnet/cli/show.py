@@ -1,0 +1,129 @@
+"""Plots a checkpoint's costs, filters or predictions, in a window or to a file. It takes the flags of shownet.py."""
+
+import argparse
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+
+import matplotlib as mpl
+from matplotlib.figure import Figure
+
+from convnet._checkpoints import find_checkpoint, read_snapshot
+from convnet.cli import test
+from convnet.cli.flags import (
+    DATA_FLAGS,
+    DEVICE_FLAGS,
+    OUTPUT_FLAGS,
+    SEED_FLAG,
+    Flag,
+    Settings,
+    add_flags,
+    counting,
+    switch,
+)
+from convnet.cli.run_setup import require, start
+from convnet.errors import ConfigError
+from convnet.plots.costs import draw_cost
+from convnet.plots.filters import FilterView, draw_filters
+from convnet.plots.predictions import Predictions, draw_predictions, save_predictions
+
+_FLAGS = [
+    Flag("--load-file", "load_file", str, "", "the checkpoint, if it is not given first"),
+    Flag("--output", "output", str, "", "write to this .png, .pdf or .svg, and open no window"),
+    Flag("--show-cost", "show_cost", str, "", "plot this cost layer"),
+    Flag("--cost-idx", "cost_idx", counting(0), 0, "which of its numbers"),
+    Flag("--smooth-test-errors", "smooth_test_errors", switch, True, "average the tests over the test range"),
+    Flag("--show-filters", "show_filters", str, "", "tile this layer's filters"),
+    Flag("--input-idx", "input_idx", counting(0), 0, "which of its matrices"),
+    Flag("--channels", "channels", counting(0), 0, "the channels of an fc layer's input"),
+    Flag("--no-rgb", "no_rgb", switch, False, "show three channels apart"),
+    Flag("--yuv-to-rgb", "yuv_to_rgb", switch, False, "convert the filters from YUV"),
+    Flag("--norm-filters", "norm_filters", switch, False, "give each filter mean 0 and variance 1"),
+    Flag("--local-plane", "local_plane", counting(0), 0, "the filter of a local layer to show at all positions"),
+    Flag("--show-preds", "show_preds", str, "", "show this softmax layer's predictions for the first test batch"),
+    Flag("--only-errors", "only_errors", switch, False, "only misclassified images"),
+    Flag("--save-preds", "save_preds", str, "", "folder for a tar of the images, named by their predictions"),
+]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("checkpoint", nargs="?", metavar="CHECKPOINT", help="a checkpoint, or the folder of a run")
+    add_flags(parser, [*_FLAGS, *DATA_FLAGS, *OUTPUT_FLAGS, *DEVICE_FLAGS, SEED_FLAG])
+
+
+def _predict(arguments: argparse.Namespace, layer: str) -> tuple[Predictions, int]:
+    with closing(start(arguments)) as started:
+        require(started.settings, "test_batch_range")
+        graph, batch = started.net.graph, started.settings.test_batch_range[0]
+        softmaxes = [node["name"] for node in graph.nodes() if node["type"] == "softmax"]
+        if layer and layer not in softmaxes:
+            raise ConfigError(f"--show-preds takes a softmax layer, not '{layer}'; there are: {', '.join(softmaxes)}")
+        started.provider.check_present([batch])
+        data = started.provider.load(1, batch, True)
+        probabilities = started.net.features(
+            data, graph.result_of(layer, True) if layer else graph.prediction(), started.settings.multiview_test
+        )
+        return Predictions(
+            started.provider.pictures(data), data.input(1)[:, 0], probabilities, started.provider.class_names
+        ), batch
+
+
+def _present(drawings: dict[str, Callable[[Figure], None]], output: str) -> None:
+    if output:
+        path = Path(output).expanduser()
+        for name, draw in drawings.items():
+            figure = Figure((10, 7), layout="constrained")
+            if path.suffix[1:].lower() not in figure.canvas.get_supported_filetypes():
+                raise ConfigError(f"--output must end in .png, .pdf or .svg, not '{path.suffix}'")
+            draw(figure)
+            target = path if len(drawings) == 1 else path.with_stem(f"{path.stem}-{name}")
+            figure.savefig(target, dpi=110, bbox_inches="tight")
+            print(f"Wrote {target}")
+    elif drawings:
+        from matplotlib import pyplot
+
+        for name, draw in drawings.items():
+            draw(figure := pyplot.figure(name, (10, 7), layout="constrained"))
+        if figure.canvas.required_interactive_framework is None:
+            raise ConfigError("no window can be opened here; write the picture to a file with --output FILE.png")
+        pyplot.show()
+
+
+def run(arguments: argparse.Namespace) -> None:
+    flags = argparse.Namespace(**{**{flag.name: flag.default for flag in _FLAGS}, **vars(arguments)})
+    arguments.load_file, arguments.test_only = flags.checkpoint or flags.load_file, True
+    if not arguments.load_file:
+        raise ConfigError("this needs a checkpoint")
+    file = find_checkpoint(arguments.load_file)
+    snapshot = read_snapshot(file)
+    settings = Settings(arguments, snapshot.record.flags)
+    writes = settings.write_features or settings.test_out
+    if not (flags.show_cost or flags.show_filters or flags.show_preds or flags.save_preds or writes):
+        raise ConfigError("choose what to show: --show-cost LAYER, --show-filters LAYER or --show-preds LAYER")
+    drawings: dict[str, Callable[[Figure], None]] = {}
+    if flags.show_cost:
+        smoothing = len(settings.test_batch_range or [0]) if flags.smooth_test_errors and settings.test_one else 1
+        drawings["cost"] = lambda figure: draw_cost(
+            figure, snapshot.graph(), snapshot.record, flags.show_cost, flags.cost_idx, smoothing
+        )
+    if flags.show_filters:
+        view = FilterView(
+            flags.input_idx, flags.channels, flags.no_rgb, flags.yuv_to_rgb, flags.norm_filters, flags.local_plane
+        )
+        drawings["filters"] = lambda figure: draw_filters(figure, snapshot, flags.show_filters, view)
+    if flags.show_preds or flags.save_preds:
+        predictions, batch = _predict(arguments, flags.show_preds)
+        if flags.save_preds:
+            folder = Path(flags.save_preds).expanduser()
+            folder.mkdir(parents=True, exist_ok=True)
+            archive = folder / f"{file.parent.resolve().name}_predictions_batch_{batch}.tar"
+            save_predictions(archive, predictions, batch, flags.only_errors)
+            print(f"Wrote {archive}")
+        else:
+            drawings["predictions"] = lambda figure: draw_predictions(
+                figure, predictions, flags.only_errors, settings.seed
+            )
+    if writes:
+        test.run(arguments)
+    with mpl.rc_context({"text.parse_math": False}):  # names are text, even with $ in them
+        _present(drawings, flags.output)

@@ -1,0 +1,1 @@
+"""Makes the batches of the `image` provider."""

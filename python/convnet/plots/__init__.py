@@ -1,0 +1,1 @@
+"""The pictures of `convnet show`. Each function draws on a matplotlib figure."""

@@ -1,0 +1,158 @@
+"""`image`: batches of JPEGs. Threads decode the next while this one trains; the GPU crops, flips and adds noise."""
+
+import io
+import math
+import os
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from convnet import _core
+from convnet._arguments import Array, native
+from convnet.compat import sub_batches
+from convnet.data import Preprocessing
+from convnet.errors import ConfigError, DataError
+from convnet.providers.base import BatchFolder, Fields, Provider, ProviderOptions
+
+_CHANNELS = 3
+_IMAGES_PER_TASK = 32
+_UNREADABLE = (OSError, ValueError, TypeError, SyntaxError, Image.DecompressionBombError)
+
+
+@dataclass(frozen=True)
+class _Decoded:
+    pixels: Array  # a row for each image, channels innermost
+    sizes: Array  # height and width
+    labels: list[list[int]]
+
+
+class ImageProvider(Provider):
+    def __init__(self, options: ProviderOptions) -> None:
+        flags = options.flags
+        self._folder = BatchFolder(flags.data_path)
+        self._seed = options.seed
+        self._ranges = {False: flags.train_batch_range or [], True: flags.test_batch_range or []}
+        self._decoders = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
+        self._reader = ThreadPoolExecutor(1)
+        self._coming: dict[bool, tuple[int, Future[_Decoded]]] = {}
+        meta = self._folder.meta
+        self.class_names = self._folder.class_names()
+        self._label_offset = int(meta.array("label_offset").item()) if "label_offset" in meta.values else 0
+        size = int(meta.array("num_vis").item())
+        side = math.isqrt(max(size, 0) // _CHANNELS)
+        if side == 0 or _CHANNELS * side * side != size:
+            raise DataError(f"'num_vis' in {meta.path} is {size}, which is no square RGB image")
+        self._crop = flags.inner_size or side
+        if self._crop > side:
+            raise ConfigError(f"--inner-size={self._crop} exceeds the images' side of {side}")
+        self.inputs = [[_CHANNELS, self._crop, self._crop], [1], [len(self.class_names)]]
+        self.preprocessing = Preprocessing(
+            (_CHANNELS, side, side),
+            crop=self._crop,
+            mean=flags.scalar_mean if flags.scalar_mean >= 0 else meta.array("data_mean"),
+            random_crop=True,
+            random_flip=True,
+            color_noise=max(flags.color_noise, 0),
+            color_basis=self._color_basis() if flags.color_noise > 0 else None,
+        )
+
+    def _color_basis(self) -> Array:
+        parts = [native(part, "'color_pca'") for part in self._folder.meta.sequence("color_pca")]
+        if [part.size for part in parts] != [3, 9]:
+            raise DataError(f"'color_pca' in {self._folder.meta.path} must be 3 deviations and a 3x3 matrix")
+        return np.asarray(parts[1].reshape(3, 3) * parts[0].reshape(1, 3))
+
+    def meta(self) -> dict[str, Any]:
+        return dict(self._folder.meta.values)
+
+    def check_present(self, batches: Sequence[int]) -> None:
+        self._folder.check_present(batches)
+
+    def load(self, epoch: int, batch: int, test: bool) -> _core.Dataset:
+        decoded = self._take(batch, test)
+        random = np.random.default_rng([self._seed, epoch, batch, test])
+        counts = np.array([len(labels) for labels in decoded.labels])
+        picks = random.integers(np.maximum(counts, 1))
+        one = [
+            labels[pick] if labels else self._label_offset - 1
+            for labels, pick in zip(decoded.labels, picks, strict=True)
+        ]
+        every = np.zeros((len(counts), len(self.class_names)), np.uint8)
+        for case, labels in enumerate(decoded.labels):
+            every[case, labels] = 1
+        return _core.Dataset([decoded.pixels, np.array(one, np.int32).reshape(-1, 1), every], False, decoded.sizes)
+
+    def _take(self, batch: int, test: bool) -> _Decoded:
+        number, future = self._coming.get(test, (None, None))
+        if future is None or number != batch:
+            future = self._reader.submit(self._decode, batch)
+        decoded = future.result()
+        batches = self._ranges[test]
+        following = batches[(batches.index(batch) + 1) % len(batches)] if batch in batches else batch
+        self._coming[test] = (following, future if following == batch else self._reader.submit(self._decode, following))
+        return decoded
+
+    def close(self) -> None:
+        for pool in (self._decoders, self._reader):
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    def _decode(self, batch: int) -> _Decoded:
+        path = self._folder.batch_path(batch)
+        images: list[tuple[Image.Image, str]] = []
+        labels: list[list[int]] = []
+        for part in map(Fields, sub_batches(path) if path.is_dir() else [path]):
+            jpegs, own_labels = part.sequence("data"), part.sequence("labels")
+            if len(jpegs) != len(own_labels):
+                raise DataError(f"{part.path} has {len(jpegs)} images but {len(own_labels)} lists of labels")
+            for index, (jpeg, given) in enumerate(zip(jpegs, own_labels, strict=True)):
+                images.append((self._open(jpeg, f"{part.path}: image {index}"), f"{part.path}: image {index}"))
+                labels.append(self._labels(given, part.path, index))
+        if not images:
+            raise DataError(f"{path} holds no images")
+        sizes = np.array([(image.height, image.width) for image, _ in images], np.int32)
+        pixels = np.empty((len(images), _CHANNELS * sizes.prod(axis=1).max()), np.uint8)
+        starts = range(0, len(images), _IMAGES_PER_TASK)
+        list(
+            self._decoders.map(
+                lambda i: _fill(pixels[i : i + _IMAGES_PER_TASK], images[i : i + _IMAGES_PER_TASK]), starts
+            )
+        )
+        return _Decoded(pixels, sizes, labels)
+
+    def _open(self, jpeg: Any, name: str) -> Image.Image:
+        try:
+            image = Image.open(io.BytesIO(jpeg), formats=["JPEG", "PNG"])
+        except _UNREADABLE:
+            raise DataError(f"{name} is not a JPEG") from None
+        if min(image.size) < self._crop:
+            raise DataError(f"{name} is {image.width}x{image.height}, which is smaller than the crop of {self._crop}")
+        return image
+
+    def _labels(self, given: Any, path: Path, index: int) -> list[int]:
+        try:
+            labels = [
+                int(label) + self._label_offset for label in (given if isinstance(given, list) else np.ravel(given))
+            ]
+        except (TypeError, ValueError, OverflowError):
+            raise DataError(f"{path}: the labels of image {index} are not numbers") from None
+        if any(not 0 <= label < len(self.class_names) for label in labels):
+            raise DataError(
+                f"{path}: image {index} has the labels {labels}, but the classes are 0 to {len(self.class_names) - 1}"
+            )
+        return labels
+
+
+def _fill(rows: Array, images: list[tuple[Image.Image, str]]) -> None:
+    for row, (image, name) in zip(rows, images, strict=True):
+        try:
+            with image:
+                pixels = np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+        except _UNREADABLE as error:
+            raise DataError(f"{name} is damaged: {error}") from None
+        row[: pixels.size] = pixels.reshape(-1)
+        image.close()

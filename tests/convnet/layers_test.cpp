@@ -1,0 +1,136 @@
+// Every registered layer type and neuron: its gradient in float64, and its agreement across devices and precisions.
+#include <set>
+
+#include "convnet/config/text.h"
+#include "convnet/layers/neuron.h"
+#include "convnet/layers/registry.h"
+#include "tests/support/nets.h"
+
+namespace convnet {
+namespace {
+
+using namespace support;
+
+// `below` and `beside` are 3x6x6, and learn, so that a gradient has to pass through the layer `it`.
+Sections around(const std::string& keys) {
+  return {"below type=conv inputs=images filters=3 filterSize=3 padding=1 initW=0.2 initB=0.1",
+          "beside type=conv inputs=images filters=3 filterSize=1 initW=0.5",
+          "it inputs=below " + keys,
+          "out type=fc inputs=it,beside outputs=4 initW=0.05",
+          "probs type=softmax inputs=out",
+          "cost type=cost.logreg inputs=labels,probs coeff=0.7"};
+}
+
+Sections under_cost(const std::string& last, const std::string& keys) {
+  return {"out type=fc inputs=images outputs=4 initW=0.1", "last inputs=out " + last, "cost coeff=0.7 " + keys};
+}
+
+// On values from 0.1 to 0.9 or so, for what takes roots and logarithms.
+Sections on_positive(const std::string& keys) {
+  Sections sections = around(keys);
+  sections[0] += " neuron=logistic";
+  sections[3] += " initW=0.005";
+  return sections;
+}
+
+std::vector<Sections> cases() {
+  std::vector<Sections> all;
+  for (const char* keys :
+       {"type=conv filters=5 filterSize=3 stride=2 padding=1 rounding=up sharedBiases=0 initW=0.3",
+        "type=conv filters=2 groups=3 filterSize=2 initW=0.3",
+        "type=conv inputs=below,beside filters=3 filterSize=3 padding=1 weightSource=below,it initW=0.3",
+        "type=conv filters=2 groups=6 filterChannels=1 randSparse=1 filterSize=2 initW=0.3",
+        "type=local filters=3 filterSize=3 stride=2 padding=1 initW=0.3",
+        "type=fc inputs=below,below outputs=7 weightSource=,it initW=0.1",
+        "type=sfc outputs=2 parts=4 initW=0.2",
+        "type=pool pool=max sizeX=3 stride=2 rounding=up",
+        "type=pool pool=max sizeX=3 stride=2 ties=all",
+        "type=pool pool=maxabs sizeX=2 stride=1",
+        "type=pool pool=avg sizeX=3 stride=2 start=-1",
+        "type=pool pool=avg sum=1 sizeX=2 stride=3",
+        "type=cmpool size=2 stride=2 rounding=up",
+        "type=cmrnorm size=2 scale=2 pow=0.75 minDiv=2",
+        "type=cmrnorm size=2 blocked=1 scale=2 pow=0.5",
+        "type=rnorm size=4 scale=2 pow=0.75",
+        "type=cnorm size=4 scale=2 pow=0.75",
+        "type=dropout keep=0.7",
+        "type=dropout2 keep=0.7",
+        "type=dropout2 keep=0.7 enable=0",
+        "type=eltsum inputs=below,beside,below coeffs=1,-2,0.5",
+        "type=eltmax inputs=below,beside,images",
+        "type=concat inputs=below,images,beside",
+        "type=pass inputs=below,below",
+        "type=blur filterSize=5 stdev=1",
+        "type=nailbed stride=4",
+        "type=href",
+        "type=crop startX=1 startY=2 sizeX=3",
+        "type=resize scale=0.7",
+        "type=rscale maxScale=2 tgtSize=3",
+        "type=rgb2yuv",
+        "type=sum stride=4",
+        "type=softmax"}) {
+    all.push_back(around(keys));
+  }
+  for (const NeuronForm& form : neuron_forms()) {
+    const std::string keys =
+        concat("type=neuron neuron=", form.name, std::array{"", "[1.5]", "[1.5,0.7]"}.at(form.parameters));
+    all.push_back(form.name == "sqrt" || form.name == "log" ? on_positive(keys) : around(keys));
+  }
+  all.push_back(on_positive("type=rgb2lab center=1"));
+  all.push_back(under_cost("type=softmax", "type=cost.crossent inputs=targets,last"));
+  all.push_back(under_cost("type=softmax", "type=cost.ce inputs=targets,last"));
+  all.push_back(under_cost("type=neuron neuron=logistic", "type=cost.bce inputs=targets,last posWeight=2"));
+  all.push_back(under_cost("type=softmax", "type=cost.bce inputs=targets,last posWeight=2"));
+  all.push_back(under_cost("type=neuron neuron=logistic", "type=cost.dce inputs=targets,last"));
+  all.push_back(under_cost("type=eltsum inputs=out,targets coeffs=1,-1", "type=cost.sum2 inputs=last"));
+  return all;
+}
+
+void expect_agreement_of_all(const RunOptions& options, double tolerance) {
+  for (const Sections& sections : cases()) {
+    SCOPED_TRACE(sections.at(2));
+    expect_agreement(sections, options, tolerance);
+  }
+}
+
+// bfloat16 has three digits, and its rounding also moves a few values across the kinks of ReLUs and maxima.
+constexpr double kFloatTolerance = 2e-5;
+constexpr double kBFloatTolerance = 0.12;
+
+TEST(Layers, EveryTypeHasACase) {
+  std::set<std::string> covered;
+  for (const Sections& sections : cases()) {
+    const Net net = make_net(sections, {});
+    for (const Node& node : net.graph().nodes()) covered.insert(node.type);
+  }
+  for (const LayerType& type : layer_types()) EXPECT_TRUE(covered.contains(type.name)) << type.name;
+}
+
+TEST(Layers, GradientsMatchCentralDifferences) {
+  for (const Sections& sections : cases()) {
+    SCOPED_TRACE(sections.at(2));
+    expect_right_gradients(sections);
+  }
+}
+
+TEST(Layers, TheCpuAgreesAcrossPrecisions) {
+  expect_agreement_of_all({.precision = "fp32"}, kFloatTolerance);
+  expect_agreement_of_all({.precision = "bf16"}, kBFloatTolerance);
+}
+
+TEST(Layers, TheGpuAgreesInFloat32OnBothReadPaths) {
+  NEEDS_GPU();
+  for (const ReadPath path : {ReadPath::kTexture, ReadPath::kRestrict}) {
+    expect_agreement_of_all({.device = Device::gpu(0), .precision = "fp32", .read_path = path}, kFloatTolerance);
+  }
+}
+
+TEST(Layers, TheGpuAgreesInBFloat16OnEachBackEnd) {
+  NEEDS_GPU();
+  for (const Backend backend : {Backend::kAuto, Backend::kSimt}) {
+    expect_agreement_of_all({.device = Device::gpu(0), .precision = "bf16", .backend = backend}, kBFloatTolerance);
+  }
+}
+
+}  // namespace
+}  // namespace convnet

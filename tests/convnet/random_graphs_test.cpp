@@ -1,0 +1,148 @@
+// Seeded random graphs, with branches, joins, repeated inputs and several costs: the planner's accumulation, fusion,
+// arena and lanes have to get all of them right.
+#include <random>
+
+#include "convnet/config/text.h"
+#include "nvmatrix/copy.h"
+#include "tests/support/nets.h"
+
+namespace convnet {
+namespace {
+
+using namespace support;
+
+constexpr int kGraphs = 60;
+
+class GraphMaker {
+ public:
+  explicit GraphMaker(int seed) : random_(seed) {}
+
+  Sections make() {
+    add({"", 2, 6}, "type=conv inputs=images filters=2 filterSize=3 padding=1 initW=0.2");
+    for (int count = pick(3, 9); count > 0; --count) add_random_layer();
+    std::vector<std::string> ends;
+    for (const Image& image : images_) {
+      if (!image.used || pick(0, 5) == 0) ends.push_back(image.name);
+    }
+    sections_.push_back("out type=fc outputs=4 initW=0.1 inputs=" + join(ends, ","));
+    sections_.emplace_back("probs type=softmax inputs=out");
+    sections_.emplace_back("cost type=cost.logreg inputs=labels,probs");
+    if (pick(0, 1) == 0)
+      sections_.push_back("extra type=cost.sum2 coeff=0.01 inputs=" + (pick(0, 1) == 0 ? "probs" : take().name));
+    return sections_;
+  }
+
+ private:
+  struct Image {
+    std::string name;
+    int channels, side;
+    bool used = false;
+  };
+
+  int pick(int least, int most) { return least + static_cast<int>(random_() % (most - least + 1)); }
+
+  Image take() {
+    Image& image = images_[pick(0, 1) == 0 ? images_.size() - 1 : pick(0, static_cast<int>(images_.size()) - 1)];
+    image.used = true;
+    return image;
+  }
+
+  // Perhaps `like` itself.
+  Image take_matching(const Image& like, bool same_channels) {
+    for (Image& image : images_) {
+      if (image.side != like.side || (same_channels && image.channels != like.channels) || pick(0, 1) == 0) continue;
+      image.used = true;
+      return image;
+    }
+    return like;
+  }
+
+  void add(Image image, const std::string& keys) {
+    image.name = concat("layer", images_.size());
+    image.used = false;
+    sections_.push_back(concat(image.name, ' ', keys,
+                               std::array{"", "", " neuron=relu", " neuron=relu", " neuron=tanh[1,1]"}.at(pick(0, 4))));
+    images_.push_back(image);
+  }
+
+  void add_random_layer() {
+    const Image in = take();
+    const int size = pick(1, std::min(in.side, 3));
+    const int stride = pick(1, size);
+    const int padding = pick(0, 1);
+    const int filters = pick(1, 9);
+    const std::string from = " inputs=" + in.name;
+    switch (pick(0, 7)) {
+      case 0:
+      case 1:
+        return add({"", filters, (in.side + 2 * padding - size) / stride + 1},
+                   concat(pick(0, 2) == 0 ? "type=local" : "type=conv", from, " initW=0.3 initB=0.1 filters=", filters,
+                          " filterSize=", size, " stride=", stride, " padding=", padding));
+      case 2:
+        return add({"", in.channels, (in.side - size) / stride + 1},
+                   concat("type=pool", from, pick(0, 1) == 0 ? " pool=max" : " pool=avg", " sizeX=", size,
+                          " stride=", stride));
+      case 3:
+        return add(in, concat("type=", std::array{"cmrnorm", "rnorm", "cnorm"}.at(pick(0, 2)), from,
+                              " scale=0.5 pow=0.75 size=", size));
+      case 4:
+        return add(
+            in,
+            concat("type=", std::array{"dropout keep=0.8", "href", "blur filterSize=3 stdev=1"}.at(pick(0, 2)), from));
+      case 5:
+      case 6: return add(in, concat("type=eltsum coeffs=0.7,-0.4", from, ',', take_matching(in, true).name));
+      default: {
+        const Image other = take_matching(in, false);
+        return add({"", in.channels + other.channels, in.side}, concat("type=concat", from, ',', other.name));
+      }
+    }
+  }
+
+  std::mt19937 random_;
+  std::vector<Image> images_;
+  Sections sections_;
+};
+
+template <class Check>
+void for_each_graph(const Check& check) {
+  for (int seed = 0; seed < kGraphs; ++seed) {
+    const Sections sections = GraphMaker(seed).make();
+    SCOPED_TRACE(concat("seed ", seed, ":\n", join(sections, "\n")));
+    check(sections);
+  }
+}
+
+std::map<std::string, std::vector<double>> after_training(const Sections& sections, const RunOptions& options) {
+  Net net = make_net(sections, options);
+  net.train(make_data(30));
+  Context host(Device::cpu());
+  std::map<std::string, std::vector<double>> weights;
+  for (const auto& [name, matrix] : net.state_dict()) weights[name] = nvmatrix::to_vector<double>(host, matrix);
+  return weights;
+}
+
+void expect_fusion_changes_nothing(Device device) {
+  for_each_graph([&](const Sections& sections) {
+    EXPECT_TRUE(after_training(sections, {.device = device}) ==
+                after_training(sections, {.device = device, .fuse = false}));
+  });
+}
+
+TEST(RandomGraphs, GradientsMatchCentralDifferences) { for_each_graph(expect_right_gradients); }
+
+TEST(RandomGraphs, FusionChangesNoBitOnTheCpu) { expect_fusion_changes_nothing(Device::cpu()); }
+
+TEST(RandomGraphs, FusionChangesNoBitOnTheGpu) {
+  NEEDS_GPU();
+  expect_fusion_changes_nothing(Device::gpu(0));
+}
+
+TEST(RandomGraphs, TheGpuAgreesWithTheCpu) {
+  NEEDS_GPU();
+  for_each_graph([](const Sections& sections) {
+    expect_agreement(sections, {.device = Device::gpu(0), .precision = "fp32"}, 1e-4);
+  });
+}
+
+}  // namespace
+}  // namespace convnet

@@ -1,0 +1,24 @@
+// Small nets from text, and the two checks that every layer has to pass.
+#pragma once
+
+#include "convnet/net.h"
+#include "tests/support/grid.h"
+
+namespace support {
+
+/// Follows the data layers `images` (3x6x6), `labels` and `targets` (of 4 classes), where the sections use them.
+/// Each section is its name and then its keys, with blanks between, in our dialect.
+using Sections = std::vector<std::string>;
+
+convnet::Net make_net(const Sections& sections, const convnet::RunOptions& options);
+
+/// For such a net, in values that bfloat16 holds exactly.
+convnet::Dataset make_data(Index cases);
+
+/// On the CPU in float64, against central differences.
+void expect_right_gradients(const Sections& sections);
+
+/// The objective and every gradient against those of the CPU in float64, each relative to its norm.
+void expect_agreement(const Sections& sections, const convnet::RunOptions& options, double tolerance);
+
+}  // namespace support
