@@ -11,8 +11,21 @@ namespace {
 
 using nvmatrix::kernel::AnyRef;
 
-// Small enough that a step seldom crosses a kink of a ReLU or a maximum, and far above float64's rounding.
+// Far above float64's rounding, and small enough that a step seldom crosses a kink of a ReLU or a maximum.
 constexpr double kStep = 1e-6;
+constexpr int kShorterSteps = 2;
+
+// A kink within the step shows as a bend that no smooth function has, and the step is then shortened.
+template <class Objective>
+double slope(const Objective& objective, double centre) {
+  double step = kStep;
+  for (int attempt = 0;; ++attempt, step /= 10) {
+    const double above = objective(step);
+    const double below = objective(-step);
+    const bool is_straight = std::abs(above + below - 2 * centre) <= 1e-5 * std::abs(above - below) + 1e-12 * std::abs(centre);
+    if (is_straight || attempt == kShorterSteps) return (above - below) / (2 * step);
+  }
+}
 
 // Visiting index * kStride modulo the size, with this prime, reaches all rows and columns whatever their number.
 constexpr Index kStride = 1000003;
@@ -30,6 +43,7 @@ std::vector<GradientCheck> check_gradients(Net& net, const Dataset& data, Index 
   const StateDict gradients = net.gradients(data);
   const StateDict weights = net.state_dict();
   const auto cases = static_cast<double>(data.cases());
+  const double centre = net.objective(data);
   std::vector<GradientCheck> checks;
   for (const Parameter& parameter : net.graph().parameters()) {
     GradientCheck& check = checks.emplace_back();
@@ -45,12 +59,12 @@ std::vector<GradientCheck> check_gradients(Net& net, const Dataset& data, Index 
         AnyRef::of(values).set(row, col, value);
         net.load_state_dict(changed, false);
       };
-      set(original + kStep);
-      const double above = net.objective(data);
-      set(original - kStep);
-      const double below = net.objective(data);
+      const auto objective_at = [&](double offset) {
+        set(original + offset);
+        return net.objective(data);
+      };
+      check.numeric.push_back(slope(objective_at, centre) / cases);
       set(original);
-      check.numeric.push_back((above - below) / (2 * kStep * cases));
       check.analytic.push_back(AnyRef::of(gradients.at(parameter.name)).get<double>(row, col) / cases);
       if (poll) poll(probe);
     }

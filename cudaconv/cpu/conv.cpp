@@ -21,6 +21,9 @@ using nvmatrix::cpu::parallel_for;
 constexpr Index kPatchColumns = 256;
 constexpr Index kPatchRows = 192;
 
+// Below this many products, waking the other threads costs more than it saves.
+constexpr double kLeastSharedWork = 2e5;
+
 struct Span {
   Index begin, end;
   Index size() const { return end - begin; }
@@ -64,13 +67,22 @@ class Patches {
     return {i * pixels_per_run(), std::min((i + 1) * pixels_per_run(), shape_.output.pixels())};
   }
 
-  // Calls task(group, channels) in parallel, for runs of input channels that stay within a group.
+  // Calls task(i) for i from 0 to count - 1, in parallel if the layer is large enough.
+  template <class Task>
+  void for_each(Index count, const Task& task) const {
+    const double products = static_cast<double>(shape_.output.size()) * static_cast<double>(shape_.bank_rows() * cases_);
+    parallel_for(count, products < kLeastSharedWork ? count : 1, [&](Index begin, Index end) {
+      for (Index i = begin; i < end; ++i) task(i);
+    });
+  }
+
+  // Calls task(group, channels), for runs of input channels that stay within a group.
   template <class Task>
   void for_each_channel_run(const Task& task) const {
     const Index channels = shape_.group_channels();
     const Index length = std::clamp<Index>(kPatchRows / shape_.kernel.area(), 1, ceil_div<Index>(channels, 2));
     const Index runs = ceil_div(channels, length);
-    parallel_for(shape_.groups * runs, 1, [&](Index i, Index /*end*/) {
+    for_each(shape_.groups * runs, [&](Index i) {
       const Index group = i / runs;
       const Index first = group * channels + i % runs * length;
       task(group, Span{first, std::min(first + length, (group + 1) * channels)});
@@ -151,7 +163,7 @@ void forward(const ConvCall& call, const NVMatrix& x, const NVMatrix& weights, c
     const Patches<R> layout(shape, x.cols());
     const Sink<T> sink(y);
     const BiasRef<R> biases(bias, shape);
-    parallel_for(shape.groups * layout.pixel_runs(), 1, [&](Index task, Index /*end*/) {
+    layout.for_each(shape.groups * layout.pixel_runs(), [&](Index task) {
       const Index group = task / layout.pixel_runs();
       const Span pixels = layout.pixel_run(task % layout.pixel_runs());
       const Span channels{group * shape.group_channels(), (group + 1) * shape.group_channels()};

@@ -108,12 +108,11 @@ class TrainingLog(Observer):
         self._test_batches = len(run.settings.test_batch_range)
         earlier = [test.costs for test in run.net.record().test_history]
         self._recent_tests = deque(earlier, maxlen=self._test_batches)
-        self._start = 0.0
+        self._start = time.perf_counter()  # a batch's time includes the wait for its data
 
     def on_start(self, position: _core.Position, progress: float, cases: int) -> None:
         share = "" if self._is_v1 else f" ({100 * progress:.2f}%)"
         print(f"{position.epoch}.{position.batch}{share}...", end=" ", flush=True)
-        self._start = time.perf_counter()
 
     def on_trained(self, costs: _core.CostReport) -> None:
         print(self._printer.costs(costs), end=" ")
@@ -129,3 +128,4 @@ class TrainingLog(Observer):
 
     def on_end(self) -> None:
         print(f"({time.perf_counter() - self._start:.3f} sec)", flush=True)
+        self._start = time.perf_counter()

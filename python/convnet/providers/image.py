@@ -1,8 +1,6 @@
-"""`image`: batches of JPEGs. Threads decode the next while this one trains; the GPU crops, flips and adds noise."""
+"""`image`: batches of JPEGs. The next is decoded while this one trains; the GPU crops, flips and adds noise."""
 
-import io
 import math
-import os
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -10,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from convnet import _core
 from convnet._arguments import Array, native
@@ -18,10 +15,9 @@ from convnet.compat import sub_batches
 from convnet.data import Preprocessing
 from convnet.errors import ConfigError, DataError
 from convnet.providers.base import BatchFolder, Fields, Provider, ProviderOptions
+from convnet.providers.decoding import Decoder
 
 _CHANNELS = 3
-_IMAGES_PER_TASK = 32
-_UNREADABLE = (OSError, ValueError, TypeError, SyntaxError, Image.DecompressionBombError)
 
 
 @dataclass(frozen=True)
@@ -37,7 +33,6 @@ class ImageProvider(Provider):
         self._folder = BatchFolder(flags.data_path)
         self._seed = options.seed
         self._ranges = {False: flags.train_batch_range or [], True: flags.test_batch_range or []}
-        self._decoders = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
         self._reader = ThreadPoolExecutor(1)
         self._coming: dict[bool, tuple[int, Future[_Decoded]]] = {}
         meta = self._folder.meta
@@ -47,6 +42,7 @@ class ImageProvider(Provider):
         side = math.isqrt(max(size, 0) // _CHANNELS)
         if side == 0 or _CHANNELS * side * side != size:
             raise DataError(f"'num_vis' in {meta.path} is {size}, which is no square RGB image")
+        self._decoder = Decoder(side)
         self._crop = flags.inner_size or side
         if self._crop > side:
             raise ConfigError(f"--inner-size={self._crop} exceeds the images' side of {side}")
@@ -98,40 +94,28 @@ class ImageProvider(Provider):
         return decoded
 
     def close(self) -> None:
-        for pool in (self._decoders, self._reader):
-            pool.shutdown(wait=False, cancel_futures=True)
+        self._reader.shutdown(cancel_futures=True)
+        self._decoder.close()
 
     def _decode(self, batch: int) -> _Decoded:
         path = self._folder.batch_path(batch)
-        images: list[tuple[Image.Image, str]] = []
+        jpegs: list[bytes] = []
+        names: list[str] = []
         labels: list[list[int]] = []
         for part in map(Fields, sub_batches(path) if path.is_dir() else [path]):
-            jpegs, own_labels = part.sequence("data"), part.sequence("labels")
-            if len(jpegs) != len(own_labels):
-                raise DataError(f"{part.path} has {len(jpegs)} images but {len(own_labels)} lists of labels")
-            for index, (jpeg, given) in enumerate(zip(jpegs, own_labels, strict=True)):
-                images.append((self._open(jpeg, f"{part.path}: image {index}"), f"{part.path}: image {index}"))
-                labels.append(self._labels(given, part.path, index))
-        if not images:
+            own_jpegs, own_labels = part.sequence("data"), part.sequence("labels")
+            if len(own_jpegs) != len(own_labels) or not all(isinstance(jpeg, bytes) for jpeg in own_jpegs):
+                raise DataError(f"{part.path} must hold a list of JPEGs as bytes, and a list of labels for each")
+            jpegs += own_jpegs
+            names += [f"{part.path}: image {index}" for index in range(len(own_jpegs))]
+            labels += [self._labels(given, part.path, index) for index, given in enumerate(own_labels)]
+        if not jpegs:
             raise DataError(f"{path} holds no images")
-        sizes = np.array([(image.height, image.width) for image, _ in images], np.int32)
-        pixels = np.empty((len(images), _CHANNELS * sizes.prod(axis=1).max()), np.uint8)
-        starts = range(0, len(images), _IMAGES_PER_TASK)
-        list(
-            self._decoders.map(
-                lambda i: _fill(pixels[i : i + _IMAGES_PER_TASK], images[i : i + _IMAGES_PER_TASK]), starts
-            )
-        )
+        pixels, sizes = self._decoder.decode(jpegs, names)
+        for name, (height, width) in zip(names, sizes.tolist(), strict=True):
+            if min(height, width) < self._crop:
+                raise DataError(f"{name} is {width}x{height}, which is smaller than the crop of {self._crop}")
         return _Decoded(pixels, sizes, labels)
-
-    def _open(self, jpeg: Any, name: str) -> Image.Image:
-        try:
-            image = Image.open(io.BytesIO(jpeg), formats=["JPEG", "PNG"])
-        except _UNREADABLE:
-            raise DataError(f"{name} is not a JPEG") from None
-        if min(image.size) < self._crop:
-            raise DataError(f"{name} is {image.width}x{image.height}, which is smaller than the crop of {self._crop}")
-        return image
 
     def _labels(self, given: Any, path: Path, index: int) -> list[int]:
         try:
@@ -145,14 +129,3 @@ class ImageProvider(Provider):
                 f"{path}: image {index} has the labels {labels}, but the classes are 0 to {len(self.class_names) - 1}"
             )
         return labels
-
-
-def _fill(rows: Array, images: list[tuple[Image.Image, str]]) -> None:
-    for row, (image, name) in zip(rows, images, strict=True):
-        try:
-            with image:
-                pixels = np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
-        except _UNREADABLE as error:
-            raise DataError(f"{name} is damaged: {error}") from None
-        row[: pixels.size] = pixels.reshape(-1)
-        image.close()
