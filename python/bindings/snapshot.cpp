@@ -66,7 +66,8 @@ void bind_snapshot(py::module_& module) {
       .def("conv_to_local", conv_to_local)
       .def_readwrite("spec", &Snapshot::spec)
       .def_readwrite("batch_size", &Snapshot::batch_size)
-      .def_readwrite("seed", &Snapshot::seed)
+      .def_readonly("preprocessing", &Snapshot::preprocessing)
+.def_readwrite("seed", &Snapshot::seed)
       .def_readwrite("record", &Snapshot::record)
       .def_property_readonly("tensors", [](const Snapshot& snapshot) { return arrays_of(snapshot.tensors); });
 }

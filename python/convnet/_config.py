@@ -1,5 +1,6 @@
 """Finds and reads config files."""
 
+import json
 import os
 import warnings
 from pathlib import Path
@@ -38,3 +39,8 @@ def read_spec(definition: PathLike, parameters: PathLike | None, dialect: str | 
 
 def reread_parameters(spec: _core.NetSpec, parameters: PathLike, strict: bool) -> None:
     spec.reread_parameters(Path(parameters).expanduser(), strict, _warn)
+
+
+def layer_keys(spec: _core.NetSpec) -> dict[str, dict[str, str]]:
+    """Each layer's keys as text, with the defaults filled in."""
+    return {layer["name"]: layer["keys"] for layer in json.loads(spec.to_json())["layers"]}

@@ -177,6 +177,7 @@ class Snapshot:
     seed: int
     record: RunRecord
     tensors: dict[str, _Array]
+    preprocessing: Preprocessing | None
     def __init__(self, spec: NetSpec, inputs: Sequence[_Ints], tensors: dict[str, _Array], /) -> None: ...
     @staticmethod
     def read(file: Path, /) -> Snapshot: ...

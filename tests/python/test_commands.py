@@ -11,7 +11,7 @@ import pytest
 
 import convnet
 from convnet.compat import unpickle
-from samples import CIFAR_FLAGS, INPUTS, assert_same_bits, classifier, dump, write, write_cifar, write_old_net
+from samples import CIFAR_FLAGS, INPUTS, assert_same_bits, classifier, dump, make_net, write, write_cifar, write_old_net
 
 
 @pytest.fixture
@@ -222,3 +222,41 @@ def test_a_bad_test_batch_does_not_cost_the_training(flags, refused):
     dump("data/data_batch_3", data=np.zeros((192, 2), np.uint8), labels=[0, 7])
     assert "data_batch_3: case 1 has the label 7" in refused(*flags, "--save-file=run", "--epochs=2")
     assert files_in("run") == ["2.2.safetensors"]
+
+
+def test_a_net_from_python_keeps_its_own_preprocessing(command):
+    images, labels = write_cifar()[0][3]
+    preprocessing = convnet.Preprocessing((3, 8, 8), crop=6, mean=100, scale=0.01)
+    net = make_net(*classifier("data"), inputs=[(3, 6, 6), 1], preprocessing=preprocessing)
+    net.save("net.safetensors")
+    assert (
+        f"{net.evaluate([images, labels])['logprob'][0]:.6f}"
+        in command("test", "net.safetensors", *CIFAR_FLAGS, "--device=cpu").out
+    )
+    command("--load-file=net.safetensors", *CIFAR_FLAGS, "--epochs=1", "--save-file=run")
+    command("--save-file=run", "--epochs=2")
+    assert convnet.load("run").preprocessing.scale == pytest.approx(0.01)
+
+
+@pytest.mark.parametrize(
+    ("layer", "marker", "is_activated"),
+    [
+        ("type=pool pool=max neuron=relu", "gpu=0", False),
+        ("type=pool pool=avg neuron=relu", "gpu=0", True),
+        ("type=pool pool=avg neuron=relu", "", False),
+        ("type=nailbed neuron=relu", "gpu=0", True),
+        ("type=nailbed neuron=abs", "gpu=0", False),
+    ],
+)
+def test_old_nets_write_features_on_the_originals_side_of_the_neuron(command, layer, marker, is_activated):
+    write_cifar()
+    window = "sizeX=2" if "pool" in layer else ""
+    write(
+        "layers.cfg",
+        INPUTS[0],
+        f"it inputs=data channels=3 stride=2 {window} {layer} {marker}",
+        "cost type=cost.sum2 inputs=it",
+    )
+    files = ["--layer-def=layers.cfg", "--layer-params", write("params.cfg", "cost coeff=1")]
+    command(*files, *CIFAR_FLAGS, "--test-only", "--write-features=it", "--feature-path=out")
+    assert (unpickle("out/data_batch_3")["data"].min() >= 0) == is_activated

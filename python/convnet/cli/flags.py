@@ -190,21 +190,26 @@ class Settings(SimpleNamespace):
         kept = [flag for flag in ALL_FLAGS if flag.stored and getattr(self, flag.name) is not None]
         return json.dumps(
             {flag.name: flag.show(getattr(self, flag.name)) for flag in kept}
-            | {"extra": self.extra, "pixel_shift": self.pixel_shift}
+            | {"extra": self.extra, "pixel_shift": self.pixel_shift, "own_preprocessing": self.own_preprocessing}
         )
 
 
 def _parse_stored(stored: str) -> dict[str, Any]:
     """Stored flags are text, and pass the same checks as typed ones.
 
-    Two entries come only from the originals' checkpoints: `extra` has the options of a user's fork, and `pixel_shift`
-    is what cuda-convnet2's cifar provider added to every pixel by mistake.
+    Three entries are not flags. From the originals' checkpoints, `extra` has the options of a user's fork, and
+    `pixel_shift` is what cuda-convnet2's cifar provider added to every pixel by mistake. `own_preprocessing` marks a
+    net that was given its preprocessing in Python, which a provider's must not replace.
     """
     try:
         texts = json.loads(stored or "{}")
         values = {
             flag.name: flag.parse(str(texts[flag.name])) for flag in ALL_FLAGS if flag.stored and flag.name in texts
         }
-        return values | {"extra": dict(texts.get("extra", {})), "pixel_shift": number(texts.get("pixel_shift", 0))}
+        return values | {
+            "extra": dict(texts.get("extra", {})),
+            "pixel_shift": number(texts.get("pixel_shift", 0)),
+            "own_preprocessing": bool(texts.get("own_preprocessing")),
+        }
     except (ValueError, TypeError, AttributeError, argparse.ArgumentTypeError) as error:
         raise CheckpointError(f"the checkpoint's stored flags are damaged: {error}") from None

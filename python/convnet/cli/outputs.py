@@ -6,9 +6,14 @@ from pathlib import Path
 import numpy as np
 
 from convnet import _core
+from convnet._config import layer_keys
 from convnet._pickles import write_pickle
 from convnet.cli.run_setup import Run
 from convnet.errors import ConfigError
+
+_OVERWRITTEN_TYPES = {"fc", "sfc", "conv", "local", "eltsum", "dropout", "dropout2"}
+_OVERWRITTEN_TYPES |= {"blur", "nailbed", "resize", "rscale", "crop", "rgb2yuv", "rgb2lab"}
+_NEURONS_THAT_NEED_THEIR_INPUT = {"abs", "square", "log", "drelu"}
 
 
 def _output_folder(started: Run, name: str) -> Path:
@@ -19,12 +24,24 @@ def _output_folder(started: Run, name: str) -> Path:
     return folder
 
 
+def _comes_before_its_neuron(graph: _core.Graph, layer: str) -> bool:
+    """What the originals wrote for a layer's name was its buffer, which only some neurons overwrote."""
+    nodes = [node for node in graph.nodes() if node["origin"] == layer]
+    if graph.spec.dialect == "v3" or len(nodes) < 2 or nodes[-1]["type"] != "neuron":
+        return False
+    keys = layer_keys(graph.spec)
+    is_v2_average = graph.spec.dialect == "v2" and keys[layer].get("pool") == "avg"
+    neuron = keys[nodes[-1]["name"]]["neuron"].partition("[")[0].strip().lower()
+    return neuron in _NEURONS_THAT_NEED_THEIR_INPUT or not (nodes[0]["type"] in _OVERWRITTEN_TYPES or is_v2_average)
+
+
 class FeatureWriter:
     def __init__(self, started: Run) -> None:
         if not started.settings.feature_path:
             raise ConfigError("--write-features needs --feature-path, the folder to write to")
         self._run = started
-        self._node = started.net.graph.result_of(started.settings.write_features, False)
+        graph, layer = started.net.graph, started.settings.write_features
+        self._node = graph.result_of(layer, _comes_before_its_neuron(graph, layer))
         self._folder = _output_folder(started, started.settings.feature_path)
 
     def write(self, batch: int, data: _core.Dataset) -> None:

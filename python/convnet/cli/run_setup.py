@@ -1,7 +1,6 @@
 """From flags to a net and its data, for a new run or a stored one."""
 
 import argparse
-import json
 import sys
 import warnings
 from dataclasses import dataclass
@@ -9,7 +8,7 @@ from pathlib import Path
 
 from convnet import _core
 from convnet._checkpoints import find_checkpoint, newest_in, read_snapshot
-from convnet._config import find_definition, read_spec, reread_parameters
+from convnet._config import find_definition, layer_keys, read_spec, reread_parameters
 from convnet._init_functions import graph_options
 from convnet.cli.flags import ALL_FLAGS, Settings
 from convnet.errors import ConfigError, ConfigWarning
@@ -96,8 +95,7 @@ def _new_run(settings: Settings) -> Run:
 
 
 def _provider_options(settings: Settings, spec: _core.NetSpec, seed: int, position: _core.Position) -> ProviderOptions:
-    layers = json.loads(spec.to_json())["layers"]
-    indices = [layer["keys"]["dataIdx"] for layer in layers if layer["type"] == "data"]
+    indices = [keys["dataIdx"] for keys in layer_keys(spec).values() if "dataIdx" in keys]
     inputs = 1 + max((int(index) for index in indices if index.isdecimal() and len(index) < 4), default=0)
     if not (batches := settings.train_batch_range):
         return ProviderOptions(settings, spec.dialect, inputs, seed)
@@ -122,6 +120,9 @@ def _stored_run(arguments: argparse.Namespace, checkpoint: Path) -> Run:
         if snapshot.record.flags and getattr(settings, name) != getattr(stored, name):
             raise ConfigError(f"{option} cannot be changed: the net was made for {getattr(stored, name)}")
     require(settings, "dp_type")
+    if not snapshot.record.flags and snapshot.preprocessing is not None:
+        settings.own_preprocessing = True
+        settings.inner_size = snapshot.preprocessing.fields()["crop"][0]
     _reread_parameters(snapshot.spec, settings)
     if "minibatch_size" in settings.given:
         snapshot.batch_size = settings.minibatch_size
@@ -133,15 +134,17 @@ def _stored_run(arguments: argparse.Namespace, checkpoint: Path) -> Run:
     )
     snapshot.set_inputs(provider.inputs)
 
-    _operate(snapshot, settings)
+    if not settings.load_file or checkpoint == find_checkpoint(settings.load_file):  # and not again on resuming
+        _operate(snapshot, settings)
     return Run(settings, _core.Net(snapshot, run_options(settings)), provider, checkpoint)
 
 
 def start(arguments: argparse.Namespace) -> Run:
     checkpoint = _checkpoint_to_load(Settings(arguments))
     run = _new_run(Settings(arguments)) if checkpoint is None else _stored_run(arguments, checkpoint)
-    preprocessing = run.provider.preprocessing
-    run.net.set_preprocessing(None if preprocessing is None else preprocessing._to_core())
+    if not run.settings.own_preprocessing:
+        preprocessing = run.provider.preprocessing
+        run.net.set_preprocessing(None if preprocessing is None else preprocessing._to_core())
     if run.settings.testing_freq is None:
         run.settings.testing_freq = 50 if run.dialect == "v1" else 57
     record = run.net.record()

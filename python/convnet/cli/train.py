@@ -76,6 +76,8 @@ def _train(started: Run) -> None:
         return
     path = _folder_path(started)
     folder = _open_folder(started, path)
+    if started.checkpoint is not None:
+        print(f"Going on from {started.checkpoint}")
     on_terminal = sys.stdout.isatty()
     if on_terminal:
         print(f"{log.describe_device(net)}\nSaving checkpoints to {path}")

@@ -1,6 +1,5 @@
 """A layer's filters, side by side."""
 
-import json
 import math
 from dataclasses import dataclass
 
@@ -10,6 +9,7 @@ from matplotlib.figure import Figure
 from convnet import _core
 from convnet._arguments import Array
 from convnet._checkpoints import named_tensors
+from convnet._config import layer_keys
 from convnet.errors import ConfigError
 
 _PER_ROW = 16
@@ -50,7 +50,7 @@ def filters_of(snapshot: _core.Snapshot, name: str, view: FilterView) -> tuple[A
         return weights.T.reshape(
             -1, *_image_of_fc(snapshot, node["inputs"][view.input_index], len(weights), view.channels)
         ), _PER_ROW
-    keys = next(layer["keys"] for layer in json.loads(snapshot.spec.to_json())["layers"] if layer["name"] == name)
+    keys = layer_keys(snapshot.spec)[name]
     sizes = [int(float(size)) for size in keys["filterSize"].split(",") if size.strip()]
     side = sizes[min(view.input_index, len(sizes) - 1)]
     filters, height, width = node["shape"]

@@ -1,9 +1,10 @@
 """Decodes JPEGs in worker processes, straight into memory that the caller shares.
 
-Threads would not do: Pillow holds the GIL while it reads a header and hands over the pixels, so they stop
-scaling at a few cores. The memory is an anonymous file, so it does not depend on the size of /dev/shm and cannot be left behind.
+Pillow holds the GIL while it reads a header and hands over the pixels, so threads stop scaling at a few cores.
+The memory is an anonymous file, so it does not depend on the size of /dev/shm and cannot be left behind.
 """
 
+import ctypes
 import io
 import mmap
 import multiprocessing
@@ -16,6 +17,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 from multiprocessing.connection import wait
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 from PIL import Image
@@ -35,6 +37,15 @@ class _Task:
     first_row: int
     bounds: list[int]  # of this task's JPEGs, one more than there are
     names: list[str]
+
+
+def _anonymous_file() -> IO[bytes]:
+    # Through the C library, since conda's builds of Python lack os.memfd_create.
+    close_on_exec = 1
+    descriptor = ctypes.CDLL(None, use_errno=True).memfd_create(b"convnet-images", close_on_exec)
+    if descriptor < 0:
+        raise DataError(f"cannot make memory for the decoded images: {os.strerror(ctypes.get_errno())}")
+    return os.fdopen(descriptor, "r+b")
 
 
 def _start_worker() -> None:
@@ -89,7 +100,7 @@ class Decoder:
     def _decode_into_rows(self, jpegs: list[bytes], names: list[str], row_bytes: int) -> tuple[Array, Array]:
         pixel_bytes = len(jpegs) * row_bytes
         bounds = list(accumulate(map(len, jpegs), initial=pixel_bytes))
-        with os.fdopen(os.memfd_create("convnet-images"), "r+b") as memory:
+        with _anonymous_file() as memory:
             memory.seek(pixel_bytes)
             memory.writelines(jpegs)
             memory.flush()
