@@ -1,8 +1,7 @@
 # Finds the toolkit and turns CONVNET_ARCHITECTURES into CMake's list.
-# Sets CONVNET_HAVE_CUDA, CONVNET_HAVE_SM90 and CONVNET_ARCHITECTURE_TEXT.
+# Sets CONVNET_HAVE_CUDA, CONVNET_ARCHITECTURE_TEXT, and the lists of the sm80 and sm90 back ends.
 
 set(CONVNET_HAVE_CUDA OFF)
-set(CONVNET_HAVE_SM90 OFF)
 
 if(CONVNET_CUDA STREQUAL "AUTO")
   find_program(CMAKE_CUDA_COMPILER nvcc HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda PATH_SUFFIXES bin)
@@ -46,8 +45,10 @@ foreach(architecture IN LISTS architectures)
   endif()
 endforeach()
 
+set(CONVNET_SM80_ARCHITECTURES ${CMAKE_CUDA_ARCHITECTURES})
+list(FILTER CONVNET_SM80_ARCHITECTURES EXCLUDE REGEX "^[0-7][0-9]-")
 if("90" IN_LIST architectures)
-  set(CONVNET_HAVE_SM90 ON)
+  set(CONVNET_SM90_ARCHITECTURES 90a-real)  # wgmma exists in sm_90a alone
 endif()
 list(JOIN architectures "," CONVNET_ARCHITECTURE_TEXT)
 message(STATUS "convnet is built for CUDA ${CUDAToolkit_VERSION}, architectures ${CONVNET_ARCHITECTURE_TEXT}")

@@ -55,9 +55,11 @@ void Net::start(const RunOptions& options, std::uint64_t seed, Index step) {
   if (batch_size_ < 1 || batch_size_ > kMaxBatchSize)
     throw ConfigError("a minibatch has from 1 to ", kMaxBatchSize, " cases, not ", batch_size_);
   const DType dtype = resolve_precision(options.precision, options.device);
-  backend_ = cudaconv::resolve_backend(options.backend, options.device, dtype);
+  options_ = options;
+  options_.backend = cudaconv::resolve_backend(options.backend, options.device, dtype);
   runner_ = std::make_unique<Runner>(
-      *graph_, dtype, PlanOptions{options.device, options.read_path, backend_, options.fuse, batch_size_}, seed, step);
+      *graph_, dtype, PlanOptions{options.device, options.read_path, options_.backend, options.fuse, batch_size_}, seed,
+      step);
 }
 
 Sweep Net::sweep(Mode mode, const Dataset& data, bool multiview, const Poll& poll) const {
@@ -138,6 +140,10 @@ Snapshot Net::snapshot() const {
   return {graph_->spec(),  graph_->data(), batch_size_,
           runner_->seed(), step(),         weights_of(*graph_, *runner_).read_all(),
           preprocessing(), record_};
+}
+
+std::vector<OpTime> Net::profile(const Dataset& data) const {
+  return Net(snapshot(), options_).runner_->time_ops(data);
 }
 
 std::pair<double, double> Net::magnitudes(int parameter) const {

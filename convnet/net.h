@@ -50,7 +50,7 @@ class Net {
   Index batch_size() const { return batch_size_; }
   Device device() const { return runner_->context().device(); }
   DType storage() const { return runner_->memory().storage; }
-  cudaconv::Backend backend() const { return backend_; }
+  cudaconv::Backend backend() const { return options_.backend; }
   Index step() const { return runner_->step(); }
   Index arena_bytes() const { return runner_->plans().arena_bytes(); }
   nvmatrix::Counters counters() const { return runner_->plans().counters(); }
@@ -87,6 +87,9 @@ class Net {
   void load_state_dict(const StateDict& state, bool strict = true);
   Snapshot snapshot() const;
 
+  /// The time of each operation of a training step by itself, on a copy of the net.
+  std::vector<OpTime> profile(const Dataset& data) const;
+
   /// The mean absolute value of a parameter, and of its last increment.
   std::pair<double, double> magnitudes(int parameter) const;
 
@@ -96,7 +99,7 @@ class Net {
 
   std::unique_ptr<Graph> graph_;
   Index batch_size_;
-  cudaconv::Backend backend_ = cudaconv::Backend::kAuto;
+  RunOptions options_;  // with the back end resolved
   std::unique_ptr<Runner> runner_;
   RunRecord record_;
 };

@@ -1,19 +1,24 @@
 convnet_library(cudaconv
   HOST axis_map.cpp conv.cpp image.cpp cpu/conv.cpp sm90/tiles.cpp
   PORTABLE cross_map_norm.cu dropout.cu gather.cu neuron.cu pool.cu remap.cu
-  CUDA gpu/weight_parts.cu simt/backend.cpp simt/forward.cu simt/input_grad.cu simt/weight_grad.cu
+  CUDA gpu/weight_parts.cu simt/backend.cu
   NO_CUDA simt/absent.cpp)
 
 target_link_libraries(cudaconv PUBLIC nvmatrix)
 
-if(CONVNET_HAVE_SM90)
-  # wgmma exists in sm_90a alone, so these are compiled for that whatever else is built.
-  add_library(cudaconv_sm90 OBJECT
-    sm90/backend.cpp sm90/forward.cu sm90/input_grad.cu sm90/tensor_maps.cpp sm90/weight_grad.cu)
-  set_target_properties(cudaconv_sm90 PROPERTIES CUDA_ARCHITECTURES 90a-real)
-  target_link_libraries(cudaconv_sm90 PRIVATE nvmatrix)
-  convnet_compile_options(cudaconv_sm90)
-  target_sources(cudaconv PRIVATE $<TARGET_OBJECTS:cudaconv_sm90>)
-else()
-  target_sources(cudaconv PRIVATE sm90/absent.cpp)
-endif()
+# A back end that exists only for some architectures, and is left out if the build has none of them.
+function(convnet_backend name architectures)
+  if(NOT architectures)
+    target_sources(cudaconv PRIVATE ${name}/absent.cpp)
+    return()
+  endif()
+  list(TRANSFORM ARGN PREPEND ${name}/)
+  add_library(cudaconv_${name} OBJECT ${ARGN})
+  set_target_properties(cudaconv_${name} PROPERTIES CUDA_ARCHITECTURES "${architectures}")
+  target_link_libraries(cudaconv_${name} PRIVATE nvmatrix)
+  convnet_compile_options(cudaconv_${name})
+  target_sources(cudaconv PRIVATE $<TARGET_OBJECTS:cudaconv_${name}>)
+endfunction()
+
+convnet_backend(sm80 "${CONVNET_SM80_ARCHITECTURES}" backend.cu)
+convnet_backend(sm90 "${CONVNET_SM90_ARCHITECTURES}" backend.cpp forward.cu input_grad.cu tensor_maps.cpp weight_grad.cu)

@@ -7,15 +7,26 @@
 namespace cudaconv {
 namespace {
 
-constexpr std::array<std::string_view, 4> kBackendNames = {"auto", "cpu", "simt", "sm90"};
+constexpr std::array<std::string_view, 5> kBackendNames = {"auto", "cpu", "simt", "sm80", "sm90"};
+
+const ConvBackend* implementation(Backend backend) {
+  switch (backend) {
+    case Backend::kSimt: return simt_backend();
+    case Backend::kSm80: return sm80_backend();
+    case Backend::kSm90: return sm90_backend();
+    default: return cpu_backend();
+  }
+}
 
 // Empty if the back end can run.
 std::string obstacle(Backend backend, nvmatrix::Device device, DType dtype) {
   if (backend == Backend::kCpu) return device.is_gpu() ? "it needs the device cpu" : "";
   if (!device.is_gpu()) return "it needs a GPU";
   if (backend == Backend::kSimt) return dtype == DType::kFloat64 ? "float64 convolutions run on the CPU only" : "";
-  if (nvmatrix::gpu_info(device).capability != 90) return "it needs a GPU of capability 9.0";
-  if (sm90_backend() == nullptr) return "the build left out architecture 90";
+  const int capability = nvmatrix::gpu_info(device).capability;
+  if (backend == Backend::kSm80 && capability < 80) return "it needs a GPU of capability 8.0 or more";
+  if (backend == Backend::kSm90 && capability != 90) return "it needs a GPU of capability 9.0";
+  if (implementation(backend) == nullptr) return "the build left out its architectures";
   return dtype == DType::kBFloat16 ? "" : "it needs bf16";
 }
 
@@ -23,8 +34,7 @@ const ConvBackend& choose(Context& context, const ConvShape& shape, std::string_
                           DType dtype) {
   const Backend backend = resolve_backend(options.backend, context.device(), dtype);
   ++context.counters()[nvmatrix::concat(shape.local ? "local." : "conv.", pass, '.', name_of(backend))];
-  if (backend == Backend::kCpu) return *cpu_backend();
-  return backend == Backend::kSimt ? *simt_backend() : *sm90_backend();
+  return *implementation(backend);
 }
 
 void require_weights(const Context& context, const ConvShape& shape, const NVMatrix& weights, DType dtype,
@@ -65,7 +75,7 @@ Backend parse_backend(std::string_view name) {
   for (std::size_t i = 0; i < kBackendNames.size(); ++i) {
     if (kBackendNames.at(i) == name) return static_cast<Backend>(i);
   }
-  throw nvmatrix::DeviceError("unknown back end '", name, "'; use auto, cpu, simt or sm90");
+  throw nvmatrix::DeviceError("unknown back end '", name, "'; use auto, cpu, simt, sm80 or sm90");
 }
 
 std::string_view name_of(Backend backend) { return kBackendNames.at(static_cast<std::size_t>(backend)); }
@@ -73,7 +83,10 @@ std::string_view name_of(Backend backend) { return kBackendNames.at(static_cast<
 Backend resolve_backend(Backend backend, nvmatrix::Device device, DType dtype) {
   if (backend == Backend::kAuto) {
     if (!device.is_gpu()) return Backend::kCpu;
-    backend = obstacle(Backend::kSm90, device, dtype).empty() ? Backend::kSm90 : Backend::kSimt;
+    for (const Backend fast : {Backend::kSm90, Backend::kSm80}) {
+      if (obstacle(fast, device, dtype).empty()) return fast;
+    }
+    backend = Backend::kSimt;
   }
   if (const std::string reason = obstacle(backend, device, dtype); !reason.empty()) {
     throw nvmatrix::DeviceError("the back end ", name_of(backend), " cannot run ", dtype, " on ", device, ": ", reason);

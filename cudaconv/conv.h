@@ -39,6 +39,7 @@ enum class Backend : std::uint8_t {
   kAuto,  // the fastest that suits the device and the type
   kCpu,
   kSimt,  // any GPU; float32 and bfloat16
+  kSm80,  // from capability 8.0 up; bfloat16
   kSm90,  // capability 9.0; bfloat16
 };
 
@@ -50,7 +51,7 @@ Backend resolve_backend(Backend backend, nvmatrix::Device device, DType dtype);
 
 struct ConvOptions {
   Backend backend = Backend::kAuto;
-  std::optional<int> tile = std::nullopt;  // a row of sm90::kTiles, in place of the cost model's choice
+  std::optional<int> tile = std::nullopt;  // one of the back end's tile shapes, in place of its own choice
 };
 
 // Each call adds 1 to the context's counter "<conv|local>.<forward|input_grad|weight_grad>.<back end>".

@@ -1,5 +1,5 @@
 convnet_library(nvmatrix
-  HOST context.cpp device.cpp dtype.cpp gemm.cpp memory.cpp nvmatrix.cpp shared_library.cpp texture.cpp
+  HOST context.cpp device.cpp dtype.cpp gemm.cpp memory.cpp nvmatrix.cpp shared_library.cpp texture.cpp timing.cpp
        cpu/blas.cpp cpu/parallel.cpp
   PORTABLE copy.cu elementwise.cu random.cu reduce.cu
   CUDA cuda/cublas.cpp cuda/runtime.cpp

@@ -13,4 +13,7 @@ inline constexpr Index kAllocationAlignment = 512;
 /// Uninitialised memory, freed with the last copy of the pointer. Null for zero bytes.
 std::shared_ptr<void> allocate(Device device, Index bytes);
 
+/// What the library holds now, on all devices together.
+Index allocated_bytes();
+
 }  // namespace nvmatrix

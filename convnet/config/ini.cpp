@@ -34,6 +34,12 @@ std::string_view without_comment(std::string_view value, bool& in_brackets) {
   return trim(value);
 }
 
+std::string_view unquoted(std::string_view value) {
+  const bool is_quoted =
+      value.size() >= 2 && (value[0] == '"' || value[0] == '\'') && value.find(value[0], 1) == value.size() - 1;
+  return is_quoted ? trim(value.substr(1, value.size() - 2)) : value;
+}
+
 // The start of a line, cut between two characters.
 std::string excerpt(std::string_view line) {
   if (line.size() <= kQuotedLength) return std::string(line);
@@ -75,7 +81,7 @@ IniFile::IniFile(std::string name, std::string_view bytes) : name_(std::move(nam
       const std::string_view key = trim(line.substr(0, separator));
       in_brackets = false;
       const std::string_view value = without_comment(line.substr(separator + 1), in_brackets);
-      entry = &(section->entries[lower(key)] = {std::string(key), std::string(value == "\"\"" ? "" : value), number});
+      entry = &(section->entries[lower(key)] = {std::string(key), std::string(unquoted(value)), number});
     }
   }
 }

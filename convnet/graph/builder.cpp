@@ -95,6 +95,7 @@ std::vector<int> GraphBuilder::find_inputs(const LayerSpec& spec) const {
     const auto found = result_of_.find(name);
     if (found == result_of_.end()) {
       std::vector<std::string> earlier;
+      earlier.reserve(result_of_.size());
       for (const auto& [known, node] : result_of_) earlier.push_back(known);
       const bool is_later = std::ranges::count(graph_.spec_.layers, name, &LayerSpec::name) > 0;
       spec.fail_at(spec.inputs_where, "its input '", name,

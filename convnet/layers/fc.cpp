@@ -27,12 +27,17 @@ class FcLayer final : public WeightedLayer {
   }
 
   void forward(LayerPass& pass) const override {
-    const Tensor product = pass.temporary_like(pass.output());
+    // With a ragged number of units cuBLAS takes a kernel several times slower. So the weights' padding is multiplied
+    // too, into rows that are never read.
+    const Index units = info_.output.size();
+    const Index rows = parts_ == 1 ? NVMatrix::padded_stride(units, pass.storage()) : units;
+    const Tensor product = pass.temporary(rows, pass.dtype_of(pass.output()));
     for (int i = 0; i < input_count(); ++i) {
       multiply(pass.add("forward", {product, i > 0}, {pass.parameter(i), pass.input(i)}, {}), {.transpose_a = true});
     }
-    pass.add("bias", {pass.output()}, {product, pass.parameter(bias_index())},
-             [](const OpCall& op) { cudaconv::affine(op.context, op.in(0), 1, &op.in(1), op.output()); });
+    pass.add("bias", {pass.output()}, {product, pass.parameter(bias_index())}, [units](const OpCall& op) {
+      cudaconv::affine(op.context, op.in(0).slice_rows(0, units), 1, &op.in(1), op.output());
+    });
   }
 
   void backward(LayerPass& pass) const override {
@@ -54,11 +59,15 @@ class FcLayer final : public WeightedLayer {
     product.run = [options, parts = parts_](const OpCall& op) {
       nvmatrix::GemmOptions with_beta = options;
       with_beta.beta = op.accumulates() ? 1 : 0;
+      const NVMatrix& first = op.in(0);
+      const Index cols = options.transpose_a ? op.out().rows() / parts : first.cols();
+      const NVMatrix left =
+          NVMatrix::wrap(first.bytes(), first.rows(), cols, first.stride(), first.dtype(), first.device());
       for (int i = 0; i < parts; ++i) {
         const auto part = [&](const NVMatrix& m) {
           return m.slice_rows(m.rows() / parts * i, m.rows() / parts * (i + 1));
         };
-        nvmatrix::gemm(op.context, part(op.in(0)), part(op.in(1)), part(op.out()), with_beta);
+        nvmatrix::gemm(op.context, part(left), part(op.in(1)), part(op.out()), with_beta);
       }
     };
   }

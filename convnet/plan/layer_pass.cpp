@@ -84,6 +84,8 @@ Tensor LayerPass::temporary(Index rows, Index cols, DType dtype) {
 }
 Tensor LayerPass::temporary_like(Tensor model) { return draft_.add_like(model); }
 
+DType LayerPass::dtype_of(Tensor tensor) const { return draft_.program.tensors.at(tensor.id).dtype; }
+
 Tensor LayerPass::as(Tensor tensor, DType dtype) {
   return draft_.part_of(tensor, {0, draft_.program.tensors.at(tensor.id).cols}, dtype);
 }

@@ -60,6 +60,7 @@ class LayerPass {
   Tensor temporary(Index rows, Index cols, DType dtype);
   Tensor temporary_like(Tensor model);
   Tensor as(Tensor tensor, DType dtype);
+  DType dtype_of(Tensor tensor) const;
 
   /// A matrix that is uploaded now and lasts as long as the plan.
   Tensor constant(const NVMatrix& values, DType dtype);

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "nvmatrix/gpu.h"
+#include "nvmatrix/timing.h"
 
 namespace convnet {
 namespace {
@@ -110,6 +111,16 @@ void Plan::launch() {
   } else {
     for (const Op& op : program_.ops) run(op, lanes_.front());
   }
+}
+
+std::vector<OpTime> Plan::time_ops() {
+  lanes_.front().synchronize();
+  std::vector<OpTime> times;
+  for (const Op& op : program_.ops) {
+    Context& lane = lanes_[lane_of(op)];
+    times.push_back({op.label, nvmatrix::Timer(lane, [&] { run(op, lane); }).seconds()});
+  }
+  return times;
 }
 
 void Plan::add_counters(nvmatrix::Counters& counters) const {

@@ -7,6 +7,11 @@
 
 namespace convnet {
 
+struct OpTime {
+  std::string label;
+  double seconds;
+};
+
 class Plan {
  public:
   /// `lanes` has a context for each Lane, and `arena` is one row of at least layout.bytes bytes.
@@ -15,6 +20,9 @@ class Plan {
 
   /// Queues one step on the main lane. It allocates nothing and does not wait.
   void launch();
+
+  /// Times each operation by itself, after a launch. Operations are repeated, so the net's weights are spoilt.
+  std::vector<OpTime> time_ops();
 
   const NVMatrix& result() const { return matrices_.at(program_.result.id); }
 

@@ -22,7 +22,8 @@ double slope(const Objective& objective, double centre) {
   for (int attempt = 0;; ++attempt, step /= 10) {
     const double above = objective(step);
     const double below = objective(-step);
-    const bool is_straight = std::abs(above + below - 2 * centre) <= 1e-5 * std::abs(above - below) + 1e-12 * std::abs(centre);
+    const bool is_straight =
+        std::abs(above + below - 2 * centre) <= 1e-5 * std::abs(above - below) + 1e-12 * std::abs(centre);
     if (is_straight || attempt == kShorterSteps) return (above - below) / (2 * step);
   }
 }

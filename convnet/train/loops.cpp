@@ -65,7 +65,8 @@ void train_batches(Net& net, BatchProvider& provider, const BatchRun& run, Check
     const Position position{static_cast<int>(done / per_epoch) + 1, run.train_batches[done % per_epoch]};
     const double progress = static_cast<double>(done) / static_cast<double>(total);
     train_once(net, *provider.load(position, false), position, {progress, progress, std::nullopt}, observer);
-    if (++done % run.test_freq == 0 || done == total) {
+    ++done;
+    if (done % run.test_freq == 0 || done == total) {
       std::vector<int> batches = run.test_batches;
       if (run.test_one && done < total) batches = {batches[(done / run.test_freq - 1) % batches.size()]};
       CostReport costs;

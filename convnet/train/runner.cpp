@@ -38,6 +38,21 @@ std::vector<double> Runner::run(const Dataset& data, Sweep sweep) {
   return nvmatrix::to_vector<double>(context(), memory_.cost_sums);
 }
 
+std::vector<OpTime> Runner::time_ops(const Dataset& data) {
+  feeder_.start(data, std::vector<bool>(graph_.nodes().size(), true), {});
+  const Feeder::Window window = feeder_.load(data, 0);
+  Plan& plan = plans_.get(graph_, memory_,
+                          {Mode::kTrain, std::min(batch_size_, window.cases), {}, -1, updates_due(graph_, step_)});
+  const auto rewind = [&] {
+    const Clock clock{{seed_, step_, window.cursor}};
+    nvmatrix::copy(context(), nvmatrix::bytes_of(&clock), memory_.clock);
+  };
+  rewind();
+  plan.launch();  // the rates are still 0
+  rewind();
+  return plan.time_ops();
+}
+
 void Runner::run_window(Sweep& sweep, Index total, Index first, Feeder::Window window) {
   const bool trains = sweep.key.mode == Mode::kTrain;
   for (Index done = 0; done < window.cases;) {

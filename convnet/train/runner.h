@@ -27,6 +27,9 @@ class Runner {
   /// The sums of every cost's numbers, as NetMemory lays them out.
   std::vector<double> run(const Dataset& data, Sweep sweep);
 
+  /// Times each operation of a training step on the first minibatch, and spoils the weights.
+  std::vector<OpTime> time_ops(const Dataset& data);
+
   Context& context() { return plans_.context(); }
   PlanCache& plans() { return plans_; }
   NetMemory& memory() { return memory_; }

@@ -83,6 +83,7 @@ void Weights::set_values(int parameter, const NVMatrix& values) const {
 
 StateDict Weights::read() const {
   std::vector<NVMatrix> values;
+  values.reserve(memory_.parameters.size());
   for (const ParameterMemory& memory : memory_.parameters)
     values.push_back(download(static_cast<int>(values.size()), memory.values));
   StateDict state;
@@ -97,6 +98,7 @@ void Weights::write(const StateDict& state, bool strict) const {
     const auto parameter = known.find(entry.first);
     if (parameter == known.end()) {
       std::vector<std::string> names;
+      names.reserve(known.size());
       for (const auto& [name, index] : known) names.push_back(name);
       throw DataError("the net has no parameter '", entry.first, "'", suggest(entry.first, names));
     }

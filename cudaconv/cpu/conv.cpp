@@ -70,7 +70,8 @@ class Patches {
   // Calls task(i) for i from 0 to count - 1, in parallel if the layer is large enough.
   template <class Task>
   void for_each(Index count, const Task& task) const {
-    const double products = static_cast<double>(shape_.output.size()) * static_cast<double>(shape_.bank_rows() * cases_);
+    const double products =
+        static_cast<double>(shape_.output.size()) * static_cast<double>(shape_.bank_rows() * cases_);
     parallel_for(count, products < kLeastSharedWork ? count : 1, [&](Index begin, Index end) {
       for (Index i = begin; i < end; ++i) task(i);
     });

@@ -4,6 +4,7 @@
 #include "nvmatrix/cuda/check.h"
 #include "nvmatrix/gemm_problem.h"
 #include "nvmatrix/gpu.h"
+#include "nvmatrix/memory.h"
 #include "nvmatrix/shared_library.h"
 
 namespace nvmatrix::gpu {
@@ -71,7 +72,7 @@ void gemm_in(Context& context, const GemmProblem& p, cublasComputeType_t compute
 
 Handle make_blas(Context& context) {
   cudaStream_t stream = activate(context);
-  const Handle workspace = allocate(context.device(), kWorkspaceBytes);
+  const Handle workspace = nvmatrix::allocate(context.device(), kWorkspaceBytes);
   cublasHandle_t handle = nullptr;
   check_blas(cublas().create(&handle), "starting");
   Handle owner(handle, [workspace, destroy = cublas().destroy](cublasHandle_t owned) { destroy(owned); });

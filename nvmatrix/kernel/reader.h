@@ -16,6 +16,9 @@ class RestrictReader {
 
   NVMATRIX_HD Texel operator()(Index row, Index pack) const { return read(texels_, row * stride_ + pack); }
 
+  /// For a kernel that copies the pack by other means.
+  NVMATRIX_HD const Texel* address(Index row, Index pack) const { return texels_ + row * stride_ + pack; }
+
  private:
   static NVMATRIX_HD Texel read(const Texel* __restrict__ texels, Index index) {
 #ifdef __CUDA_ARCH__

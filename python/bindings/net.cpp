@@ -13,7 +13,7 @@ class Observer final : public TrainObserver {
   explicit Observer(py::object target) : target_(std::move(target)) {}
 
   void on_start(Position position, double progress, Index cases) override {
-    call("on_start", position, progress, cases);
+    call("on_start", Position(position), progress, cases);
   }
   void on_poll(Index cases_done, bool testing) override { call("on_poll", cases_done, testing); }
   void on_trained(const CostReport& costs) override { call("on_trained", CostReport(costs)); }
@@ -23,10 +23,10 @@ class Observer final : public TrainObserver {
 
  private:
   template <class... Arguments>
-  void call(const char* method, Arguments... arguments) {
+  void call(const char* method, Arguments&&... arguments) {
     const py::gil_scoped_acquire acquire;
     check_signals();
-    target_.attr(method)(std::move(arguments)...);
+    target_.attr(method)(std::forward<Arguments>(arguments)...);
   }
 
   py::object target_;
@@ -72,6 +72,12 @@ void bind_loops(py::module_& module, py::class_<GuardedNet>& net) {
           });
   net.def("save_in", [](GuardedNet& self, CheckpointFolder& folder) {
     return self.use([&](Net& n) { return folder.save(n.snapshot()); });
+  });
+  net.def("profile", [](GuardedNet& self, const Dataset& data) {
+    py::list times;
+    for (const OpTime& time : self.use([&](Net& n) { return n.profile(data); }))
+      times.append(py::make_tuple(time.label, time.seconds));
+    return times;
   });
   net.def("check_gradients", [](GuardedNet& self, const Dataset& data, Index most_elements) {
     py::list results;

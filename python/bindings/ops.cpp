@@ -6,6 +6,8 @@
 #include "cudaconv/conv.h"
 #include "cudaconv/cross_map_norm.h"
 #include "cudaconv/pool.h"
+#include "nvmatrix/memory.h"
+#include "nvmatrix/timing.h"
 #include "python/bindings/bindings.h"
 
 namespace convnet::python {
@@ -70,18 +72,29 @@ void bind_pool(py::module_& module) {
         shape.validate();
         return shape;
       }))
+      .def_property_readonly("winner_dtype", [](const PoolShape& shape) { return name_of(shape.winner_dtype()); })
       .def("forward",
-           [](const PoolShape& shape, Matrix x, Matrix y, Text path) {
-             reading(x, path, [&](Context& context) { pool_forward(context, shape, x, y); });
+           [](const PoolShape& shape, Matrix x, Matrix y, const NVMatrix* winners, Text path) {
+             reading(x, path, [&](Context& context) { pool_forward(context, shape, x, y, winners); });
            })
-      .def("backward", [](const PoolShape& shape, Matrix x, Matrix dy, Matrix dx, Text path) {
-        reading(x, path, [&](Context& context) {
-          if (!shape.selects()) return pool_backward(context, shape, dy, nullptr, dx);
-          const NVMatrix winners(shape.output().size(), x.cols(), shape.winner_dtype(), x.device());
-          pool_forward(context, shape, x, NVMatrix(winners.rows(), x.cols(), x.dtype(), x.device()), &winners);
-          pool_backward(context, shape, dy, &winners, dx);
-        });
+      .def("backward", [](const PoolShape& shape, Matrix dy, const NVMatrix* winners, Matrix dx, Text path) {
+        reading(dy, path, [&](Context& context) { pool_backward(context, shape, dy, winners, dx); });
       });
+}
+
+struct SharedTimer {
+  Guarded<Context>& context;
+  nvmatrix::Timer timer;
+};
+
+void bind_timer(py::module_& module) {
+  py::class_<SharedTimer>(module, "Timer")
+      .def(py::init([](Text device, const std::function<void()>& work) {
+        Guarded<Context>& shared = shared_context(Device::parse(device));
+        return SharedTimer{shared, shared.use([&](Context& context) { return nvmatrix::Timer(context, work); })};
+      }))
+      .def("seconds",
+           [](SharedTimer& self) { return self.context.use([&](Context&) { return self.timer.seconds(); }); });
 }
 
 void bind_norm(py::module_& module) {
@@ -108,6 +121,8 @@ void bind_ops(py::module_& module) {
   bind_conv(module);
   bind_pool(module);
   bind_norm(module);
+  bind_timer(module);
+  module.def("allocated_bytes", nvmatrix::allocated_bytes);
   module.def("window_count", window_count);
   module.def("counters", [](Text device) {
     return shared_context(Device::parse(device)).use([](Context& context) { return context.counters(); });

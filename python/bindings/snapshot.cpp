@@ -67,7 +67,7 @@ void bind_snapshot(py::module_& module) {
       .def_readwrite("spec", &Snapshot::spec)
       .def_readwrite("batch_size", &Snapshot::batch_size)
       .def_readonly("preprocessing", &Snapshot::preprocessing)
-.def_readwrite("seed", &Snapshot::seed)
+      .def_readwrite("seed", &Snapshot::seed)
       .def_readwrite("record", &Snapshot::record)
       .def_property_readonly("tensors", [](const Snapshot& snapshot) { return arrays_of(snapshot.tensors); });
 }

@@ -1,7 +1,7 @@
 """Convolution, pooling and normalisation on NVMatrix.
 
 The operations work on matrices with one column a case; `pack` and `unpack` convert from and to cases first.
-`read_path` is "auto", "texture" or "restrict", and `backend` is "auto", "cpu", "simt" or "sm90".
+`read_path` is "auto", "texture" or "restrict", and `backend` is "auto", "cpu", "simt", "sm80" or "sm90".
 """
 
 import math
@@ -136,18 +136,27 @@ class Pool:
         step = size if stride is None else pair(stride, "stride", 1)
         outputs = _outputs([self.input_shape[1] - first[0], self.input_shape[2] - first[1]], size, step, ceil)
         self.output_shape = (self.input_shape[0], *outputs)
+        self._selects = kind.lower().startswith("max")
         self._core = _core.PoolShape(_core.PoolKind[kind.upper()], self.input_shape, outputs, size, step, first)
 
     def forward(self, x: NVMatrix, *, read_path: str = "auto") -> NVMatrix:
         y = _images_like(x, self.output_shape)
-        self._core.forward(x._core, y._core, read_path)
+        self._core.forward(x._core, y._core, None, read_path)
         return y
 
     def input_grad(self, x: NVMatrix, dy: NVMatrix, *, read_path: str = "auto") -> NVMatrix:
         """Of equal maxima, one gets the gradient."""
         dx = _images_like(x, self.input_shape)
-        self._core.backward(x._core, dy._core, dx._core, read_path)
+        winners = self._winners_for(x)
+        if winners is not None:
+            self._core.forward(x._core, _images_like(x, self.output_shape)._core, winners, read_path)
+        self._core.backward(dy._core, winners, dx._core, read_path)
         return dx
+
+    def _winners_for(self, x: NVMatrix) -> _core.Matrix | None:
+        if not self._selects:
+            return None
+        return _core.Matrix(math.prod(self.output_shape), x.shape[1], self._core.winner_dtype, x.device)
 
 
 class CrossMapNorm:

@@ -127,7 +127,7 @@ TEST(Layers, TheGpuAgreesInFloat32OnBothReadPaths) {
 
 TEST(Layers, TheGpuAgreesInBFloat16OnEachBackEnd) {
   NEEDS_GPU();
-  for (const Backend backend : {Backend::kAuto, Backend::kSimt}) {
+  for (const Backend backend : {Backend::kAuto, Backend::kSm80, Backend::kSimt}) {
     expect_agreement_of_all({.device = Device::gpu(0), .precision = "bf16", .backend = backend}, kBFloatTolerance);
   }
 }

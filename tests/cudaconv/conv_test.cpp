@@ -80,10 +80,12 @@ class Conv : public OnTarget {
   static DType real() { return real_dtype(dtype()); }
   static ConvOptions options(std::optional<int> tile = std::nullopt) { return {GetParam().backend, tile}; }
 
-  // The cost model's choice, and on sm90 each row of the tile table too.
+  // The back end's own choice, and each of the back end's tile shapes.
   static std::vector<std::optional<int>> tiles() {
     std::vector<std::optional<int>> result = {std::nullopt};
-    for (int i = 0; GetParam().backend == Backend::kSm90 && i < std::ssize(sm90::kTiles); ++i) result.emplace_back(i);
+    const Backend backend = GetParam().backend;
+    const Index count = backend == Backend::kSm90 ? std::ssize(sm90::kTiles) : backend == Backend::kSm80 ? 2 : 0;
+    for (int i = 0; i < count; ++i) result.emplace_back(i);
     return result;
   }
 
@@ -126,6 +128,7 @@ const std::vector<Target> kBackends = {{Backend::kCpu, DType::kFloat64},
                                        {Backend::kSimt, DType::kFloat32, ReadPath::kRestrict},
                                        {Backend::kSimt, DType::kBFloat16, ReadPath::kTexture},
                                        {Backend::kSimt, DType::kBFloat16, ReadPath::kRestrict},
+                                       {Backend::kSm80, DType::kBFloat16},
                                        {Backend::kSm90, DType::kBFloat16}};
 RUN_ON(Conv, kBackends);
 

@@ -39,6 +39,7 @@ TYPED = {
     "no-break spaces": CLEAN.replace("=", "\u00a0=\u00a0"),
     "indented": CLEAN.replace("\n", "\n    "),
     "colons": re.sub(r"(?m)^(\w+)=", r"\1: ", CLEAN),
+    "quotes": re.sub(r"(?m)^(\w+)=(.*)$", r'\1="\2"', CLEAN),
     "trailing comments": CLEAN.replace("\n", "  # note\n").replace("filters=4", "filters=4 ; four"),
     "comment lines": CLEAN.replace("\n[", "\n; one\nREM two\n["),
     "numbers": CLEAN.replace("0.001", "1e-3").replace("0.1", "+.1").replace("filters=4", "filters=4.0"),
@@ -145,7 +146,12 @@ def test_names_cannot_steer_the_terminal(command):
     assert "a\\x1bc" in command("describe", "--layer-def=layers.cfg", "--data-dims=3").out
 
 
-SHIPPED = {"demo": ("64,1", 29_066), "cifar10-11pct": ("1728,1", 2_112_970), "alexnet": ("3x224x224,1", 61_100_840)}
+SHIPPED = {
+    "demo": ("64,1", 29_066),
+    "cifar10-11pct": ("1728,1", 2_112_970),
+    "alexnet": ("3x224x224,1", 61_100_840),
+    "vgg11": ("150528,1", 132_863_336),
+}
 
 
 @pytest.mark.parametrize("name", _config.shipped_nets())

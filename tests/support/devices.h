@@ -59,6 +59,9 @@ class OnTarget : public testing::TestWithParam<Target> {
     if (GetParam().backend == Backend::kSm90 && nvmatrix::gpu_info(device()).capability != 90) {
       SKIP_FOR_WANT_OF_GPU("needs a GPU of capability 9.0");
     }
+    if (GetParam().backend == Backend::kSm80 && nvmatrix::gpu_info(device()).capability < 80) {
+      SKIP_FOR_WANT_OF_GPU("needs a GPU of capability 8.0 or more");
+    }
     context_ = Context(device(), GetParam().read_path);
   }
 

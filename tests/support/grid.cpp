@@ -13,7 +13,7 @@ std::mt19937& generator() {
   static std::mt19937 engine;  // NOLINT(*-random-generator-seed)
   static const testing::TestInfo* seeded_for = nullptr;
   if (const auto* test = testing::UnitTest::GetInstance()->current_test_info(); test != seeded_for) {
-    engine.seed();
+    engine.seed();  // NOLINT(*-random-generator-seed)
     seeded_for = test;
   }
   return engine;

@@ -13,15 +13,13 @@ from convnet.cli.flags import CONFIG_FLAGS, Settings, add_flags, counting
 from convnet.cli.run_setup import read_config
 
 
-def _data_dims(text: str) -> list[list[int]]:
+def data_dims(text: str) -> list[list[int]]:
     return [[counting(1)(side) for side in item.lower().split("x")] for item in text.split(",")]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_flags(parser, CONFIG_FLAGS)
-    parser.add_argument(
-        "--data-dims", type=_data_dims, required=True, help="each input's size or CxHxW, such as 3072,1"
-    )
+    parser.add_argument("--data-dims", type=data_dims, required=True, help="each input's size or CxHxW, such as 3072,1")
     parser.add_argument("--num-classes", type=counting(0), default=0, help="check the costs against this many classes")
     parser.add_argument("--json", action="store_true", help="print JSON")
 

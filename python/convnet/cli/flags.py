@@ -84,7 +84,7 @@ class Flag:
 DEVICE_FLAGS = [
     Flag("--device", "device", str, "auto", "auto, cpu, cuda or cuda:N", stored=False),
     Flag("--precision", "precision", one_of("auto", "bf16", "fp32", "fp64"), "auto", "auto, bf16, fp32 or fp64"),
-    Flag("--backend", "backend", str, "auto", "of convolutions: auto, cpu, simt or sm90", stored=False),
+    Flag("--backend", "backend", str, "auto", "of convolutions: auto, cpu, simt, sm80 or sm90", stored=False),
     Flag("--read-path", "read_path", str, "auto", "auto, texture or restrict", stored=False),
 ]
 SEED_FLAG = Flag(

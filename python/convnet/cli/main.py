@@ -19,6 +19,7 @@ _COMMANDS = {
     "describe": "list a net's layers, shapes, parameters and FLOPs",
     "show": "plot a checkpoint's costs, filters or predictions",
     "make-data": "write JPEG batches from class folders or the ILSVRC archives",
+    "bench": "time textures against restrict pointers, convolutions, or whole nets",
     "doctor": "report the GPUs, the build, and what will run where",
 }
 

@@ -1,0 +1,99 @@
+"""Single kernels on random data, set up so that they can be checked and then timed."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from convnet import _core, ops
+from convnet.matrix import NVMatrix
+
+
+@dataclass(frozen=True)
+class ConvLayer:
+    cases: int
+    channels: int
+    side: int
+    filters: int
+    kernel: int
+    stride: int
+    padding: int
+    local: bool = False
+
+    @property
+    def is_first(self) -> bool:
+        """A first layer needs no input gradient."""
+        return self.channels == 3
+
+
+@dataclass(frozen=True)
+class PoolLayer:
+    cases: int
+    channels: int
+    side: int
+
+
+CONV_LAYERS = {
+    "cifar-conv1": ConvLayer(128, 3, 24, 64, 5, 1, 2),
+    "alexnet-conv1": ConvLayer(128, 3, 224, 64, 11, 4, 2),
+    "vgg-conv1": ConvLayer(64, 3, 224, 64, 3, 1, 1),
+    "resnet-stem": ConvLayer(256, 3, 224, 64, 7, 2, 3),
+    "cifar-conv2": ConvLayer(128, 64, 12, 64, 5, 1, 2),
+    "alexnet-conv2": ConvLayer(128, 64, 27, 192, 5, 1, 2),
+    "alexnet-conv3": ConvLayer(128, 192, 13, 384, 3, 1, 1),
+    "alexnet-conv4": ConvLayer(128, 384, 13, 256, 3, 1, 1),
+    "alexnet-conv5": ConvLayer(128, 256, 13, 256, 3, 1, 1),
+    "vgg-conv2": ConvLayer(64, 64, 112, 128, 3, 1, 1),
+    "vgg-conv4": ConvLayer(64, 256, 56, 256, 3, 1, 1),
+    "vgg-conv6": ConvLayer(64, 512, 28, 512, 3, 1, 1),
+    "vgg-conv8": ConvLayer(64, 512, 14, 512, 3, 1, 1),
+    "resnet-56": ConvLayer(256, 64, 56, 64, 3, 1, 1),
+    "resnet-14": ConvLayer(256, 256, 14, 256, 3, 1, 1),
+    "resnet-7": ConvLayer(256, 512, 7, 512, 3, 1, 1),
+    "speedrun-7": ConvLayer(2048, 256, 7, 256, 3, 1, 1),
+    "speedrun-3": ConvLayer(2048, 256, 3, 256, 3, 1, 1),
+}
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str
+    launch: Callable[[str, str], None]  # takes the back end and the read path, and allocates nothing
+    result: NVMatrix
+
+    def output(self, backend: str, read_path: str) -> NVMatrix:
+        self.result.fill(math.nan)
+        self.launch(backend, read_path)
+        return self.result.copy("float32")
+
+    def timer(self, backend: str, read_path: str) -> _core.Timer:
+        self.launch(backend, read_path)
+        return _core.Timer(self.result.device, lambda: self.launch(backend, read_path))
+
+
+def _random(shape: tuple[int, ...], cols: int, dtype: str, device: str) -> NVMatrix:
+    return NVMatrix.empty(math.prod(shape), cols, dtype, device).fill_normal(seed=math.prod(shape))
+
+
+def conv_kernels(layer: ConvLayer, dtype: str, device: str) -> Iterator[Kernel]:
+    image = (layer.channels, layer.side, layer.side)
+    conv = ops.Conv(image, layer.filters, layer.kernel, stride=layer.stride, padding=layer.padding, local=layer.local)
+    x, dx, y, dy = (_random(shape, layer.cases, dtype, device) for shape in [image] * 2 + [conv.output_shape] * 2)
+    w, dw = (_random(conv.weight_shape[:1], layer.filters, kind, device) for kind in (dtype, "float32"))
+    core = conv._core
+    yield Kernel("forward", lambda backend, path: core.forward(x._core, w._core, None, y._core, backend, path), y)
+    if not layer.is_first:
+        yield Kernel(
+            "input_grad", lambda backend, path: core.input_grad(dy._core, w._core, dx._core, backend, path), dx
+        )
+    yield Kernel("weight_grad", lambda backend, path: core.weight_grad(x._core, dy._core, dw._core, backend, path), dw)
+
+
+def pool_kernels(layer: PoolLayer, dtype: str, device: str) -> Iterator[Kernel]:
+    """Max pooling of 3x3 windows with stride 2."""
+    pool = ops.Pool((layer.channels, layer.side, layer.side), "max", 3, stride=2, ceil=True)
+    x, y = (_random(shape, layer.cases, dtype, device) for shape in (pool.input_shape, pool.output_shape))
+    winners, core = pool._winners_for(x), pool._core
+    core.forward(x._core, y._core, winners, "auto")
+    yield Kernel("forward", lambda _, path: core.forward(x._core, y._core, winners, path), y)
+    dx, dy = (_random(shape, layer.cases, dtype, device) for shape in (pool.input_shape, pool.output_shape))
+    yield Kernel("input_grad", lambda _, path: core.backward(dy._core, winners, dx._core, path), dx)

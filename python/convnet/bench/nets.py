@@ -1,0 +1,97 @@
+"""Whole training steps: forward, backward and the update, from random bytes that are already on the device."""
+
+import math
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from convnet import _core
+from convnet._arguments import Array
+from convnet._config import PathLike
+from convnet.data import Preprocessing
+from convnet.errors import DivergenceError
+from convnet.net import Net
+
+_SAMPLES = 7
+_MOST_DATA_BYTES = 256 << 20
+_MOST_STEPS = 128
+_CPU_STEPS = 2
+
+
+@dataclass(frozen=True)
+class Workload:
+    layers: PathLike
+    inputs: list[list[int]]
+    batch: int
+    params: PathLike | None = None
+
+
+NETS = {
+    "cifar11": Workload("cifar10-11pct", [[3, 24, 24], [1]], 128),
+    "alexnet": Workload("alexnet", [[3, 224, 224], [1]], 128),
+    "vgg11": Workload("vgg11", [[3, 224, 224], [1]], 64),
+}
+
+
+def _prepare(workload: Workload, options: dict[str, Any]) -> tuple[Net, list[Array], int]:
+    first = workload.inputs[0]
+    scaling = Preprocessing(first if len(first) == 3 else (1, 1, first[0]), mean=128, scale=1 / 128)
+    net = Net(
+        workload.layers,
+        workload.params,
+        inputs=workload.inputs,
+        batch_size=workload.batch,
+        preprocessing=scaling,
+        **options,
+    )
+    sizes = [math.prod(shape) for shape in workload.inputs]
+    steps = (
+        _CPU_STEPS
+        if net.device == "cpu"
+        else min(_MOST_STEPS, max(1, _MOST_DATA_BYTES // (workload.batch * sum(sizes))))
+    )
+    random = np.random.default_rng(0)
+    # 0 and 1 suit both labels and targets.
+    arrays = [
+        random.integers(2 if i else 256, size=(steps * workload.batch, size), dtype=np.uint8)
+        for i, size in enumerate(sizes)
+    ]
+    return net, arrays, steps
+
+
+def time_step(name: str, workload: Workload, options: dict[str, Any]) -> dict[str, Any]:
+    """`mib` is all that the library holds for the net, but for the data set."""
+    before = _core.allocated_bytes()
+    net, arrays, steps = _prepare(workload, options)
+    data, times = _core.Dataset(list(arrays), True), []
+    for _ in range(_SAMPLES + 2):
+        began = time.perf_counter()
+        # At the end of its schedules, where random data does not make a net diverge.
+        if net._core.train(data, 1.0).diverged:
+            raise DivergenceError(
+                f"{name} diverged on random data, so its time would not be a real one; lower its rates"
+            )
+        times.append((time.perf_counter() - began) * 1e3 / steps)
+    held = _core.allocated_bytes() - before - (0 if net.device == "cpu" else sum(array.nbytes for array in arrays))
+    row = {"net": name, "batch": workload.batch, "ms": round(statistics.median(times[2:]), 4), "mib": held >> 20}
+    return {**row, "precision": net.precision, "backend": net.backend}
+
+
+def profile(name: str, workload: Workload, options: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Each operation by itself. In a step some run side by side, so their sum exceeds the step's time."""
+    net, arrays, _ = _prepare(workload, options)
+    times: defaultdict[str, float] = defaultdict(float)
+    for label, seconds in net._core.profile(_core.Dataset(list(arrays), True)):
+        times[label] += seconds
+    for label, seconds in times.items():
+        yield {
+            "net": name,
+            "operation": label,
+            "us": round(seconds * 1e6, 1),
+            "percent": round(100 * seconds / sum(times.values()), 1),
+        }

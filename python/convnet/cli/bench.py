@@ -1,0 +1,96 @@
+"""Times textures against restrict pointers (`texture`), convolution layers (`conv`) or training steps (`net`)."""
+
+import argparse
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from convnet._arguments import sides
+from convnet._progress import printable
+from convnet.bench import conv, nets, texture
+from convnet.cli.describe import data_dims
+from convnet.cli.flags import DEVICE_FLAGS, Settings, add_flags, counting
+from convnet.errors import ConfigError
+from convnet.matrix import NVMatrix
+
+Row = dict[str, Any]
+
+_TEXT_WIDTHS = {"layer": 15, "operation": 28}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("kind", choices=["texture", "conv", "net"])
+    parser.add_argument(
+        "names", nargs="*", metavar="NAME", help="layers or nets, or the start of their names; by default all"
+    )
+    parser.add_argument("--json", action="store_true", help="print one JSON line a row")
+    parser.add_argument("--plot", type=Path, metavar="FILE.png", help="texture: also draw the ratios")
+    parser.add_argument("--no-cudnn", action="store_true", help="conv: leave cuDNN out, even if PyTorch is installed")
+    parser.add_argument("--batch", type=counting(1), help="net: the minibatch, in place of the usual one")
+    parser.add_argument("--profile", action="store_true", help="net: time each operation of each layer")
+    parser.add_argument("--layer-def", help="net: time this net of your own; it needs --data-dims")
+    parser.add_argument("--layer-params", help="its parameter file")
+    parser.add_argument("--data-dims", type=data_dims, help="each input's size or CxHxW, such as 3x32x32,1")
+    add_flags(parser, DEVICE_FLAGS)
+
+
+def _choose(wanted: list[str], known: list[str]) -> list[str]:
+    if strangers := [start for start in wanted if not any(name.startswith(start) for name in known)]:
+        raise ConfigError(f"nothing here is called '{strangers[0]}'; there are: {', '.join(known)}")
+    return [name for name in known if not wanted or name.startswith(tuple(wanted))]
+
+
+def _net_rows(settings: Settings) -> Iterator[Row]:
+    if not settings.layer_def:
+        workloads = {name: nets.NETS[name] for name in _choose(settings.names, list(nets.NETS))}
+    elif settings.data_dims:
+        inputs = [sides(shape, "an input") for shape in settings.data_dims]
+        workloads = {
+            Path(settings.layer_def).stem: nets.Workload(settings.layer_def, inputs, 128, settings.layer_params)
+        }
+    else:
+        raise ConfigError("--layer-def needs --data-dims, the size of each input")
+    options = {flag.name: getattr(settings, flag.name) for flag in DEVICE_FLAGS}
+    for name, usual in workloads.items():
+        workload = replace(usual, batch=settings.batch or usual.batch)
+        yield from (
+            nets.profile(name, workload, options) if settings.profile else [nets.time_step(name, workload, options)]
+        )
+
+
+def _rows(settings: Settings) -> Iterable[Row]:
+    if settings.kind == "net":
+        return _net_rows(settings)
+    names = _choose(settings.names, texture.NAMES if settings.kind == "texture" else conv.NAMES)
+    device = NVMatrix.empty(0, 0, device="cuda" if settings.device == "auto" else settings.device).device
+    if device == "cpu":
+        raise ConfigError(f"bench {settings.kind} needs a GPU")
+    return (
+        texture.run(names, device)
+        if settings.kind == "texture"
+        else conv.run(names, device, settings.backend, not settings.no_cudnn)
+    )
+
+
+def _line(row: Row, cells: Iterable[Any]) -> str:
+    layouts = [
+        f"<{_TEXT_WIDTHS.get(key, 12)}" if isinstance(value, str) else f">{max(len(key), 9)}"
+        for key, value in row.items()
+    ]
+    return "  ".join(format(printable(str(cell)), layout) for cell, layout in zip(cells, layouts, strict=True)).rstrip()
+
+
+def run(arguments: argparse.Namespace) -> None:
+    settings = Settings(arguments)
+    if settings.plot and (settings.kind != "texture" or settings.plot.suffix not in (".png", ".pdf", ".svg")):
+        raise ConfigError("--plot is for bench texture, and takes a .png, .pdf or .svg file")
+    rows: list[Row] = []
+    for row in _rows(settings):
+        if not rows and not settings.json:
+            print(_line(row, row))
+        print(json.dumps(row) if settings.json else _line(row, row.values()), flush=True)
+        rows.append(row)
+    if settings.plot:
+        texture.plot(rows, settings.plot)
