@@ -293,7 +293,7 @@ void pool_forward(Context& context, const PoolShape& shape, const NVMatrix& x, c
   if (winners != nullptr) require_winners(context, shape, *winners, x.cols());
   with_float_type(x.dtype(), [&]<class T>() {
     const auto run = [&](const auto& body) { launch(context, y.matrix.rows(), pack_count(x), body); };
-    with_readers(
+    with_readers<nvmatrix::ReadPath::kRestrict>(
         context,
         [&]<class Reader>(Reader reader) {
           if (shape.selects()) {

@@ -37,7 +37,11 @@ class Context {
   void synchronize();
 
   void set_read_path(ReadPath path) { read_path_ = path; }
-  bool reads_textures() const { return on_gpu() && read_path_ != ReadPath::kRestrict; }
+
+  /// For a kernel that is known to be faster on the path `faster`, which kAuto then takes.
+  bool reads_textures(ReadPath faster = ReadPath::kTexture) const {
+    return on_gpu() && (read_path_ == ReadPath::kAuto ? faster : read_path_) == ReadPath::kTexture;
+  }
 
   Counters& counters() { return counters_; }
 

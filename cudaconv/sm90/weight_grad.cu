@@ -10,9 +10,6 @@
 namespace cudaconv::sm90 {
 namespace {
 
-// A shorter part would spend more on writing its bank than on summing it.
-constexpr int kMinStepsPerPart = 4;
-
 struct WeightWork {
   int part, group;
   int first_filter;  // in the group
@@ -101,8 +98,7 @@ struct WeightTiles {
         col_tiles(static_cast<int>(ceil_div(box.boxes(), tile.col_boxes))),
         per_part(Index{shape.groups} * row_tiles * col_tiles),
         parts(shape, ceil_div(cases, kBoxSide),
-              std::clamp<Index>(multiprocessors / per_part, 1,
-                                ceil_div(shape.output.pixels() * ceil_div(cases, kBoxSide), kMinStepsPerPart))),
+              choose_parts(shape.output.pixels() * ceil_div(cases, kBoxSide), per_part, multiprocessors)),
         count(checked_count(per_part * parts.count())) {}
 
   int row_tiles, col_tiles;

@@ -62,10 +62,10 @@ inline NVMatrix aligned(Context& context, const NVMatrix& matrix) {
 
 /// Calls body(readers...) with one reader for each input: textures if the context wants them and every input has
 /// one, and pointers otherwise. Counts the choice as "read.texture" or "read.restrict".
-template <class Body, class... Inputs>
+template <ReadPath kFaster = ReadPath::kTexture, class Body, class... Inputs>
 void with_readers(Context& context, Body&& body, const Inputs&... inputs) {
 #ifdef __CUDACC__
-  if (context.reads_textures() && (inputs.texture().has_value() && ...)) {
+  if (context.reads_textures(kFaster) && (inputs.texture().has_value() && ...)) {
     ++context.counters()["read.texture"];
     return body(TextureReader(inputs)...);
   }

@@ -84,6 +84,11 @@ def test_both_read_paths_train_to_the_same_bits(gpu):
         }
 
 
+def test_auto_takes_each_kernels_faster_path(gpu):
+    counters = trained(device=gpu, precision="fp32").counters()
+    assert (counters["read.restrict"], counters["read.texture"]) == (9, 9 * 6)  # only the pool's forward pass differs
+
+
 def test_the_gpu_trains_as_the_cpu_does(gpu):
     wanted = trained(precision="fp64").state_dict()
     for name, values in trained(device=gpu, precision="fp32").state_dict().items():
