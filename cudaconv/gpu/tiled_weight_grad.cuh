@@ -8,6 +8,9 @@
 
 namespace cudaconv::tiled {
 
+// A shorter part would spend more on writing its bank than on summing it.
+inline constexpr int kMinStepsPerPart = 8;
+
 struct WeightGradGeometry : ConvGeometry {
   WeightParts parts;
   Divisor row_tiles, col_tiles;
@@ -64,9 +67,9 @@ void weight_grad(const ConvCall& call, Reader x, Reader dy, Index cases, const N
   const int col_tiles = ceil_div(static_cast<int>(shape.bank_rows()), Engine::kTileCols);
   const Index tiles_per_part = Index{shape.groups} * row_tiles * col_tiles;
   const Index resident = Index{nvmatrix::gpu_info(dw.device()).multiprocessors} * Engine::kBlocksPerMultiprocessor;
-  const Index steps = ceil_div(shape.output.pixels() * cases, Engine::kDepth);
+  const Index most_parts = ceil_div(shape.output.pixels() * cases, Engine::kDepth * kMinStepsPerPart);
   const WeightParts parts(shape, ceil_div(cases, kLanes<typename Engine::Element>),
-                          choose_parts(steps, tiles_per_part, resident));
+                          std::clamp<Index>(resident / tiles_per_part, 1, most_parts));
   const WeightGradGeometry g{ConvGeometry(shape), parts, Divisor(row_tiles), Divisor(col_tiles),
                              static_cast<int>(cases)};
   with_banks(call, parts, dw, accumulate, [&](const Banks& banks) {

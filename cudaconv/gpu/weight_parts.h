@@ -3,7 +3,6 @@
 // convolution's parts are there to fill the GPU; their banks are then added in a fixed order.
 #pragma once
 
-#include <algorithm>
 #include <functional>
 
 #include "cudaconv/conv_backend.h"
@@ -42,23 +41,6 @@ class WeightParts {
   int slabs_, slabs_per_part_;
   nvmatrix::kernel::Divisor slabs_per_pixel_, width_;
 };
-
-/// The number of parts with which a sum of `steps` steps is over soonest, if each part takes `tiles` tiles and the GPU
-/// runs `resident` of them at a time. More parts can fill a last, half-empty wave, but each has a bank to write.
-inline Index choose_parts(Index steps, Index tiles, Index resident) {
-  constexpr Index kStepsPerBank = 8;  // what writing a tile and reading it back costs, roughly
-  constexpr Index kLeastStepsPerPart = 4;
-  constexpr Index kMostWaves = 4;
-  const auto cost = [&](Index parts) {
-    return nvmatrix::ceil_div(parts * tiles, resident) * (nvmatrix::ceil_div(steps, parts) + kStepsPerBank);
-  };
-  Index best = 1;
-  for (Index waves = 1; waves <= kMostWaves; ++waves) {
-    const Index parts = std::clamp<Index>(waves * resident / tiles, 1, nvmatrix::ceil_div(steps, kLeastStepsPerPart));
-    if (cost(parts) < cost(best)) best = parts;
-  }
-  return best;
-}
 
 /// Where a kernel puts the banks.
 struct Banks {

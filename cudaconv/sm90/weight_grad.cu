@@ -10,6 +10,9 @@
 namespace cudaconv::sm90 {
 namespace {
 
+// A shorter part would spend more on writing its bank than on summing it.
+constexpr int kMinStepsPerPart = 4;
+
 struct WeightWork {
   int part, group;
   int first_filter;  // in the group
@@ -98,7 +101,8 @@ struct WeightTiles {
         col_tiles(static_cast<int>(ceil_div(box.boxes(), tile.col_boxes))),
         per_part(Index{shape.groups} * row_tiles * col_tiles),
         parts(shape, ceil_div(cases, kBoxSide),
-              choose_parts(shape.output.pixels() * ceil_div(cases, kBoxSide), per_part, multiprocessors)),
+              std::clamp<Index>(multiprocessors / per_part, 1,
+                                ceil_div(shape.output.pixels() * ceil_div(cases, kBoxSide), kMinStepsPerPart))),
         count(checked_count(per_part * parts.count())) {}
 
   int row_tiles, col_tiles;

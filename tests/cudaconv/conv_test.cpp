@@ -1,7 +1,6 @@
 // Every pass of every back end, element by element against the formula in conv.h.
 #include "cudaconv/conv.h"
 
-#include "cudaconv/gpu/weight_parts.h"
 #include "cudaconv/sm90/tiles.h"
 #include "nvmatrix/copy.h"
 #include "tests/support/grid.h"
@@ -231,13 +230,6 @@ TEST(ConvErrors, NameTheOperandAndBothShapes) {
                "2 groups do not divide 3 channels");
   EXPECT_ERROR(nvmatrix::DeviceError, conv_forward(context, shape, x, weights, nullptr, y, {Backend::kSm90}),
                "sm90 cannot run float32 on cpu: it needs a GPU");
-}
-
-TEST(WeightParts, FillTheLastWaveOnlyWhereTheSumIsLongEnough) {
-  EXPECT_EQ(choose_parts(1000, 1, 132), 132);
-  EXPECT_EQ(choose_parts(1000, 88, 132), 3);
-  EXPECT_EQ(choose_parts(12, 88, 132), 1);
-  EXPECT_EQ(choose_parts(1000, 5000, 132), 1);
 }
 
 TEST(Sm90Tiles, FirstLayersPackTapsAndInnerLayersChannels) {
