@@ -63,16 +63,16 @@ def _start_worker() -> None:
 def _decode(task: _Task) -> list[tuple[int, int]]:
     """Each image's height and width. One that is too large for its row is only measured."""
     sizes = []
-    # Mapped, since calls that write to one file take turns.
-    with task.memory.open("r+b") as file, mmap.mmap(file.fileno(), 0) as memory:
+    with task.memory.open("r+b", buffering=0) as memory:
         for index, name in enumerate(task.names):
-            jpeg = io.BytesIO(memory[task.bounds[index] : task.bounds[index + 1]])
+            begin, end = task.bounds[index : index + 2]
+            jpeg = io.BytesIO(os.pread(memory.fileno(), end - begin, begin))
             try:
                 with Image.open(jpeg, formats=["JPEG", "PNG"]) as image:
                     sizes.append((image.height, image.width))
                     if _CHANNELS * image.height * image.width <= task.row_bytes:
-                        memory.seek((task.first_row + index) * task.row_bytes)
-                        memory.write((image if image.mode == "RGB" else image.convert("RGB")).tobytes())
+                        pixels = (image if image.mode == "RGB" else image.convert("RGB")).tobytes()
+                        os.pwrite(memory.fileno(), pixels, (task.first_row + index) * task.row_bytes)
             except _UNREADABLE as error:
                 fault = "is not a JPEG" if len(sizes) == index else f"is damaged: {error}"
                 raise DataError(f"{name} {fault}") from None
@@ -99,7 +99,6 @@ class Decoder:
         pixel_bytes = len(jpegs) * row_bytes
         bounds = list(accumulate(map(len, jpegs), initial=pixel_bytes))
         with _anonymous_file() as memory:
-            memory.truncate(pixel_bytes)
             memory.seek(pixel_bytes)
             memory.writelines(jpegs)
             memory.flush()
