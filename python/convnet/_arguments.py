@@ -39,6 +39,13 @@ def sides(shape: ShapeLike, what: str) -> list[int]:
     return [1, *numbers] if len(numbers) == 2 else numbers
 
 
+def image_shape(shape: ShapeLike, what: str) -> tuple[int, int, int]:
+    numbers = sides(shape, what)
+    if len(numbers) != 3:
+        raise ConfigError(f"{what} must be (channels, height, width), not {shape!r}")
+    return numbers[0], numbers[1], numbers[2]
+
+
 def pair(value: ShapeLike, what: str, least: int) -> tuple[int, int]:
     """(down, across), from one number or two."""
     given = list(value) if isinstance(value, Sequence) else [value, value]

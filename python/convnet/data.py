@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from convnet import _core
-from convnet._arguments import Array, ShapeLike, native, pair, sides
+from convnet._arguments import Array, ShapeLike, image_shape, native, pair
 from convnet.errors import ConfigError, DataError
 
 FIVE_CROPS = [(0, 0), (0, 2), (1, 1), (2, 0), (2, 2)]
@@ -94,9 +94,7 @@ class Preprocessing:
     views: Sequence[tuple[int, int, bool]] = TEN_VIEWS
 
     def _to_core(self) -> _core.Preprocessing:
-        shape = sides(self.shape, "the images' shape")
-        if len(shape) != 3:
-            raise ConfigError(f"the images' shape must be (channels, height, width), not {self.shape!r}")
+        shape = list(image_shape(self.shape, "the images' shape"))
         crop = pair(shape[1:] if self.crop is None else self.crop, "the crop", 1)
         if crop[0] > shape[1] or crop[1] > shape[2]:
             raise ConfigError(f"a crop of {crop[0]}x{crop[1]} does not fit in images of {shape[1]}x{shape[2]}")

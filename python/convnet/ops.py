@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from numpy.typing import ArrayLike, DTypeLike
 
 from convnet import _core
-from convnet._arguments import LARGEST_INT, Array, ShapeLike, native, pair, sides, whole
+from convnet._arguments import LARGEST_INT, Array, ShapeLike, image_shape, native, pair, whole
 from convnet.errors import ConfigError, DataError
 from convnet.matrix import NVMatrix
 
@@ -40,13 +40,6 @@ def counters(device: str = "auto") -> dict[str, int]:
 def synchronize(device: str = "auto") -> None:
     """Waits for the operations that are queued on a GPU."""
     _core.synchronize(device)
-
-
-def _image(shape: Sequence[int]) -> tuple[int, int, int]:
-    numbers = sides(shape, "the input's shape")
-    if len(numbers) != 3:
-        raise ConfigError(f"the input's shape must be (channels, height, width), not {shape!r}")
-    return numbers[0], numbers[1], numbers[2]
 
 
 def _outputs(lengths: Sequence[int], window: tuple[int, int], stride: tuple[int, int], ceil: bool) -> tuple[int, int]:
@@ -79,7 +72,7 @@ class Conv:
         local: bool = False,
         ceil: bool = False,
     ) -> None:
-        self.input_shape = _image(input_shape)
+        self.input_shape = image_shape(input_shape, "the input's shape")
         window, step, pad = pair(kernel, "kernel", 1), pair(stride, "stride", 1), pair(padding, "padding", 0)
         padded = [length + 2 * margin for length, margin in zip(self.input_shape[1:], pad, strict=True)]
         self.output_shape = (whole(filters, "filters", 1), *_outputs(padded, window, step, ceil))
@@ -131,7 +124,7 @@ class Pool:
     ) -> None:
         if kind.upper() not in _core.PoolKind.__members__:
             raise ConfigError(f"unknown kind of pool '{kind}'; use max, maxabs, avg or sum")
-        self.input_shape = _image(input_shape)
+        self.input_shape = image_shape(input_shape, "the input's shape")
         size, first = pair(window, "window", 1), pair(start, "start", -LARGEST_INT)
         step = size if stride is None else pair(stride, "stride", 1)
         outputs = _outputs([self.input_shape[1] - first[0], self.input_shape[2] - first[1]], size, step, ceil)
@@ -172,7 +165,7 @@ class CrossMapNorm:
         min_div: float = 1.0,
         blocked: bool = False,
     ) -> None:
-        self.input_shape = self.output_shape = _image(input_shape)
+        self.input_shape = self.output_shape = image_shape(input_shape, "the input's shape")
         self._core = _core.CrossMapNorm(self.input_shape, whole(size, "size", 1), blocked, scale / size, power, min_div)
 
     def forward(self, x: NVMatrix) -> NVMatrix:

@@ -52,7 +52,7 @@ def _net_rows(settings: Settings) -> Iterator[Row]:
         }
     else:
         raise ConfigError("--layer-def needs --data-dims, the size of each input")
-    options = {flag.name: getattr(settings, flag.name) for flag in DEVICE_FLAGS}
+    options = settings.device_options()
     for name, usual in workloads.items():
         workload = replace(usual, batch=settings.batch or usual.batch)
         yield from (

@@ -41,7 +41,7 @@ def run(arguments: argparse.Namespace) -> None:
         batch_size=32,
         preprocessing=convnet.Preprocessing((1, 8, 8), mean=training[0].mean(), scale=2 / _BRIGHTEST),
         seed=settings.seed or 0,
-        **{flag.name: getattr(settings, flag.name) for flag in DEVICE_FLAGS},
+        **settings.device_options(),
     )
     net.class_names = list("0123456789")
     print(f"Training on {len(training[1])} handwritten digits: {net.precision} on {net.device}, back end {net.backend}")

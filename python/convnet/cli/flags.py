@@ -186,6 +186,10 @@ class Settings(SimpleNamespace):
         values = {flag.name: flag.default for flag in ALL_FLAGS} | _parse_stored(stored) | vars(arguments)
         super().__init__(**{**values, "given": set(vars(arguments))})
 
+    def device_options(self) -> dict[str, Any]:
+        """As `Net` takes them."""
+        return {flag.name: getattr(self, flag.name) for flag in DEVICE_FLAGS}
+
     def to_json(self) -> str:
         kept = [flag for flag in ALL_FLAGS if flag.stored and getattr(self, flag.name) is not None]
         return json.dumps(

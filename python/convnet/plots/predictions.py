@@ -62,15 +62,8 @@ def save_predictions(path: Path, predictions: Predictions, batch: int, only_erro
     with tarfile.open(path, "w") as archive:
         for case in predictions.errors() if only_errors else range(len(predictions.labels)):
             label, guess = int(predictions.labels[case]), predictions.probabilities[case].argmax()
-            verdict = (
-                "CORRECT"
-                if guess == label
-                else "WRONG"
-                if not is_binary
-                else "FALSE_POS"
-                if guess == 1
-                else "FALSE_NEG"
-            )
+            mistake = ("FALSE_NEG", "FALSE_POS")[guess] if is_binary else "WRONG"
+            verdict = "CORRECT" if guess == label else mistake
             chance = predictions.probabilities[case, 1 if is_binary else guess]
             png = io.BytesIO()
             Image.fromarray(np.rint(np.clip(predictions.pictures[case], 0, 1) * 255).astype(np.uint8)).save(png, "PNG")

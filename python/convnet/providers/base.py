@@ -82,6 +82,18 @@ class BatchFolder:
         return [text(name) for name in self.meta.sequence("label_names")]
 
 
+class FolderProvider(Provider):
+    def __init__(self, options: ProviderOptions) -> None:
+        self._folder = BatchFolder(options.flags.data_path)
+        self.class_names = self._folder.class_names()
+
+    def meta(self) -> dict[str, Any]:
+        return dict(self._folder.meta.values)
+
+    def check_present(self, batches: Sequence[int]) -> None:
+        self._folder.check_present(batches)
+
+
 class Fields:
     """The dict in a pickle, with errors that name the file."""
 

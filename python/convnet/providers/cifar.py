@@ -1,8 +1,6 @@
 """`cifar` and `cifar-cropped`: small images that stay on the GPU as bytes, and are cropped and flipped there."""
 
 import math
-from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -10,17 +8,16 @@ from convnet import _core
 from convnet._arguments import whole
 from convnet.data import TEN_VIEWS, Preprocessing
 from convnet.errors import ConfigError, DataError
-from convnet.providers.base import BatchFolder, Fields, Provider, ProviderOptions, check_labels
+from convnet.providers.base import Fields, FolderProvider, ProviderOptions, check_labels
 
 _CHANNELS = 3
 _NINE_VIEWS = tuple((y, x, False) for y in range(3) for x in range(3))
 
 
-class CifarProvider(Provider):
+class CifarProvider(FolderProvider):
     def __init__(self, options: ProviderOptions, cropped: bool) -> None:
-        self._folder = BatchFolder(options.flags.data_path)
+        super().__init__(options)
         self._batches: dict[int, _core.Dataset] = {}
-        self.class_names = self._folder.class_names()
         mean = self._folder.meta.array("data_mean")
         self._size = mean.size
         side = math.isqrt(mean.size // _CHANNELS)
@@ -46,12 +43,6 @@ class CifarProvider(Provider):
             even_border=True,
             views=() if not augments else _NINE_VIEWS if options.dialect == "v2" and not cropped else TEN_VIEWS,
         )
-
-    def meta(self) -> dict[str, Any]:
-        return dict(self._folder.meta.values)
-
-    def check_present(self, batches: Sequence[int]) -> None:
-        self._folder.check_present(batches)
 
     def load(self, epoch: int, batch: int, test: bool) -> _core.Dataset:
         if batch not in self._batches:

@@ -1,7 +1,6 @@
 """`image`: batches of JPEGs. The next is decoded while this one trains; the GPU crops, flips and adds noise."""
 
 import math
-from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +13,7 @@ from convnet._arguments import Array, native
 from convnet.compat import sub_batches
 from convnet.data import Preprocessing
 from convnet.errors import ConfigError, DataError
-from convnet.providers.base import BatchFolder, Fields, Provider, ProviderOptions
+from convnet.providers.base import Fields, FolderProvider, ProviderOptions
 from convnet.providers.decoding import Decoder
 
 _CHANNELS = 3
@@ -27,16 +26,15 @@ class _Decoded:
     labels: list[list[int]]
 
 
-class ImageProvider(Provider):
+class ImageProvider(FolderProvider):
     def __init__(self, options: ProviderOptions) -> None:
         flags = options.flags
-        self._folder = BatchFolder(flags.data_path)
+        super().__init__(options)
         self._seed = options.seed
         self._ranges = {False: flags.train_batch_range or [], True: flags.test_batch_range or []}
         self._reader = ThreadPoolExecutor(1)
         self._coming: dict[bool, tuple[int, Future[_Decoded]]] = {}
         meta = self._folder.meta
-        self.class_names = self._folder.class_names()
         self._label_offset = int(meta.array("label_offset").item()) if "label_offset" in meta.values else 0
         size = int(meta.array("num_vis").item())
         side = math.isqrt(max(size, 0) // _CHANNELS)
@@ -62,12 +60,6 @@ class ImageProvider(Provider):
         if [part.size for part in parts] != [3, 9]:
             raise DataError(f"'color_pca' in {self._folder.meta.path} must be 3 deviations and a 3x3 matrix")
         return np.asarray(parts[1].reshape(3, 3) * parts[0].reshape(1, 3))
-
-    def meta(self) -> dict[str, Any]:
-        return dict(self._folder.meta.values)
-
-    def check_present(self, batches: Sequence[int]) -> None:
-        self._folder.check_present(batches)
 
     def load(self, epoch: int, batch: int, test: bool) -> _core.Dataset:
         decoded = self._take(batch, test)
