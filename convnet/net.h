@@ -1,7 +1,9 @@
 // A net that can be trained, tested and saved.
 //
-//   Net net(read_config(IniFile::read("layers.cfg"), IniFile::read("params.cfg")), {{{3, 32, 32}}, Shape::flat(1)},
-//   {}); net.train(data); write_checkpoint("model.safetensors", net.snapshot());
+//   NetSpec spec = read_config(IniFile::read("layers.cfg"), IniFile::read("params.cfg"));
+//   Net net(spec, {{{3, 32, 32}}, Shape::flat(1)}, {});
+//   net.train(data);
+//   write_checkpoint("model.safetensors", net.snapshot());
 #pragma once
 
 #include "convnet/train/runner.h"

@@ -1,7 +1,7 @@
 // Convolutions and locally connected layers.
 //
-//   y[f, oy, ox] = bias + sum over c, ky, kx of w[c, ky, kx, f] * x[group(f) * Cg + c, oy * s - p + ky, ox * s - p +
-//   kx]
+//   y[f, oy, ox] = bias + sum over c, ky, kx of w[c, ky, kx, f]
+//                                               * x[group(f) * Cg + c, oy * s - p + ky, ox * s - p + kx]
 //
 // x is zero outside the image, and Cg = channels / groups. The weights have one column a filter and the row
 // (c * kernel.y + ky) * kernel.x + kx. A local layer stacks one such bank for each output pixel.
