@@ -1,6 +1,8 @@
 file(GLOB_RECURSE host CONFIGURE_DEPENDS *.cpp)
 file(GLOB kernels CONFIGURE_DEPENDS kernels/*.cu)
-convnet_library(convnet HOST ${host} PORTABLE ${kernels})
+list(FILTER host EXCLUDE REGEX /no_cuda.cpp$)
+list(FILTER kernels EXCLUDE REGEX /product_update.cu$)
+convnet_library(convnet HOST ${host} PORTABLE ${kernels} CUDA kernels/product_update.cu NO_CUDA kernels/no_cuda.cpp)
 target_link_libraries(convnet PUBLIC cudaconv)
 
 # The header comes from the system, or from the package that pip installs.

@@ -58,7 +58,7 @@ void Net::start(const RunOptions& options, std::uint64_t seed, Index step) {
   options_ = options;
   options_.backend = cudaconv::resolve_backend(options.backend, options.device, dtype);
   runner_ = std::make_unique<Runner>(
-      *graph_, dtype, PlanOptions{options.device, options.read_path, options_.backend, options.fuse, batch_size_}, seed,
+      *graph_, dtype, PlanOptions{options.device, options.read_path, options_.backend, options.fusion, batch_size_}, seed,
       step);
 }
 
@@ -98,7 +98,7 @@ CostReport Net::evaluate(const Dataset& data, bool multiview, const Poll& poll) 
 
 NVMatrix Net::features(const Dataset& data, int node, bool multiview, const Poll& poll) {
   const Index outputs = graph_->nodes().at(node).info().output.size();
-  NVMatrix all = NVMatrix(1, data.cases() * outputs, real_dtype(storage())).reshape(data.cases(), outputs);
+  NVMatrix all = NVMatrix::dense(data.cases(), outputs, real_dtype(storage()));
   Sweep reading = sweep(Mode::kFeatures, data, multiview, poll);
   reading.key.node = node;
   reading.take_result = [&](Index first, const NVMatrix& result) {

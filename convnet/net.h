@@ -21,7 +21,7 @@ struct RunOptions {
   std::string precision = "auto";
   cudaconv::Backend backend = cudaconv::Backend::kAuto;
   nvmatrix::ReadPath read_path = nvmatrix::ReadPath::kAuto;
-  bool fuse = true;
+  Fusion fusion = Fusion::kAll;
 };
 
 struct NetOptions {

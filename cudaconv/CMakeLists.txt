@@ -1,7 +1,7 @@
 convnet_library(cudaconv
-  HOST axis_map.cpp conv.cpp image.cpp cpu/conv.cpp sm90/tiles.cpp
-  PORTABLE cross_map_norm.cu dropout.cu gather.cu neuron.cu pool.cu remap.cu
-  CUDA gpu/weight_parts.cu simt/backend.cu
+  HOST axis_map.cpp conv.cpp image.cpp pool.cpp cpu/conv.cpp sm90/image_plan.cpp sm90/weight_plan.cpp
+  PORTABLE cross_map_norm.cu dropout.cu gather.cu neuron.cu pool_backward.cu pool_forward.cu remap.cu turn_weights.cu
+  CUDA gpu/banks.cu simt/backend.cu
   NO_CUDA simt/absent.cpp)
 
 target_link_libraries(cudaconv PUBLIC nvmatrix)
@@ -21,4 +21,4 @@ function(convnet_backend name architectures)
 endfunction()
 
 convnet_backend(sm80 "${CONVNET_SM80_ARCHITECTURES}" backend.cu)
-convnet_backend(sm90 "${CONVNET_SM90_ARCHITECTURES}" backend.cpp forward.cu input_grad.cu tensor_maps.cpp weight_grad.cu)
+convnet_backend(sm90 "${CONVNET_SM90_ARCHITECTURES}" backend.cpp image_pass.cu tensor_maps.cpp weight_pass.cu)

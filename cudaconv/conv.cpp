@@ -42,6 +42,41 @@ void require_weights(const Context& context, const ConvShape& shape, const NVMat
   nvmatrix::require(context, weights, shape.weight_rows(), shape.output.channels, dtype, role);
 }
 
+void require_forward_inputs(const Context& context, const ConvShape& shape, const NVMatrix& x, const NVMatrix& weights,
+                            const NVMatrix* bias) {
+  shape.validate();
+  require_images(context, x, shape.input, x, "conv_forward: x");
+  require_weights(context, shape, weights, x.dtype(), "conv_forward: the weights");
+  if (bias == nullptr) return;
+  const Index count = bias->size() == shape.output.size() ? shape.output.size() : shape.output.channels;
+  nvmatrix::require(context, *bias, 1, count, real_dtype(x.dtype()), "conv_forward: the bias");
+}
+
+void require_gradient_images(const Context& context, const ConvShape& shape, const NVMatrix& dy, const Output& dx) {
+  shape.validate();
+  require_images(context, dy, shape.output, dy, "conv_input_grad: dy");
+  require_output(context, dx, shape.input, dy, "conv_input_grad: dx");
+}
+
+void require_weight_grad(const Context& context, const ConvShape& shape, const NVMatrix& x, const NVMatrix& dy,
+                         const NVMatrix& dw) {
+  shape.validate();
+  require_images(context, x, shape.input, x, "conv_weight_grad: x");
+  require_images(context, dy, shape.output, x, "conv_weight_grad: dy");
+  require_weights(context, shape, dw, real_dtype(x.dtype()), "conv_weight_grad: dw");
+}
+
+template <class Function>
+bool has(Backend backend, Function ConvBackend::* form) {
+  return implementation(backend) != nullptr && implementation(backend)->*form != nullptr;
+}
+
+template <class Function>
+Function fused(Function form, std::string_view name) {
+  if (form == nullptr) throw nvmatrix::DeviceError("this back end has no ", name);
+  return form;
+}
+
 // The far edge of the last window must be countable in an int.
 bool axis_fits(int outputs, int kernel, int stride, int padding) {
   return kernel >= 1 && stride >= 1 && padding >= 0 && Index{outputs} * stride + kernel + padding <= kMaxRows;
@@ -60,7 +95,7 @@ void ConvShape::validate() const {
   if (groups < 1 || input.channels % groups != 0 || output.channels % groups != 0) {
     throw OperandError(groups, " groups do not divide ", input.channels, " channels and ", output.channels, " filters");
   }
-  if (kernel.area() > kMaxRows / group_channels() || weight_rows() > kMaxRows) {
+  if (kernel.area() > kMaxRows / group_channels() || weight_rows() > kMaxRows || turned_rows() > kMaxRows) {
     throw OperandError("the filters of a ", kernel, " kernel on ", input, " need more than ", kMaxRows, " rows");
   }
 }
@@ -96,34 +131,68 @@ Backend resolve_backend(Backend backend, nvmatrix::Device device, DType dtype) {
 
 void conv_forward(Context& context, const ConvShape& shape, const NVMatrix& x, const NVMatrix& weights,
                   const NVMatrix* bias, const Output& y, const ConvOptions& options) {
-  shape.validate();
-  require_images(context, x, shape.input, x, "conv_forward: x");
-  require_weights(context, shape, weights, x.dtype(), "conv_forward: the weights");
+  require_forward_inputs(context, shape, x, weights, bias);
   require_output(context, y, shape.output, x, "conv_forward: y");
-  if (bias != nullptr) {
-    const Index count = bias->size() == shape.output.size() ? shape.output.size() : shape.output.channels;
-    nvmatrix::require(context, *bias, 1, count, real_dtype(x.dtype()), "conv_forward: the bias");
-  }
   choose(context, shape, "forward", options, x.dtype()).forward({context, shape, options.tile}, x, weights, bias, y);
 }
 
 void conv_input_grad(Context& context, const ConvShape& shape, const NVMatrix& dy, const NVMatrix& weights,
                      const Output& dx, const ConvOptions& options) {
-  shape.validate();
-  require_images(context, dy, shape.output, dy, "conv_input_grad: dy");
+  require_gradient_images(context, shape, dy, dx);
   require_weights(context, shape, weights, dy.dtype(), "conv_input_grad: the weights");
-  require_output(context, dx, shape.input, dy, "conv_input_grad: dx");
   choose(context, shape, "input_grad", options, dy.dtype()).input_grad({context, shape, options.tile}, dy, weights, dx);
 }
 
 void conv_weight_grad(Context& context, const ConvShape& shape, const NVMatrix& x, const NVMatrix& dy,
                       const NVMatrix& dw, bool accumulate, const ConvOptions& options) {
-  shape.validate();
-  require_images(context, x, shape.input, x, "conv_weight_grad: x");
-  require_images(context, dy, shape.output, x, "conv_weight_grad: dy");
-  require_weights(context, shape, dw, real_dtype(x.dtype()), "conv_weight_grad: dw");
+  require_weight_grad(context, shape, x, dy, dw);
   choose(context, shape, "weight_grad", options, x.dtype())
       .weight_grad({context, shape, options.tile}, x, dy, dw, accumulate);
+}
+
+bool can_pool_in_conv(Backend backend, const ConvShape& shape, const PoolShape& pool) {
+  const Extent two{2, 2};
+  return has(backend, &ConvBackend::pooled_forward) && !shape.local && pool.kind == PoolKind::kMax &&
+         pool.input == shape.output && pool.window == two && pool.stride == two && pool.start == Extent{0, 0} &&
+         pool.outputs == Extent{shape.output.height / 2, shape.output.width / 2};
+}
+
+bool can_use_turned_weights(Backend backend) { return has(backend, &ConvBackend::turned_input_grad); }
+bool can_sum_biases(Backend backend) { return has(backend, &ConvBackend::weight_and_bias_grad); }
+
+void conv_pool_forward(Context& context, const ConvShape& shape, const PoolShape& pool, const NVMatrix& x,
+                       const NVMatrix& weights, const NVMatrix* bias, const Output& y, const NVMatrix* winners,
+                       const ConvOptions& options) {
+  require_forward_inputs(context, shape, x, weights, bias);
+  require_output(context, y, pool.output(), x, "conv_pool_forward: y");
+  const auto run = fused(choose(context, shape, "forward", options, x.dtype()).pooled_forward, "conv_pool_forward");
+  if (!can_pool_in_conv(resolve_backend(options.backend, context.device(), x.dtype()), shape, pool) ||
+      y.epilogue.accumulate || y.epilogue.gate != nullptr) {
+    throw OperandError("conv_pool_forward takes the maxima of all whole 2x2 windows of a convolution, and can only "
+                       "rectify them");
+  }
+  if (winners != nullptr) {
+    nvmatrix::require(context, *winners, y.matrix.rows(), x.cols(), DType::kUInt8, "conv_pool_forward: the winners");
+    if (!winners->is_aligned()) throw OperandError("conv_pool_forward: the rows of the winners must be aligned");
+  }
+  run({context, shape, options.tile}, x, weights, bias, y, winners);
+}
+
+void conv_turned_input_grad(Context& context, const ConvShape& shape, const NVMatrix& dy, const NVMatrix& turned,
+                            const Output& dx, const ConvOptions& options) {
+  require_gradient_images(context, shape, dy, dx);
+  nvmatrix::require(context, turned, shape.turned_rows(), shape.group_channels(), dy.dtype(), "the turned weights");
+  fused(choose(context, shape, "input_grad", options, dy.dtype()).turned_input_grad, "conv_turned_input_grad")(
+      {context, shape, options.tile}, dy, turned, dx);
+}
+
+void conv_weight_and_bias_grad(Context& context, const ConvShape& shape, const NVMatrix& x, const NVMatrix& dy,
+                               const NVMatrix& dw, const NVMatrix& db, bool accumulate, const ConvOptions& options) {
+  require_weight_grad(context, shape, x, dy, dw);
+  nvmatrix::require(context, db, 1, shape.local ? shape.output.size() : shape.output.channels, dw.dtype(),
+                    "conv_weight_and_bias_grad: db");
+  fused(choose(context, shape, "weight_grad", options, x.dtype()).weight_and_bias_grad, "conv_weight_and_bias_grad")(
+      {context, shape, options.tile}, x, dy, dw, &db, accumulate);
 }
 
 }  // namespace cudaconv

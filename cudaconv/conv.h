@@ -11,7 +11,7 @@
 #include <optional>
 #include <string_view>
 
-#include "cudaconv/output.h"
+#include "cudaconv/pool.h"
 
 namespace cudaconv {
 
@@ -28,6 +28,8 @@ struct ConvShape {
   constexpr int group_filters() const { return output.channels / groups; }
   constexpr Index bank_rows() const { return group_channels() * kernel.area(); }
   constexpr Index weight_rows() const { return bank_rows() * (local ? output.pixels() : 1); }
+
+  constexpr Index turned_rows() const { return output.channels * kernel.area() * (local ? output.pixels() : 1); }
 
   void validate() const;
 };
@@ -67,5 +69,30 @@ void conv_input_grad(Context& context, const ConvShape& shape, const NVMatrix& d
 /// cuda-convnet's weightActs: the sum over all cases, added to `dw` with `accumulate` and overwriting it without.
 void conv_weight_grad(Context& context, const ConvShape& shape, const NVMatrix& x, const NVMatrix& dy,
                       const NVMatrix& dw, bool accumulate = false, const ConvOptions& options = {});
+
+// Fused forms, for a planner. Each gives what the separate operations give, and throws on a back end that lacks it.
+// `backend` is a resolved one.
+
+bool can_pool_in_conv(Backend backend, const ConvShape& shape, const PoolShape& pool);
+bool can_use_turned_weights(Backend backend);
+bool can_sum_biases(Backend backend);
+
+/// conv_forward, then pool_forward into `y`. The convolution's own output is never stored.
+void conv_pool_forward(Context& context, const ConvShape& shape, const PoolShape& pool, const NVMatrix& x,
+                       const NVMatrix& weights, const NVMatrix* bias, const Output& y, const NVMatrix* winners,
+                       const ConvOptions& options = {});
+
+/// Turned weights have one column for each channel of a group. In each bank, the weight of filter f at tap t is in
+/// row (f + 1) * taps - 1 - t. The input gradient is a convolution with them.
+void turn_weights(Context& context, const ConvShape& shape, const NVMatrix& weights, const NVMatrix& turned);
+
+/// conv_input_grad, for weights that were turned beforehand.
+void conv_turned_input_grad(Context& context, const ConvShape& shape, const NVMatrix& dy, const NVMatrix& turned,
+                            const Output& dx, const ConvOptions& options = {});
+
+/// conv_weight_grad, and the sums of dy into the row `db`: one for each filter, or in a local layer for each output.
+void conv_weight_and_bias_grad(Context& context, const ConvShape& shape, const NVMatrix& x, const NVMatrix& dy,
+                               const NVMatrix& dw, const NVMatrix& db, bool accumulate = false,
+                               const ConvOptions& options = {});
 
 }  // namespace cudaconv

@@ -16,6 +16,13 @@ struct ConvBackend {
                   const Output& y);
   void (*input_grad)(const ConvCall& call, const NVMatrix& dy, const NVMatrix& weights, const Output& dx);
   void (*weight_grad)(const ConvCall& call, const NVMatrix& x, const NVMatrix& dy, const NVMatrix& dw, bool accumulate);
+
+  // Fused forms, which are null where the back end has none.
+  void (*pooled_forward)(const ConvCall& call, const NVMatrix& x, const NVMatrix& weights, const NVMatrix* bias,
+                         const Output& y, const NVMatrix* winners) = nullptr;
+  void (*turned_input_grad)(const ConvCall& call, const NVMatrix& dy, const NVMatrix& turned, const Output& dx) = nullptr;
+  void (*weight_and_bias_grad)(const ConvCall& call, const NVMatrix& x, const NVMatrix& dy, const NVMatrix& dw,
+                               const NVMatrix* db, bool accumulate) = nullptr;
 };
 
 // Null if the build left the back end out.

@@ -1,9 +1,9 @@
-// One thread makes one pack of one row. Each window is summed afresh: a running sum would keep the rounding error of
-// a large value after that value has left the window. Threads are numbered with the channel innermost, so that a
-// block's windows overlap and mostly hit its own cache.
+// The kernels for any window; the usual ones are in kernel/norm_walk.h. One thread makes one pack of one row. Each
+// window is summed afresh: a running sum would keep the rounding error of a large value after that value has left the
+// window. Threads are numbered with the channel innermost, so that a block's windows mostly hit its own cache.
 #include "cudaconv/cross_map_norm.h"
 
-#include "cudaconv/kernel/sink.h"
+#include "cudaconv/kernel/norm_walk.h"
 #include "nvmatrix/kernel/divisor.h"
 #include "nvmatrix/kernel/launch.h"
 #include "nvmatrix/kernel/reader.h"
@@ -62,12 +62,13 @@ struct Windows {
   R scale, power, min_div;
 };
 
+// y = x * D ^ exponent
 template <class T>
 struct Forward {
   Windows<T> windows;
   RestrictReader x;
+  Real<T> exponent;
   Sink<T> y;
-  Ref<T> ratios;
 
   NVMATRIX_HD void operator()(Index item, Index pack) const {
     const auto [pixel, channel] = windows.channels.divide(static_cast<int>(item));
@@ -75,15 +76,12 @@ struct Forward {
     const Pack<T> denominators = windows.denominators(channel, pixel, x, pack);
     Pack<T> values = widen<T>(x(row, pack));
     NVMATRIX_UNROLL
-    for (int i = 0; i < kLanes<T>; ++i) values[i] *= positive_pow(denominators[i], -windows.power);
+    for (int i = 0; i < kLanes<T>; ++i) values[i] *= positive_pow(denominators[i], exponent);
     y.store(row, pack, values);
-    if (!ratios) return;
-    NVMATRIX_UNROLL
-    for (int i = 0; i < kLanes<T>; ++i) values[i] = quick_divide(values[i], denominators[i]);
-    ratios.store(row, pack, values);
   }
 };
 
+// The ratios are y / D.
 template <class T>
 struct Backward {
   Windows<T> windows;
@@ -112,31 +110,38 @@ void validate(const CrossMapNorm& norm) {
   }
 }
 
-}  // namespace
-
-void cross_map_norm_forward(Context& context, const CrossMapNorm& norm, const NVMatrix& x, const Output& y,
-                            const NVMatrix* ratios) {
-  require_images(context, x, norm.image, x, "cross_map_norm_forward: x");
-  require_output(context, y, norm.image, x, "cross_map_norm_forward: y");
-  if (ratios != nullptr) require_images(context, *ratios, norm.image, x, "cross_map_norm_forward: the ratios");
-  validate(norm);
-  with_float_type(x.dtype(), [&]<class T>() {
-    launch(context, x.rows(), pack_count(x),
-           Forward<T>{Windows<T>(norm), RestrictReader(aligned(context, x)), Sink<T>(y), optional_ref<T>(ratios)});
-  });
+template <class T>
+void launch_forward(Context& context, const CrossMapNorm& norm, const NVMatrix& x, double exponent, const Output& y) {
+  launch(context, x.rows(), pack_count(x),
+         Forward<T>{Windows<T>(norm), RestrictReader(x), static_cast<Real<T>>(exponent), Sink<T>(y)});
 }
 
-void cross_map_norm_backward(Context& context, const CrossMapNorm& norm, const NVMatrix& x, const NVMatrix& ratios,
-                             const NVMatrix& dy, const Output& dx) {
+}  // namespace
+
+void cross_map_norm_forward(Context& context, const CrossMapNorm& norm, const NVMatrix& x, const Output& y) {
+  require_images(context, x, norm.image, x, "cross_map_norm_forward: x");
+  require_output(context, y, norm.image, x, "cross_map_norm_forward: y");
+  validate(norm);
+  const NVMatrix images = aligned(context, x);
+  if (with_walk(context, norm, images, [&](const auto& walk) { walk_forward(context, walk, y); })) return;
+  with_float_type(x.dtype(), [&]<class T>() { launch_forward<T>(context, norm, images, -norm.power, y); });
+}
+
+void cross_map_norm_backward(Context& context, const CrossMapNorm& norm, const NVMatrix& x, const NVMatrix& dy,
+                             const Output& dx) {
   require_images(context, x, norm.image, x, "cross_map_norm_backward: x");
-  require_images(context, ratios, norm.image, x, "cross_map_norm_backward: the ratios");
   require_images(context, dy, norm.image, x, "cross_map_norm_backward: dy");
   require_output(context, dx, norm.image, x, "cross_map_norm_backward: dx");
   validate(norm);
+  const NVMatrix images = aligned(context, x);
+  const NVMatrix gradients = aligned(context, dy);
+  if (with_walk(context, norm, images, [&](const auto& walk) { walk_backward(context, walk, gradients, dx); })) return;
+  const NVMatrix ratios = nvmatrix::scratch_matrix(context, x.rows(), x.cols(), x.dtype());
   with_float_type(x.dtype(), [&]<class T>() {
+    launch_forward<T>(context, norm, images, -norm.power - 1, ratios);
     launch(context, x.rows(), pack_count(x),
-           Backward<T>{Windows<T>(norm), RestrictReader(aligned(context, x)), RestrictReader(aligned(context, ratios)),
-                       RestrictReader(aligned(context, dy)), Sink<T>(dx)});
+           Backward<T>{Windows<T>(norm), RestrictReader(images), RestrictReader(ratios), RestrictReader(gradients),
+                       Sink<T>(dx)});
   });
 }
 

@@ -19,11 +19,9 @@ struct CrossMapNorm {
   double min_div = 1;
 };
 
-/// If `ratios` is not null it receives y / D, which the backward pass needs.
-void cross_map_norm_forward(Context& context, const CrossMapNorm& norm, const NVMatrix& x, const Output& y,
-                            const NVMatrix* ratios = nullptr);
+void cross_map_norm_forward(Context& context, const CrossMapNorm& norm, const NVMatrix& x, const Output& y);
 
-void cross_map_norm_backward(Context& context, const CrossMapNorm& norm, const NVMatrix& x, const NVMatrix& ratios,
-                             const NVMatrix& dy, const Output& dx);
+void cross_map_norm_backward(Context& context, const CrossMapNorm& norm, const NVMatrix& x, const NVMatrix& dy,
+                             const Output& dx);
 
 }  // namespace cudaconv

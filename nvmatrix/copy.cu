@@ -80,7 +80,7 @@ void transpose(Context& context, const NVMatrix& from, const NVMatrix& to) {
 
 NVMatrix reshaped(Context& context, const NVMatrix& from, Index rows, Index cols) {
   if (from.is_dense()) return from.reshape(rows, cols);
-  const NVMatrix dense = NVMatrix(1, from.size(), from.dtype(), from.device()).reshape(from.rows(), from.cols());
+  const NVMatrix dense = NVMatrix::dense(from.rows(), from.cols(), from.dtype(), from.device());
   NVMatrix result = dense.reshape(rows, cols);
   copy(context, from, dense);
   return result;

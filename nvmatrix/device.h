@@ -33,6 +33,7 @@ struct GpuInfo {
   int capability = 0;  // 90 for 9.0
   int multiprocessors = 0;
   Index memory_bytes = 0;
+  Index shared_bytes = 0;  // the most for one block
   Index max_texels = 0;  // of 16 bytes, in a linear texture
   Index texture_alignment = 0;
 };

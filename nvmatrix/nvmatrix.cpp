@@ -86,6 +86,16 @@ std::optional<TextureHandle> NVMatrix::texture(TextureApi& api) const {
   return texture_.get(api, device(), bytes(), span * size_of(dtype()));
 }
 
+NVMatrix NVMatrix::dense(Index rows, Index cols, DType dtype, Device device) {
+  padded_bytes(rows, cols, dtype);  // throws if the shape is impossible
+  return NVMatrix(1, rows * cols, dtype, device).reshape(rows, cols);
+}
+
+NVMatrix scratch_matrix(Context& context, Index rows, Index cols, DType dtype) {
+  return NVMatrix::wrap(context.scratch(NVMatrix::padded_bytes(rows, cols, dtype)), rows, cols,
+                        NVMatrix::padded_stride(cols, dtype), dtype, context.device());
+}
+
 std::ostream& operator<<(std::ostream& out, const NVMatrix& matrix) {
   return out << matrix.rows() << 'x' << matrix.cols() << ' ' << matrix.dtype() << " on " << matrix.device();
 }

@@ -21,6 +21,9 @@ class NVMatrix {
   /// Uninitialised. Each row is padded to 16 bytes; the padding may hold anything and never enters a result.
   NVMatrix(Index rows, Index cols, DType dtype = DType::kFloat32, Device device = Device::cpu());
 
+  /// Likewise, but with no padding.
+  static NVMatrix dense(Index rows, Index cols, DType dtype, Device device = Device::cpu());
+
   /// A view of other memory, with `stride` elements from one row to the next. `owner` is kept alive, if given.
   static NVMatrix wrap(void* data, Index rows, Index cols, Index stride, DType dtype, Device device,
                        std::shared_ptr<void> owner = nullptr);
@@ -91,6 +94,9 @@ class NVMatrix {
   std::shared_ptr<void> storage_;
   mutable TextureCache texture_;  // declared last, so that it goes before the storage
 };
+
+/// An uninitialised matrix in the context's scratch memory.
+NVMatrix scratch_matrix(Context& context, Index rows, Index cols, DType dtype);
 
 /// Prints the shape, the type and the device.
 std::ostream& operator<<(std::ostream& out, const NVMatrix& matrix);

@@ -12,3 +12,7 @@ convnet_compile_options(convnet_tests)
 # Tests leave options at their defaults, and -O3 would double their compile time for nothing.
 target_compile_options(convnet_tests PRIVATE -Wno-missing-field-initializers $<$<CONFIG:Release>:-O1>)
 add_test(NAME convnet_tests COMMAND convnet_tests)
+
+add_executable(time_sm90_plans tuning/time_sm90_plans.cpp)
+target_link_libraries(time_sm90_plans PRIVATE cudaconv)
+convnet_compile_options(time_sm90_plans)

@@ -36,8 +36,8 @@ std::shared_ptr<const std::vector<NVMatrix>> Dataset::resident(Context& context)
   if (!stays_on_device_ || bytes > nvmatrix::free_memory_bytes(context.device()) / 2) return nullptr;
   auto copies = std::make_shared<std::vector<NVMatrix>>();
   for (const NVMatrix& matrix : matrices_) {
-    const NVMatrix dense(1, matrix.size(), matrix.dtype(), context.device());
-    nvmatrix::copy(context, matrix, copies->emplace_back(dense.reshape(matrix.rows(), matrix.cols())));
+    copies->push_back(NVMatrix::dense(matrix.rows(), matrix.cols(), matrix.dtype(), context.device()));
+    nvmatrix::copy(context, matrix, copies->back());
   }
   copy_device_ = context.device();
   return copy_ = copies;

@@ -132,7 +132,7 @@ NVMatrix Feeder::stage(int index, const NVMatrix& matrix, Index first, Index cas
     nvmatrix::copy(context_, matrix.slice_rows(first, first + cases), staged);
     return staged;
   }
-  const NVMatrix picked = NVMatrix(1, staged.size(), matrix.dtype()).reshape(cases, matrix.cols());
+  const NVMatrix picked = NVMatrix::dense(cases, matrix.cols(), matrix.dtype());
   for (Index i = 0; i < cases; ++i) {
     const Index row = order_[first + i];
     std::memcpy(picked.slice_rows(i, i + 1).bytes(), matrix.slice_rows(row, row + 1).bytes(), row_bytes);

@@ -77,7 +77,7 @@ TensorFile read_file(std::istream& stream) {
     if (placement.begin != position)
       throw CheckpointError("'", placement.name, "' does not start where the tensor before it ends");
     const NVMatrix& matrix = file.tensors[placement.name] =
-        NVMatrix(1, placement.rows * placement.cols, placement.dtype).reshape(placement.rows, placement.cols);
+        NVMatrix::dense(placement.rows, placement.cols, placement.dtype);
     if (!stream.read(static_cast<char*>(matrix.bytes()), bytes_in(matrix)))
       throw CheckpointError("reading '", placement.name, "' failed");
     position = placement.end;

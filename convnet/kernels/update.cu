@@ -1,6 +1,6 @@
 #include "convnet/kernels/update.h"
 
-#include "convnet/kernels/common.h"
+#include "convnet/kernels/sgd_rule.h"
 
 namespace convnet {
 namespace {
@@ -18,39 +18,15 @@ struct AdvanceClock {
   }
 };
 
-struct alignas(8) NarrowPack {
-  std::uint32_t pair[2];
-};
-
 template <class R>
 struct Sgd {
-  RateRef rate;
-  R momentum, decay, gradient_scale;
-  bool gradient_has_rate, clears_gradient;
-  Ref<R> gradient, increments, values;
-  Ref<BFloat16> narrow;
+  SgdRule<R> rule;
+  bool clears_gradient;
+  Ref<R> gradient;
 
   NVMATRIX_HD void operator()(Index row, Index pack) const {
-    const auto step = static_cast<R>(rate.get());
-    const R gradient_step = gradient_has_rate ? gradient_scale : step * gradient_scale;
-    const Pack<R> slopes = gradient.load(row, pack);
-    Pack<R> changes = increments.load(row, pack);
-    Pack<R> weights = values.load(row, pack);
-    NVMATRIX_UNROLL
-    for (int i = 0; i < kLanes<R>; ++i) {
-      changes[i] = momentum * changes[i] - gradient_step * slopes[i] - step * decay * weights[i];
-      weights[i] += changes[i];
-    }
-    increments.store(row, pack, changes);
-    values.store(row, pack, weights);
+    rule.apply(rule.steps(), row, pack, gradient.load(row, pack), rule.load(row, pack));
     if (clears_gradient) gradient.store(row, pack, {});
-    if constexpr (std::is_same_v<R, float>) {
-      // A last, partial pack spills into the row's padding, which is free for that.
-      if (narrow) {
-        store_aligned(narrow.address(row, pack * kLanes<R>),
-                      NarrowPack{{to_bfloat16_pair(weights[0], weights[1]), to_bfloat16_pair(weights[2], weights[3])}});
-      }
-    }
   }
 };
 
@@ -106,13 +82,10 @@ void advance_clock(Context& context, const NVMatrix& clock, Index cases, bool co
   launch(context, 1, 1, AdvanceClock{static_cast<Clock*>(clock.bytes()), cases, count_step ? 1 : 0});
 }
 
-void sgd_update(Context& context, const SgdStep& step, const NVMatrix& gradient, const NVMatrix& increments,
-                const NVMatrix& values, const NVMatrix* narrow) {
-  with_real_type(values.dtype(), [&]<class R>() {
-    launch(context, values.rows(), pack_count(values),
-           Sgd<R>{step.rate, static_cast<R>(step.momentum), static_cast<R>(step.decay),
-                  static_cast<R>(step.gradient_scale), step.gradient_has_rate, step.clears_gradient, Ref<R>(gradient),
-                  Ref<R>(increments), Ref<R>(values), optional_ref<BFloat16>(narrow)});
+void sgd_update(Context& context, const SgdStep& step, const NVMatrix& gradient, const SgdState& state) {
+  with_real_type(gradient.dtype(), [&]<class R>() {
+    launch(context, gradient.rows(), pack_count(gradient),
+           Sgd<R>{SgdRule<R>(step, state), step.clears_gradient, Ref<R>(gradient)});
   });
 }
 

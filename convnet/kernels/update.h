@@ -16,8 +16,7 @@ struct Constraint {
   bool active() const { return ball > 0 || spread_max > 0; }
 };
 
-struct SgdStep {
-  RateRef rate;
+struct SgdSettings {
   double momentum;
   double decay;
   double gradient_scale;
@@ -25,10 +24,23 @@ struct SgdStep {
   bool clears_gradient;    // for one that accumulates over several passes
 };
 
+struct SgdStep : SgdSettings {
+  RateRef rate;
+};
+
+struct SgdState {
+  const NVMatrix& values;
+  const NVMatrix& increments;
+  const NVMatrix* narrow;  // if not null, gets the new values in bfloat16
+};
+
 /// increments = momentum * increments - rate * (gradient_scale * gradient + decay * values), then values += increments.
-/// `narrow`, if not null, gets the new values in bfloat16.
-void sgd_update(Context& context, const SgdStep& step, const NVMatrix& gradient, const NVMatrix& increments,
-                const NVMatrix& values, const NVMatrix* narrow);
+void sgd_update(Context& context, const SgdStep& step, const NVMatrix& gradient, const SgdState& state);
+
+/// The same for the gradient x * transpose(dy), which is never stored. Its factors are aligned bfloat16 matrices, on
+/// a GPU that can run the sm80 or the sm90 back end.
+void sgd_update_by_product(Context& context, const SgdStep& step, const NVMatrix& x, const NVMatrix& dy,
+                           const SgdState& state);
 
 void constrain(Context& context, const Constraint& constraint, const NVMatrix& values, const NVMatrix* narrow);
 

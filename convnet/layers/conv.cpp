@@ -37,11 +37,11 @@ class ConvLayer final : public WeightedLayer {
       const Tensor images = pass.keep(picked ? pass.temporary(picked->output.size(), pass.storage()) : pass.input(i));
       if (picked) picked->forward(pass, pass.input(i), {images});
       const Tensor bias = i == 0 ? pass.parameter(bias_index()) : Tensor{};
-      pass.add("forward", {pass.output(), i > 0}, {images, pass.parameter(i), bias},
-               [shape = shapes_[i]](const OpCall& op) {
-                 cudaconv::conv_forward(op.context, shape, op.in(0), op.in(1), op.optional_in(2), op.output(), op.conv);
-               })
-          .may_read_textures = true;
+      describe(pass.add("forward", {pass.output(), i > 0}, {images, pass.parameter(i), bias},
+                        [shape = shapes_[i]](const OpCall& op) {
+                          cudaconv::conv_forward(op.context, shape, op.in(0), op.in(1), op.optional_in(2), op.output(), op.conv);
+                        }),
+               meaning::Conv{shapes_[i]});
     }
   }
 
@@ -50,26 +50,27 @@ class ConvLayer final : public WeightedLayer {
       if (pass.wants_grad(i)) {
         const std::optional<ImageMap>& picked = connections_[i];
         const Target dx = picked ? Target{pass.temporary_like(pass.kept(i))} : pass.input_grad(i);
-        pass.add("input_grad", dx, {pass.output_grad(), pass.parameter(i)},
+        describe(pass.add("input_grad", dx, {pass.output_grad(), pass.parameter(i)},
                  [shape = shapes_[i]](const OpCall& op) {
-                   cudaconv::conv_input_grad(op.context, shape, op.in(0), op.in(1), op.output(), op.conv);
-                 })
-            .may_read_textures = true;
+                   cudaconv::conv_input_grad(op.context, shape, op.in(0), op.in(1), op.output(), op.conv); }), meaning::ConvInputGrad{shapes_[i]});
         if (picked) picked->backward(pass, dx.tensor, pass.input_grad(i));
       }
       if (pass.learns(i)) {
-        pass.add_parameter_grad("weight_grad", i, {pass.kept(i), pass.output_grad()},
+        describe(pass.add_parameter_grad("weight_grad", i, {pass.kept(i), pass.output_grad()},
                                 [shape = shapes_[i]](const OpCall& op) {
                                   cudaconv::conv_weight_grad(op.context, shape, op.in(0), op.in(1), op.out(),
-                                                             op.accumulates(), op.conv);
-                                })
-            .may_read_textures = true;
+                                                             op.accumulates(), op.conv); }), meaning::ConvWeightGrad{shapes_[i]});
       }
     }
     bias_backward(pass);
   }
 
  private:
+  static void describe(Op& op, const Meaning& meaning) {
+    op.meaning = meaning;
+    op.may_read_textures = true;
+  }
+
   ConvShape read_shape(const LayerSetup& setup, int input, bool local) const {
     const std::optional<ImageMap>& picked = connections_[input];
     const Options& options = setup.options;

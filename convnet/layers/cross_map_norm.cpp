@@ -21,19 +21,15 @@ class CrossMapNormLayer final : public Layer {
   }
 
   void forward(LayerPass& pass) const override {
-    const Tensor ratios = pass.has_backward() ? pass.keep(pass.temporary_like(pass.output())) : Tensor{};
-    pass.add("forward", {pass.output()}, {pass.input(0)},
-             [norm = norm_](const OpCall& op) {
-               cudaconv::cross_map_norm_forward(op.context, norm, op.in(0), op.output(), op.optional_side(0));
-             })
-        .side_results = {ratios};
+    pass.add("forward", {pass.output()}, {pass.input(0)}, [norm = norm_](const OpCall& op) {
+      cudaconv::cross_map_norm_forward(op.context, norm, op.in(0), op.output());
+    });
   }
 
   void backward(LayerPass& pass) const override {
-    pass.add("backward", pass.input_grad(0), {pass.input(0), pass.kept(0), pass.output_grad()},
-             [norm = norm_](const OpCall& op) {
-               cudaconv::cross_map_norm_backward(op.context, norm, op.in(0), op.in(1), op.in(2), op.output());
-             });
+    pass.add("backward", pass.input_grad(0), {pass.input(0), pass.output_grad()}, [norm = norm_](const OpCall& op) {
+      cudaconv::cross_map_norm_backward(op.context, norm, op.in(0), op.in(1), op.output());
+    });
   }
 
  private:

@@ -76,20 +76,19 @@ void NeuronLayer::add_noisy(LayerPass& pass, Tensor x, Tensor dy, Target result)
 
 void NeuronLayer::forward(LayerPass& pass) const {
   if (noisy_ && pass.training()) return add_noisy(pass, pass.input(0), {}, {pass.output()});
-  pass.add(
-          "forward", {pass.output()}, {pass.input(0)},
-          [neuron = neuron_](const OpCall& op) { cudaconv::neuron_forward(op.context, neuron, op.in(0), op.output()); })
-      .role = neuron_.kind == Kind::kRelu ? Op::Role::kRectify : Op::Role::kOther;
+  Op& added = pass.add("forward", {pass.output()}, {pass.input(0)}, [neuron = neuron_](const OpCall& op) {
+    cudaconv::neuron_forward(op.context, neuron, op.in(0), op.output());
+  });
+  if (neuron_.kind == Kind::kRelu) added.meaning = meaning::Rectify{};
 }
 
 void NeuronLayer::backward(LayerPass& pass) const {
   if (noisy_) return add_noisy(pass, pass.as(pass.input(0), pass.storage()), pass.output_grad(), pass.input_grad(0));
   const Tensor saved = pass.as(neuron_.slope_needs_input() ? pass.input(0) : pass.output(), pass.storage());
-  pass.add("backward", pass.input_grad(0), {pass.output_grad(), saved},
-           [neuron = neuron_](const OpCall& op) {
-             cudaconv::neuron_backward(op.context, neuron, op.in(1), op.in(0), op.output());
-           })
-      .role = neuron_.kind == Kind::kRelu ? Op::Role::kGate : Op::Role::kOther;
+  Op& added = pass.add("backward", pass.input_grad(0), {pass.output_grad(), saved}, [neuron = neuron_](const OpCall& op) {
+    cudaconv::neuron_backward(op.context, neuron, op.in(1), op.in(0), op.output());
+  });
+  if (neuron_.kind == Kind::kRelu) added.meaning = meaning::Gate{};
 }
 
 LayerTypes neuron_types() {

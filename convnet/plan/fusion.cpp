@@ -1,38 +1,163 @@
 #include "convnet/plan/fusion.h"
 
-#include <numeric>
+#include "convnet/plan/editor.h"
+#include "cudaconv/neuron.h"
 
 namespace convnet {
+namespace {
 
-void fuse(Program& program) {
-  std::vector<int> readers(program.tensors.size());
-  for (const Op& op : program.ops) {
-    Op::for_each_tensor(op, [&](Tensor tensor, bool written) { readers[tensor.id] += written ? 0 : 1; });
-  }
-  std::vector<int> renamed(program.tensors.size());
-  std::iota(renamed.begin(), renamed.end(), 0);
-  std::vector<Op*> last_writer(program.tensors.size());
-  std::deque<Op> kept;
-  for (Op& op : program.ops) {
-    Op::for_each_tensor(op, [&](Tensor& tensor, bool /*written*/) { tensor.id = renamed[tensor.id]; });
-    if (op.role != Op::Role::kOther && !op.result.accumulate) {
-      const int input = op.inputs.front().id;
-      Op* writer = last_writer[input];
-      if (readers[input] == 1 && writer != nullptr && writer->has_epilogue && writer->result.tensor.id == input &&
-          !writer->rectify && !writer->gate) {
-        writer->rectify = op.role == Op::Role::kRectify;
-        if (op.role == Op::Role::kGate) writer->gate = op.inputs.at(1);
-        renamed[op.result.tensor.id] = input;
-        readers[input] = readers[op.result.tensor.id];
-        continue;
-      }
+using cudaconv::Backend;
+using Place = Editor::Place;
+
+// Beyond this the product outweighs the memory traffic, and cuBLAS is better at it.
+constexpr Index kMostCasesInAnUpdate = 384;
+
+bool is_plain(const Op& op) { return !op.rectify && !op.gate; }
+
+// A ReLU, forward or backward, becomes the epilogue of the operation before it.
+template <class Kind>
+void fold_relus(Editor& editor) {
+  editor.for_each<Kind>([&](Place relu, Kind /*meaning*/) {
+    if (relu->result.accumulate || !is_plain(*relu)) return;
+    const Tensor input = relu->inputs.front();
+    const std::optional<Place> source = editor.sole_source(relu, input);
+    if (!source || !(*source)->has_epilogue || !is_plain(**source)) return;
+    if constexpr (std::is_same_v<Kind, meaning::Gate>) {
+      if (Editor::written_between(*source, relu, relu->inputs.at(1))) return;
+      (*source)->gate = relu->inputs.at(1);
+    } else {
+      (*source)->rectify = true;
     }
-    Op& added = kept.emplace_back(std::move(op));
-    Op::for_each_tensor(added, [&](Tensor tensor, bool written) {
-      if (written) last_writer[tensor.id] = &added;
-    });
+    editor.rename(relu->result.tensor, input);
+    editor.erase(relu);
+  });
+}
+
+// Only a winner gets a gradient, and its value is the pool's output. So a gate by the pool's input can be one by its
+// output, which is smaller, and the input need not be kept.
+void gate_before_unpooling(Editor& editor) {
+  editor.for_each<meaning::Unpool>([&](Place unpool, const meaning::Unpool& what) {
+    if (!unpool->gate || unpool->result.accumulate || !what.shape.selects()) return;
+    const std::optional<Place> pool = editor.writer(unpool, unpool->inputs.at(1));
+    if (!pool || (*pool)->inputs.front() != unpool->gate) return;
+    const TensorInfo& dy = editor.info(unpool->inputs.front());
+    Op gate;
+    gate.label = unpool->label;
+    gate.meaning = meaning::Gate{};
+    gate.inputs = {unpool->inputs.front(), (*pool)->result.tensor};
+    gate.result = {editor.add_tensor(dy.rows, dy.cols, dy.dtype)};
+    gate.run = [](const OpCall& op) {
+      cudaconv::neuron_backward(op.context, {cudaconv::Neuron::Kind::kRelu}, op.in(1), op.in(0), op.output());
+    };
+    unpool->inputs.front() = gate.result.tensor;
+    unpool->gate = {};
+    editor.insert(unpool, std::move(gate));
+  });
+}
+
+// The weights are turned on a side lane, as soon as they are known, and not while the backward pass waits.
+void turn_weights_early(Editor& editor) {
+  editor.for_each<meaning::ConvInputGrad>([&](Place grad, const meaning::ConvInputGrad& what) {
+    const Tensor weights = grad->inputs.at(1);
+    Op turn;
+    turn.label = grad->label;
+    turn.lane = Lane::kSums;
+    turn.has_epilogue = false;
+    turn.inputs = {weights};
+    turn.result = {editor.add_tensor(what.shape.turned_rows(), what.shape.group_channels(), editor.info(weights).dtype)};
+    turn.run = [what](const OpCall& op) { cudaconv::turn_weights(op.context, what.shape, op.in(0), op.out()); };
+    grad->meaning = {};
+    grad->inputs.at(1) = turn.result.tensor;
+    grad->run = [what](const OpCall& op) {
+      cudaconv::conv_turned_input_grad(op.context, what.shape, op.in(0), op.in(1), op.output(), op.conv);
+    };
+    const std::optional<Place> update = editor.writer(grad, weights);
+    editor.insert(update ? std::next(*update) : editor.begin(), std::move(turn));
+  });
+}
+
+void pool_in_convs(Editor& editor, Backend backend) {
+  editor.for_each<meaning::Pool>([&](Place pool, const meaning::Pool& pooling) {
+    const std::optional<Place> source = editor.sole_source(pool, pool->inputs.front());
+    const auto* conv = source ? (*source)->as<meaning::Conv>() : nullptr;
+    if (conv == nullptr || (*source)->result.accumulate || pool->result.accumulate) return;
+    if (!cudaconv::can_pool_in_conv(backend, conv->shape, pooling.shape)) return;
+    Op& fused = **source;
+    fused.run = [shape = conv->shape, pooling](const OpCall& op) {
+      cudaconv::conv_pool_forward(op.context, shape, pooling.shape, op.in(0), op.in(1), op.optional_in(2), op.output(),
+                                  op.optional_side(0), op.conv);
+    };
+    // A ReLU before the pool changes a winner only where its gate stops the gradient, so it can come after.
+    fused.rectify = fused.rectify || pool->rectify;
+    fused.label += '+' + pool->label;
+    fused.meaning = {};
+    fused.result = pool->result;
+    fused.side_results = pool->side_results;
+    editor.erase(pool);
+  });
+}
+
+void sum_biases_in_weight_grads(Editor& editor) {
+  editor.for_each<meaning::SumRows>([&](Place sum, meaning::SumRows /*meaning*/) {
+    const Tensor dy = sum->inputs.front();
+    for (auto place = sum; place != editor.begin();) {
+      const auto* grad = (--place)->as<meaning::ConvWeightGrad>();
+      if (grad == nullptr || place->inputs.at(1) != dy) continue;
+      const cudaconv::ConvShape shape = grad->shape;
+      if (editor.info(sum->result.tensor).cols != (shape.local ? shape.output.size() : shape.output.channels) ||
+          place->result.accumulate != sum->result.accumulate || Editor::written_between(place, sum, dy) ||
+          Editor::written_between(place, sum, sum->result.tensor, true)) {
+        return;
+      }
+      place->run = [shape](const OpCall& op) {
+        cudaconv::conv_weight_and_bias_grad(op.context, shape, op.in(0), op.in(1), op.out(), op.side(0),
+                                            op.accumulates(), op.conv);
+      };
+      place->meaning = {};
+      place->side_results = {sum->result.tensor};
+      return editor.erase(sum);
+    }
+  });
+}
+
+void multiply_in_updates(Editor& editor) {
+  editor.for_each<meaning::Update>([&](Place update, const meaning::Update& rule) {
+    const std::optional<Place> product = editor.sole_source(update, update->side_results.front());
+    if (!product || (*product)->as<meaning::OuterProduct>() == nullptr || (*product)->result.accumulate) return;
+    const Tensor x = (*product)->inputs.at(0);
+    const Tensor dy = (*product)->inputs.at(1);
+    if (editor.info(x).cols > kMostCasesInAnUpdate || Editor::written_between(*product, update, x) ||
+        Editor::written_between(*product, update, dy)) {
+      return;
+    }
+    update->label = (*product)->label + "+update";
+    update->meaning = {};
+    update->inputs.insert(update->inputs.end(), {x, dy});
+    update->side_results.front() = {};
+    update->run = [rule](const OpCall& op) {
+      sgd_update_by_product(op.context, {rule.settings, {op.in(0), op.in(1), rule.rate_column}}, op.in(2), op.in(3),
+                            {op.out(), op.side(1), op.optional_side(2)});
+    };
+    editor.erase(*product);
+  });
+}
+
+}  // namespace
+
+void fuse(Program& program, Fusion fusion, Backend backend) {
+  if (fusion == Fusion::kNone) return;
+  Editor editor(program);
+  fold_relus<meaning::Rectify>(editor);
+  fold_relus<meaning::Gate>(editor);
+  gate_before_unpooling(editor);
+  fold_relus<meaning::Gate>(editor);
+  if (cudaconv::can_use_turned_weights(backend)) turn_weights_early(editor);
+  if (fusion == Fusion::kAll) {
+    pool_in_convs(editor, backend);
+    if (cudaconv::can_sum_biases(backend)) sum_biases_in_weight_grads(editor);
+    if (backend == Backend::kSm80 || backend == Backend::kSm90) multiply_in_updates(editor);
   }
-  program.ops = std::move(kept);
+  editor.finish();
 }
 
 }  // namespace convnet

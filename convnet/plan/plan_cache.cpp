@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "convnet/plan/fusion.h"
 #include "convnet/plan/planner.h"
 
 namespace convnet {
@@ -24,7 +23,7 @@ Plan& PlanCache::get(const Graph& graph, NetMemory& memory, const PlanKey& key) 
     return found->second;
   }
   Program program = make_program(graph, memory, context(), key, options_.batch_size);
-  if (options_.fuse) fuse(program);
+  fuse(program, options_.fusion, options_.backend);
   const ArenaLayout layout = lay_out(program);
   if (layout.bytes > arena_.size()) {
     // The plans point into the old arena, which is freed first so that the two need not fit together.

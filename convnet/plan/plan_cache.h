@@ -3,6 +3,7 @@
 
 #include <list>
 
+#include "convnet/plan/fusion.h"
 #include "convnet/plan/net_memory.h"
 #include "convnet/plan/plan.h"
 #include "convnet/plan/plan_key.h"
@@ -13,7 +14,7 @@ struct PlanOptions {
   Device device;
   nvmatrix::ReadPath read_path;
   cudaconv::Backend backend;
-  bool fuse;
+  Fusion fusion;
   Index batch_size;
 };
 

@@ -136,13 +136,14 @@ class Planner {
     const Lane lane = draft_.lane_of(index);
     // With no gradient, decay and momentum still act.
     if (!state.grad) state.grad = draft_.add_zeros(increments.rows(), increments.cols(), increments.dtype(), lane);
-    Op& update = draft_.add_plain(
-        parameter.name + ".update", {state.values, true}, {draft_.clock, draft_.rates},
-        [&spec, column = draft_.rate_column(index), scale = 1 / divisor(parameter), has_rate = state.grad_has_rate,
-         lasts = state.grad_lasts](const OpCall& op) {
-          sgd_update(op.context, {{op.in(0), op.in(1), column}, spec.momentum, spec.decay, scale, has_rate, lasts},
-                     op.side(0), op.side(1), op.out(), op.optional_side(2));
-        });
+    const meaning::Update rule{{spec.momentum, spec.decay, 1 / divisor(parameter), state.grad_has_rate, state.grad_lasts},
+                               draft_.rate_column(index)};
+    Op& update = draft_.add_plain(parameter.name + ".update", {state.values, true}, {draft_.clock, draft_.rates},
+                                  [rule](const OpCall& op) {
+                                    sgd_update(op.context, {rule.settings, {op.in(0), op.in(1), rule.rate_column}},
+                                               op.side(0), {op.out(), op.side(1), op.optional_side(2)});
+                                  });
+    update.meaning = rule;
     update.side_results = {state.grad, draft_.program.add_tensor(increments), state.narrow};
     update.lane = lane;
     if (!state.grad_lasts) state.grad = {};

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "convnet/errors.h"
-#include "cudaconv/conv.h"
+#include "convnet/plan/meaning.h"
 
 namespace convnet {
 
@@ -16,6 +16,7 @@ struct Tensor {
   int id = -1;
 
   explicit operator bool() const { return id >= 0; }
+  bool operator==(const Tensor&) const = default;
 };
 
 struct Target {
@@ -30,16 +31,9 @@ inline constexpr int kLaneCount = 4;
 class OpCall;
 
 struct Op {
-  /// What fusion may do with it.
-  enum class Role : std::uint8_t {
-    kOther,
-    kRectify,  // result = max(0, input 0)
-    kGate,     // result = input 0 where input 1 is positive, and else 0
-  };
-
   std::string label;
   Lane lane = Lane::kMain;
-  Role role = Role::kOther;
+  Meaning meaning;
   std::vector<Tensor> inputs;  // an optional one may be unset
   Target result;
   std::vector<Tensor> side_results;  // also written, and perhaps read first
@@ -52,6 +46,11 @@ struct Op {
   // What must be made before the operation can be captured.
   bool may_read_textures = false;
   bool uses_blas = false;
+
+  template <class Kind>
+  const Kind* as() const {
+    return std::get_if<Kind>(&meaning);
+  }
 
   /// Calls visit(tensor, whether it is written) for each that is set.
   template <class Self, class Visit>

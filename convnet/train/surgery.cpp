@@ -28,8 +28,6 @@ void replace(Snapshot& snapshot, const std::string& name, NVMatrix values) {
   snapshot.tensors.erase(name + kAccumulatorSuffix);
 }
 
-NVMatrix dense(Index rows, Index cols, DType dtype) { return NVMatrix(1, rows * cols, dtype).reshape(rows, cols); }
-
 void make_local(Snapshot& snapshot, const Node& node) {
   LayerSpec& spec = spec_of(snapshot, node);
   spec.type = "local";
@@ -44,7 +42,7 @@ void make_local(Snapshot& snapshot, const Node& node) {
     const std::string name = concat(node.name, '.', parameter.name);
     const NVMatrix old = nvmatrix::reshaped(host, snapshot.tensors.at(name), parameter.rows, parameter.cols);
     // Banks follow one another, but a filter's biases are adjacent.
-    const NVMatrix repeated = dense(old.rows(), old.cols() * pixels, old.dtype());
+    const NVMatrix repeated = NVMatrix::dense(old.rows(), old.cols() * pixels, old.dtype());
     const NVMatrix stacked = repeated.reshape(old.rows() * pixels, old.cols());
     for (Index i = 0; i < pixels; ++i) {
       nvmatrix::copy(
@@ -83,7 +81,7 @@ void unshare_weights(Snapshot& snapshot, const std::vector<std::string>& names) 
       const bool owns = use.source_layer.empty() || freed.contains(&use);
       sources.push_back(owns ? "" : concat(owner.name, '[', shared.spec - owner.info().parameters.data(), ']'));
       if (!freed.contains(&use)) continue;
-      NVMatrix own = dense(use.rows, use.cols, snapshot.tensors.at(shared.name).dtype());
+      NVMatrix own = NVMatrix::dense(use.rows, use.cols, snapshot.tensors.at(shared.name).dtype());
       nvmatrix::copy(host, snapshot.tensors.at(shared.name), own);
       replace(snapshot, concat(node.name, '.', use.name), std::move(own));
     }

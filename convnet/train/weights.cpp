@@ -65,8 +65,8 @@ void Weights::initialize(std::uint64_t seed, const InitFunction& init_function) 
 
 NVMatrix Weights::download(int parameter, const NVMatrix& matrix) const {
   const ParameterSpec& spec = *graph_.parameters().at(parameter).spec;
-  const NVMatrix dense(1, matrix.size(), matrix.dtype());
-  nvmatrix::copy(context_, matrix, dense.reshape(matrix.rows(), matrix.cols()));
+  const NVMatrix dense = NVMatrix::dense(matrix.rows(), matrix.cols(), matrix.dtype());
+  nvmatrix::copy(context_, matrix, dense);
   return dense.reshape(spec.rows, spec.cols);
 }
 

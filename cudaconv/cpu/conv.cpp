@@ -30,14 +30,10 @@ struct Span {
 };
 
 // No padding lies between the rows, so a run of pixels is a run of columns.
-NVMatrix dense_matrix(Index rows, Index cols, DType dtype) {
-  return NVMatrix(1, rows * cols, dtype).reshape(rows, cols);
-}
-
 NVMatrix dense_real(Context& context, const NVMatrix& matrix) {
   const DType real = real_dtype(matrix.dtype());
   if (matrix.dtype() == real && matrix.stride() == matrix.cols()) return matrix.view();
-  NVMatrix result = dense_matrix(matrix.rows(), matrix.cols(), real);
+  NVMatrix result = NVMatrix::dense(matrix.rows(), matrix.cols(), real);
   nvmatrix::copy(context, matrix, result);
   return result;
 }

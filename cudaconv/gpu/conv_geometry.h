@@ -11,6 +11,12 @@ struct ReachingTaps {
   int first, count, output;
 };
 
+/// `position` counts from the start of the padding.
+NVMATRIX_HD ReachingTaps reaching_taps(int position, int kernel, const nvmatrix::kernel::Divisor& stride) {
+  const auto [output, first] = stride.divide(position);
+  return {first, stride.divide(kernel - first + stride.value() - 1).quotient, output};
+}
+
 struct ConvGeometry {
   using Divisor = nvmatrix::kernel::Divisor;
 
@@ -34,20 +40,14 @@ struct ConvGeometry {
   /// The filter bank of an output pixel.
   NVMATRIX_HD int bank_of(int y, int x) const { return local ? output.row(0, y, x) : 0; }
 
-  NVMATRIX_HD ReachingTaps taps_down(int y) const { return reaching(y + padding.y, bank.height(), stride_y); }
-  NVMATRIX_HD ReachingTaps taps_across(int x) const { return reaching(x + padding.x, bank.width(), stride_x); }
+  NVMATRIX_HD ReachingTaps taps_down(int y) const { return reaching_taps(y + padding.y, bank.height(), stride_y); }
+  NVMATRIX_HD ReachingTaps taps_across(int x) const { return reaching_taps(x + padding.x, bank.width(), stride_x); }
 
   ImageRows input, output, bank;
   Divisor stride_y, stride_x, groups;
   Extent padding;
   int group_channels, group_filters, bank_rows;
   bool local;
-
- private:
-  static NVMATRIX_HD ReachingTaps reaching(int position, int kernel, const Divisor& stride) {
-    const auto [output, first] = stride.divide(position);
-    return {first, stride.divide(kernel - first + stride.value() - 1).quotient, output};
-  }
 };
 
 /// Weights are read in aligned runs of `lanes` filters. If a group can start inside such a run, the kernels start at

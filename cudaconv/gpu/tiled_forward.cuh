@@ -16,7 +16,8 @@ template <class Engine, class T = typename Engine::Element, class Reader = typen
 __global__ void __launch_bounds__(Engine::kThreads, Engine::kBlocksPerMultiprocessor)
     forward_kernel(const ForwardGeometry g, const Reader x, const Reader weights, const BiasRef<float> bias,
                    const Sink<T> y) {
-  using Filters = Operand<Engine, Engine::kTileRows, true>;
+  await_earlier_kernels();
+ using Filters = Operand<Engine, Engine::kTileRows, true>;
   using Images = Operand<Engine, Engine::kTileCols, true>;
   const auto [outer, row_tile] = g.row_tiles.divide(blockIdx.x);
   const auto [pixel_tile, group] = g.groups.divide(outer);

@@ -15,7 +15,8 @@ struct InputGradGeometry : ConvGeometry {
 template <class Engine, class T = typename Engine::Element, class Reader = typename Engine::Reader>
 __global__ void __launch_bounds__(Engine::kThreads, Engine::kBlocksPerMultiprocessor)
     input_grad_kernel(const InputGradGeometry g, const Reader dy, const Reader weights, const Sink<T> dx) {
-  using Filters = Operand<Engine, Engine::kTileRows, false>;
+  await_earlier_kernels();
+ using Filters = Operand<Engine, Engine::kTileRows, false>;
   using Gradients = Operand<Engine, Engine::kTileCols, true>;
   const auto [outer, row_tile] = g.row_tiles.divide(blockIdx.x);
   const auto [pixel_tile, group] = g.groups.divide(outer);

@@ -11,7 +11,7 @@
 #include "cudaconv/conv_backend.h"
 #include "cudaconv/gpu/pixel_tiling.h"
 #include "cudaconv/kernel/sink.h"
-#include "nvmatrix/cuda/check.h"
+#include "nvmatrix/kernel/start.cuh"
 
 namespace cudaconv::tiled {
 
@@ -36,14 +36,8 @@ struct LaneRange {
 
 template <class Engine, class... Parameters, class... Arguments>
 void launch_tiles(Context& context, void (*kernel)(Parameters...), Index tiles, const Arguments&... arguments) {
-  const cudaStream_t stream = nvmatrix::gpu::activate(context);
-  if constexpr (Engine::kSharedBytes > 0) {
-    nvmatrix::gpu::check(
-        cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, Engine::kSharedBytes),
-        "reserving shared memory for a convolution");
-  }
-  kernel<<<checked_count(tiles), Engine::kThreads, Engine::kSharedBytes, stream>>>(arguments...);
-  nvmatrix::gpu::check(cudaGetLastError(), "launching a convolution");
+  start(context, kernel, {static_cast<unsigned>(checked_count(tiles)), Engine::kThreads, Engine::kSharedBytes},
+        arguments...);
 }
 
 }  // namespace cudaconv::tiled

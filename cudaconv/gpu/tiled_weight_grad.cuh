@@ -4,6 +4,7 @@
 
 #include "cudaconv/gpu/conv_geometry.h"
 #include "cudaconv/gpu/tiled_product.cuh"
+#include "cudaconv/gpu/banks.h"
 #include "cudaconv/gpu/weight_parts.h"
 
 namespace cudaconv::tiled {
@@ -20,7 +21,8 @@ struct WeightGradGeometry : ConvGeometry {
 template <class Engine, class T = typename Engine::Element, class Reader = typename Engine::Reader>
 __global__ void __launch_bounds__(Engine::kThreads, Engine::kBlocksPerMultiprocessor)
     weight_grad_kernel(const WeightGradGeometry g, const Reader x, const Reader dy, const Banks banks) {
-  using Gradients = Operand<Engine, Engine::kTileRows, false>;
+  await_earlier_kernels();
+ using Gradients = Operand<Engine, Engine::kTileRows, false>;
   using Images = Operand<Engine, Engine::kTileCols, false>;
   const auto [outer, row_tile] = g.row_tiles.divide(blockIdx.x);
   const auto [bank_index, col_tile] = g.col_tiles.divide(outer);
@@ -72,7 +74,7 @@ void weight_grad(const ConvCall& call, Reader x, Reader dy, Index cases, const N
                           std::clamp<Index>(resident / tiles_per_part, 1, most_parts));
   const WeightGradGeometry g{ConvGeometry(shape), parts, Divisor(row_tiles), Divisor(col_tiles),
                              static_cast<int>(cases)};
-  with_banks(call, parts, dw, accumulate, [&](const Banks& banks) {
+  with_banks(call, parts.count(), {dw, nullptr, accumulate}, [&](const Banks& banks) {
     launch_tiles<Engine>(call.context, weight_grad_kernel<Engine>, tiles_per_part * parts.count(), g, x, dy, banks);
   });
 }

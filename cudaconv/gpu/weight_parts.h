@@ -1,11 +1,7 @@
-// A weight gradient sums over slabs: runs of cases at one output pixel. The kernels cut that sum into parts, and
-// write one bank of filters for each. A local layer's parts are its pixels, so the banks are the result. A
-// convolution's parts are there to fill the GPU; their banks are then added in a fixed order.
+// How the tiled kernels cut the depth of a weight gradient into parts. It sums over slabs: runs of cases at one
+// output pixel. A local layer's parts are its pixels.
 #pragma once
 
-#include <functional>
-
-#include "cudaconv/conv_backend.h"
 #include "cudaconv/gpu/pixel_tiling.h"
 
 namespace cudaconv {
@@ -41,22 +37,5 @@ class WeightParts {
   int slabs_, slabs_per_part_;
   nvmatrix::kernel::Divisor slabs_per_pixel_, width_;
 };
-
-/// Where a kernel puts the banks.
-struct Banks {
-  float* data;
-  Index stride;
-  Index bank_rows;
-  bool accumulate;
-
-  NVMATRIX_HD void put(int part, int row, int filter, float value) const {
-    float& target = data[(part * bank_rows + row) * stride + filter];
-    target = accumulate ? target + value : value;
-  }
-};
-
-/// Has `fill` launch a kernel that writes the banks, and then makes `dw` of them.
-void with_banks(const ConvCall& call, const WeightParts& parts, const NVMatrix& dw, bool accumulate,
-                const std::function<void(const Banks&)>& fill);
 
 }  // namespace cudaconv

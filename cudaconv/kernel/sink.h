@@ -23,20 +23,21 @@ class Sink {
         accumulate_(output.epilogue.accumulate),
         rectify_(output.epilogue.rectify) {}
 
-  NVMATRIX_HD void store(Index row, Index pack, Pack<T> values) const {
+  template <int kCount = kLanes<T>>
+  NVMATRIX_HD void store(Index row, Index pack, Pack<T, kCount> values) const {
     if (accumulate_) {
-      const Pack<T> old = target_.load(row, pack);
+      const auto old = target_.template load<kCount>(row, pack);
       NVMATRIX_UNROLL
-      for (int i = 0; i < kLanes<T>; ++i) values[i] += old[i];
+      for (int i = 0; i < kCount; ++i) values[i] += old[i];
     }
     if (rectify_) {
       NVMATRIX_UNROLL
-      for (int i = 0; i < kLanes<T>; ++i) values[i] = rectify(values[i]);
+      for (int i = 0; i < kCount; ++i) values[i] = rectify(values[i]);
     }
     if (gate_) {
-      const Pack<T> gate = gate_.load(row, pack);
+      const auto gate = gate_.template load<kCount>(row, pack);
       NVMATRIX_UNROLL
-      for (int i = 0; i < kLanes<T>; ++i) values[i] = gate[i] > 0 ? values[i] : Real<T>{0};
+      for (int i = 0; i < kCount; ++i) values[i] = gate[i] > 0 ? values[i] : Real<T>{0};
     }
     target_.store(row, pack, values);
   }

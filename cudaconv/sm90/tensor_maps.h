@@ -1,18 +1,22 @@
-// How the copy engine sees images and weights: as five-dimensional bfloat16 tensors whose boxes have lines of 64
-// elements. Whatever lies outside a dimension arrives as zero. That gives a convolution's padding, and keeps a
-// row's padding and the other groups' channels out of every sum.
+// How the copy engine sees images and weights: as five-dimensional bfloat16 tensors. Whatever lies outside a dimension
+// arrives as zero. That gives a convolution's padding, and keeps a row's padding and the other groups' channels out of
+// every sum.
 #pragma once
 
 #include <cuda.h>
 
-#include "cudaconv/conv.h"
+#include "cudaconv/image.h"
 
 namespace cudaconv::sm90 {
 
-/// Dimensions, innermost first: case, x, y, channel in its group, group. The matrix must be aligned.
-CUtensorMap image_map(const NVMatrix& images, const ImageShape& shape, int groups, Extent box_pixels, int box_channels);
+struct BoxShape {
+  int line_length;  // 64, 32 or 16 columns; the swizzle spans one line
+  int channels;
+  Extent pixels{1, 1};
+};
 
-/// Dimensions, innermost first: filter, tap x, tap y, channel, bank. The matrix must be aligned.
-CUtensorMap weight_map(const NVMatrix& weights, const ConvShape& shape, Extent box_taps, int box_channels);
+/// The matrix, which must be aligned, is a stack of planes of that shape: an image's groups, or banks of filters.
+/// Dimensions, innermost first: column, channel, x, y, plane.
+CUtensorMap tensor_map(const NVMatrix& matrix, const ImageShape& plane, const BoxShape& box);
 
 }  // namespace cudaconv::sm90

@@ -80,7 +80,8 @@ GpuInfo query_info(Device device) {
           .capability = properties.major * 10 + properties.minor,
           .multiprocessors = properties.multiProcessorCount,
           .memory_bytes = static_cast<Index>(properties.totalGlobalMem),
-          .max_texels = static_cast<Index>(max_texels),
+          .shared_bytes = static_cast<Index>(properties.sharedMemPerBlockOptin),
+.max_texels = static_cast<Index>(max_texels),
           .texture_alignment = static_cast<Index>(properties.textureAlignment)};
 }
 

@@ -4,11 +4,10 @@
 #include <algorithm>
 #include <bit>
 
-#include "nvmatrix/cuda/check.h"
+#include "nvmatrix/kernel/start.cuh"
 
 namespace nvmatrix::kernel {
 
-inline constexpr int kWarpSize = 32;
 inline constexpr int kBlockThreads = 256;
 inline constexpr Index kMaxGridX = 0x7fffffff;
 inline constexpr Index kMaxGridY = 0xffff;
@@ -49,12 +48,14 @@ __global__ void __launch_bounds__(kBlockThreads)
     grid_kernel(Index first_row, Index first_col, Index rows, Index cols, const Body body) {
   const Index row = first_row + Index{blockIdx.x} * blockDim.y + threadIdx.y;
   const Index col = first_col + Index{blockIdx.y} * blockDim.x + threadIdx.x;
-  if (row < rows && col < cols) body(row, col);
+  await_earlier_kernels();
+ if (row < rows && col < cols) body(row, col);
 }
 
 template <class Body>
 __global__ void __launch_bounds__(kBlockThreads) team_kernel(Index first_item, const Body body) {
-  body(BlockTeam{}, first_item + blockIdx.x);
+  await_earlier_kernels();
+ body(BlockTeam{}, first_item + blockIdx.x);
 }
 
 inline unsigned threads_for(Index work) {
@@ -63,25 +64,21 @@ inline unsigned threads_for(Index work) {
 
 template <class Body>
 void launch_on_gpu(Context& context, Index rows, Index cols, const Body& body) {
-  const cudaStream_t stream = gpu::activate(context);
   const dim3 block(threads_for(cols), kBlockThreads / threads_for(cols));
   for (Index row = 0; row < rows; row += kMaxGridX * block.y) {
     for (Index col = 0; col < cols; col += kMaxGridY * block.x) {
       const dim3 grid(std::min(ceil_div(rows - row, block.y), kMaxGridX),
                       std::min(ceil_div(cols - col, block.x), kMaxGridY));
-      grid_kernel<<<grid, block, 0, stream>>>(row, col, rows, cols, body);
-      gpu::check(cudaGetLastError(), "launching a kernel");
+      start(context, grid_kernel<Body>, {grid, block}, row, col, rows, cols, body);
     }
   }
 }
 
 template <class Body>
 void launch_teams_on_gpu(Context& context, Index items, Index work, const Body& body) {
-  const cudaStream_t stream = gpu::activate(context);
   const unsigned threads = threads_for(std::max<Index>(work, kWarpSize));
   for (Index item = 0; item < items; item += kMaxGridX) {
-    team_kernel<<<std::min(items - item, kMaxGridX), threads, 0, stream>>>(item, body);
-    gpu::check(cudaGetLastError(), "launching a kernel");
+    start(context, team_kernel<Body>, {static_cast<unsigned>(std::min(items - item, kMaxGridX)), threads}, item, body);
   }
 }
 

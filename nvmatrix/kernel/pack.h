@@ -5,8 +5,10 @@
 
 #ifdef __CUDA_ARCH__
 #define NVMATRIX_UNROLL _Pragma("unroll")
+#define NVMATRIX_UNROLL_EVERYWHERE NVMATRIX_UNROLL
 #else
 #define NVMATRIX_UNROLL
+#define NVMATRIX_UNROLL_EVERYWHERE
 #endif
 
 namespace nvmatrix::kernel {
@@ -15,14 +17,19 @@ template <class T>
 inline constexpr int kLanes = kTexelBytes / sizeof(T);
 
 /// The bytes as they are stored.
-struct alignas(kTexelBytes) Texel {
-  std::uint32_t word[4];
+template <int kWords>
+struct alignas(4 * kWords) Words {
+  std::uint32_t word[kWords];
 };
 
-/// The same elements, widened to the type of their maths.
-template <class T>
+using Texel = Words<kTexelBytes / 4>;
+
+/// The same elements, widened to the type of their maths. A kernel that is short of registers can take half packs.
+template <class T, int kCount = kLanes<T>>
 struct Pack {
-  Real<T> lane[kLanes<T>];
+  using Stored = Words<kCount * sizeof(T) / 4>;
+
+  Real<T> lane[kCount];
 
   NVMATRIX_HD Real<T>& operator[](int i) { return lane[i]; }
   NVMATRIX_HD const Real<T>& operator[](int i) const { return lane[i]; }
@@ -43,30 +50,30 @@ NVMATRIX_HD std::uint32_t to_bfloat16_pair(float low, float high) {
 #endif
 }
 
-template <class T>
-NVMATRIX_HD Pack<T> widen(const Texel& texel) {
+template <class T, int kWords>
+NVMATRIX_HD auto widen(const Words<kWords>& stored) {
+  Pack<T, kWords * 4 / sizeof(T)> pack;
   if constexpr (std::is_same_v<T, BFloat16>) {
-    Pack<T> pack;
     NVMATRIX_UNROLL
-    for (int i = 0; i < 4; ++i) {
-      pack[2 * i] = bit_cast<float>(texel.word[i] << 16);
-      pack[2 * i + 1] = bit_cast<float>(texel.word[i] & 0xffff0000U);
+    for (int i = 0; i < kWords; ++i) {
+      pack[2 * i] = bit_cast<float>(stored.word[i] << 16);
+      pack[2 * i + 1] = bit_cast<float>(stored.word[i] & 0xffff0000U);
     }
     return pack;
   } else {
-    return bit_cast<Pack<T>>(texel);
+    return bit_cast<decltype(pack)>(stored);
   }
 }
 
-template <class T>
-NVMATRIX_HD Texel narrow(const Pack<T>& pack) {
+template <class T, int kCount>
+NVMATRIX_HD auto narrow(const Pack<T, kCount>& pack) {
+  typename Pack<T, kCount>::Stored stored;
   if constexpr (std::is_same_v<T, BFloat16>) {
-    Texel texel;
     NVMATRIX_UNROLL
-    for (int i = 0; i < 4; ++i) texel.word[i] = to_bfloat16_pair(pack[2 * i], pack[2 * i + 1]);
-    return texel;
+    for (int i = 0; i < kCount / 2; ++i) stored.word[i] = to_bfloat16_pair(pack[2 * i], pack[2 * i + 1]);
+    return stored;
   } else {
-    return bit_cast<Texel>(pack);
+    return bit_cast<decltype(stored)>(pack);
   }
 }
 
@@ -118,21 +125,23 @@ class Ref {
   NVMATRIX_HD Real<T> get(Index row, Index col) const { return static_cast<Real<T>>(*address(row, col)); }
   NVMATRIX_HD void set(Index row, Index col, Real<T> value) const { *address(row, col) = static_cast<T>(value); }
 
-  NVMATRIX_HD Pack<T> load(Index row, Index pack) const {
-    const Index first = pack * kLanes<T>;
-    if (vectors_) return widen<T>(load_aligned<Texel>(data_ + row * row_step_ + first));
-    Pack<T> values;
+  template <int kCount = kLanes<T>>
+  NVMATRIX_HD Pack<T, kCount> load(Index row, Index pack) const {
+    const Index first = pack * kCount;
+    if (vectors_) return widen<T>(load_aligned<typename Pack<T, kCount>::Stored>(data_ + row * row_step_ + first));
+    Pack<T, kCount> values;
     NVMATRIX_UNROLL
-    for (int i = 0; i < kLanes<T>; ++i) values[i] = first + i < cols_ ? get(row, first + i) : Real<T>{};
+    for (int i = 0; i < kCount; ++i) values[i] = first + i < cols_ ? get(row, first + i) : Real<T>{};
     return values;
   }
 
-  NVMATRIX_HD void store(Index row, Index pack, const Pack<T>& values) const {
-    const Index first = pack * kLanes<T>;
+  template <int kCount = kLanes<T>>
+  NVMATRIX_HD void store(Index row, Index pack, const Pack<T, kCount>& values) const {
+    const Index first = pack * kCount;
     T* const target = data_ + row * row_step_ + first;
-    if (vectors_ && first + kLanes<T> <= cols_) return store_aligned(target, narrow(values));
+    if (vectors_ && first + kCount <= cols_) return store_aligned(target, narrow(values));
     NVMATRIX_UNROLL
-    for (int i = 0; i < kLanes<T>; ++i) {
+    for (int i = 0; i < kCount; ++i) {
       if (first + i < cols_) target[i] = static_cast<T>(values[i]);
     }
   }

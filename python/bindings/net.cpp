@@ -96,7 +96,7 @@ void bind_net(py::module_& module) {
       .def(py::init([](const std::string& device, std::string precision, const std::string& backend,
                        const std::string& read_path, bool fuse) {
         return RunOptions{Device::parse(device), std::move(precision), cudaconv::parse_backend(backend),
-                          nvmatrix::parse_read_path(read_path), fuse};
+                          nvmatrix::parse_read_path(read_path), fuse ? Fusion::kAll : Fusion::kNone};
       }));
 
   py::class_<GuardedNet> net(module, "Net");

@@ -108,9 +108,7 @@ void bind_norm(py::module_& module) {
            })
       .def("backward", [](const CrossMapNorm& norm, Matrix x, Matrix dy, Matrix dx) {
         shared_context(x.device()).use([&](Context& context) {
-          const NVMatrix ratios(x.rows(), x.cols(), x.dtype(), x.device());
-          cross_map_norm_forward(context, norm, x, dx, &ratios);
-          cross_map_norm_backward(context, norm, x, ratios, dy, dx);
+          cross_map_norm_backward(context, norm, x, dy, dx);
         });
       });
 }

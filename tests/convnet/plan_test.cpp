@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "convnet/plan/arena.h"
 #include "convnet/plan/fusion.h"
 #include "convnet/plan/planner.h"
@@ -20,18 +22,60 @@ Sections chain(int layers) {
   return sections;
 }
 
-std::vector<std::string> main_lane(const Sections& sections, bool fused) {
+Program training_program(const Sections& sections, Fusion fusion, Backend backend = Backend::kCpu) {
   const Net net = make_net(sections, {});
   Context context(Device::cpu());
-  NetMemory memory(net.graph(), DType::kFloat32, context);
+  NetMemory memory(net.graph(), backend == Backend::kCpu ? DType::kFloat32 : DType::kBFloat16, context);
   Program program = make_program(net.graph(), memory, context,
                                  {.mode = Mode::kTrain, .cases = 9, .due = updates_due(net.graph(), 0)}, 9);
-  if (fused) fuse(program);
+  fuse(program, fusion, backend);
+  return program;
+}
+
+std::vector<std::string> main_lane(const Sections& sections, bool fused) {
   std::vector<std::string> labels;
-  for (const Op& op : program.ops) {
-    if (op.lane == Lane::kMain) labels.push_back(op.label);
+  for (const Op& op : training_program(sections, fused ? Fusion::kAll : Fusion::kNone).ops) {
+    if (op.lane == Lane::kMain ) labels.push_back(op.label);
   }
   return labels;
+}
+
+const Sections kPooledNet = {"conv0 type=conv filters=8 filterSize=3 padding=1 neuron=relu inputs=images",
+                             "pool type=pool pool=max sizeX=2 stride=2 inputs=conv0",
+                             "conv1 type=conv filters=70 filterSize=3 padding=1 neuron=relu inputs=pool",
+                             "local type=local filters=15 filterSize=2 inputs=conv1",
+                             "wide type=fc outputs=133 neuron=relu inputs=local",
+                             "scores type=fc outputs=4 inputs=wide",
+                             "probs type=softmax inputs=scores",
+                             "cost type=cost.logreg inputs=labels,probs"};
+
+const Op* find_op(const Program& program, std::string_view label) {
+  const auto found = std::ranges::find(program.ops, label, &Op::label);
+  return found != program.ops.end() ? &*found : nullptr;
+}
+
+TEST(Fusion, GatesAMaxPoolByItsOutput) {
+  const Program program = training_program(kPooledNet, Fusion::kAll);
+  EXPECT_FALSE(find_op(program, "pool.backward")->gate);
+  EXPECT_EQ(find_op(program, "conv1.input_grad")->gate, find_op(program, "pool.forward")->result.tensor);
+}
+
+TEST(Fusion, Sm90PoolsInConvolutionsSumsBiasesInGradientsAndMultipliesInUpdates) {
+  if (!cudaconv::can_sum_biases(Backend::kSm90)) SKIP_FOR_WANT_OF_GPU("the build has no sm90 back end");
+  const Program program = training_program(kPooledNet, Fusion::kAll, Backend::kSm90);
+  EXPECT_NE(find_op(program, "conv0.forward+pool.forward"), nullptr);
+  EXPECT_NE(find_op(program, "wide.weight_grad+update"), nullptr);
+  for (const char* gone : {"pool.forward", "conv0.bias_grad", "local.bias_grad", "wide.weight_grad"}) {
+    EXPECT_EQ(find_op(program, gone), nullptr) << gone;
+  }
+  Sections shared = kPooledNet;
+  shared.emplace_back("other type=cost.sum2 inputs=conv0");
+  EXPECT_NE(find_op(training_program(shared, Fusion::kAll, Backend::kSm90), "pool.forward"), nullptr);
+}
+
+TEST(Fusion, OnTensorCoresChangesOnlyTheRounding) {
+  NEEDS_GPU();
+  expect_fusion_changes_only_rounding(kPooledNet);
 }
 
 TEST(Fusion, FoldsEveryReluOfAChainBothWays) {

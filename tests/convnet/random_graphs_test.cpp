@@ -121,20 +121,26 @@ std::map<std::string, std::vector<double>> after_training(const Sections& sectio
   return weights;
 }
 
-void expect_fusion_changes_nothing(Device device) {
+void expect_fusion_changes_nothing(Device device, Fusion fusion, const char* precision) {
   for_each_graph([&](const Sections& sections) {
-    EXPECT_TRUE(after_training(sections, {.device = device}) ==
-                after_training(sections, {.device = device, .fuse = false}));
+    EXPECT_TRUE(after_training(sections, {.device = device, .precision = precision, .fusion = fusion}) ==
+                after_training(sections, {.device = device, .precision = precision, .fusion = Fusion::kNone}));
   });
 }
 
 TEST(RandomGraphs, GradientsMatchCentralDifferences) { for_each_graph(expect_right_gradients); }
 
-TEST(RandomGraphs, FusionChangesNoBitOnTheCpu) { expect_fusion_changes_nothing(Device::cpu()); }
+TEST(RandomGraphs, FusionChangesNoBitOnTheCpu) { expect_fusion_changes_nothing(Device::cpu(), Fusion::kAll, "fp32"); }
 
 TEST(RandomGraphs, FusionChangesNoBitOnTheGpu) {
   NEEDS_GPU();
-  expect_fusion_changes_nothing(Device::gpu(0));
+  expect_fusion_changes_nothing(Device::gpu(0), Fusion::kAll, "fp32");
+  expect_fusion_changes_nothing(Device::gpu(0), Fusion::kExact, "bf16");
+}
+
+TEST(RandomGraphs, FusionOnTensorCoresChangesOnlyTheRounding) {
+  NEEDS_GPU();
+  for_each_graph(expect_fusion_changes_only_rounding);
 }
 
 TEST(RandomGraphs, TheGpuAgreesWithTheCpu) {

@@ -1,7 +1,10 @@
 // Every pass of every back end, element by element against the formula in conv.h.
 #include "cudaconv/conv.h"
 
-#include "cudaconv/sm90/tiles.h"
+#include <cmath>
+
+#include "cudaconv/sm90/image_plan.h"
+#include "cudaconv/sm90/weight_plan.h"
 #include "nvmatrix/copy.h"
 #include "tests/support/grid.h"
 
@@ -58,9 +61,12 @@ struct Reference {
         dy(random_grid(p.shape.output.size(), p.cases, dtype)),
         y(dy.rows, p.cases),
         dx(x.rows, p.cases),
-        dw(weights.rows, weights.cols) {
-    for (Index i = 0; i < dy.rows * p.cases; ++i)
-      y.add(i / p.cases, i % p.cases, bias(0, i / p.cases / (dy.rows / bias.cols)));
+        dw(weights.rows, weights.cols), db(1, bias.cols) {
+    for (Index i = 0; i < dy.rows * p.cases; ++i) {
+      const Index owner = i / p.cases / (dy.rows / bias.cols);
+      y.add(i / p.cases, i % p.cases, bias(0, owner));
+      db.add(0, owner, dy.values[i]);
+    }
     for_each_product(p.shape, [&](Index in, Index row, Index filter, Index out) {
       for (Index n = 0; n < p.cases; ++n) {
         y.add(out, n, x(in, n) * weights(row, filter));
@@ -71,7 +77,7 @@ struct Reference {
   }
 
   Grid x, weights, bias, dy;
-  Expected y, dx, dw;
+  Expected y, dx, dw, db;
 };
 
 class Conv : public OnTarget {
@@ -80,13 +86,23 @@ class Conv : public OnTarget {
   static DType real() { return real_dtype(dtype()); }
   static ConvOptions options(std::optional<int> tile = std::nullopt) { return {GetParam().backend, tile}; }
 
-  // The back end's own choice, and each of the back end's tile shapes.
-  static std::vector<std::optional<int>> tiles() {
+  // The back end's own choice, and each of its tile shapes. `sm90_plans` lists those of sm90.
+  template <class Plans>
+  static std::vector<std::optional<int>> tiles(const Plans& sm90_plans) {
     std::vector<std::optional<int>> result = {std::nullopt};
     const Backend backend = GetParam().backend;
-    const Index count = backend == Backend::kSm90 ? std::ssize(sm90::kTiles) : backend == Backend::kSm80 ? 2 : 0;
+    Index count = backend == Backend::kSm80 ? 2 : 0;
+    if (backend == Backend::kSm90) count = std::ssize(sm90_plans(nvmatrix::gpu_info(device()).multiprocessors));
     for (int i = 0; i < count; ++i) result.emplace_back(i);
     return result;
+  }
+
+  static auto image_tiles(const sm90::ImageProblem& problem) {
+    return tiles([&](int multiprocessors) { return sm90::image_plans(problem, multiprocessors); });
+  }
+
+  static auto weight_tiles(const Problem& p) {
+    return tiles([&](int multiprocessors) { return sm90::weight_plans(p.shape, p.cases, multiprocessors); });
   }
 
   void check(const Problem& p) {
@@ -94,29 +110,35 @@ class Conv : public OnTarget {
     const Reference want(p, dtype());
     const NVMatrix x = matrix(want.x), weights = matrix(want.weights), dy = matrix(want.dy);
     const NVMatrix bias = upload(context(), want.bias, real());
-    for (const auto tile : tiles()) {
-      SCOPED_TRACE(nvmatrix::concat("tile ", tile.value_or(-1)));
-      const NVMatrix y = poisoned(context(), dy.rows(), p.cases, dtype());
-      const NVMatrix dx = poisoned(context(), x.rows(), p.cases, dtype());
+    const auto check_pass = [&](const char* pass, const auto& tiles, const Expected& right, DType type, auto run) {
+      for (const auto tile : tiles) {
+        const NVMatrix result = poisoned(context(), right.values.rows, right.values.cols, type);
+        context().counters().clear();
+        run(result, options(tile));
+        ASSERT_TRUE(matches(context(), result, right)) << pass << ", tile " << tile.value_or(-1);
+        ASSERT_EQ(context().counters(), expected_counters(p.shape, pass));
+      }
+    };
+    check_pass("forward", image_tiles({p.shape, p.cases}), want.y, dtype(),
+               [&](const NVMatrix& y, ConvOptions how) { conv_forward(context(), p.shape, x, weights, &bias, y, how); });
+    check_pass("input_grad", image_tiles({p.shape, p.cases, true}), want.dx, dtype(),
+               [&](const NVMatrix& dx, ConvOptions how) { conv_input_grad(context(), p.shape, dy, weights, dx, how); });
+    check_pass("weight_grad", weight_tiles(p), want.dw, real(), [&](const NVMatrix& dw, ConvOptions how) {
+      conv_weight_grad(context(), p.shape, x, dy, dw, false, how);
+    });
+    if (!can_sum_biases(GetParam().backend)) return;
+    check_pass("weight_grad", weight_tiles(p), want.db, real(), [&](const NVMatrix& db, ConvOptions how) {
       const NVMatrix dw = poisoned(context(), weights.rows(), weights.cols(), real());
-      context().counters().clear();
-      conv_forward(context(), p.shape, x, weights, &bias, y, options(tile));
-      conv_input_grad(context(), p.shape, dy, weights, dx, options(tile));
-      conv_weight_grad(context(), p.shape, x, dy, dw, false, options(tile));
-      EXPECT_TRUE(matches(context(), y, want.y)) << "forward";
-      EXPECT_TRUE(matches(context(), dx, want.dx)) << "input gradient";
-      EXPECT_TRUE(matches(context(), dw, want.dw)) << "weight gradient";
-      EXPECT_EQ(context().counters(), expected_counters(p.shape));
-    }
+      conv_weight_and_bias_grad(context(), p.shape, x, dy, dw, db, false, how);
+      EXPECT_TRUE(matches(context(), dw, want.dw));
+    });
   }
 
-  static nvmatrix::Counters expected_counters(const ConvShape& shape) {
+  static nvmatrix::Counters expected_counters(const ConvShape& shape, const char* pass) {
     nvmatrix::Counters counters;
-    for (const char* pass : {"forward", "input_grad", "weight_grad"}) {
-      counters[nvmatrix::concat(shape.local ? "local." : "conv.", pass, '.', name_of(GetParam().backend))] = 1;
-    }
-    if (GetParam().read_path == ReadPath::kTexture) counters["read.texture"] = 3;
-    if (GetParam().read_path == ReadPath::kRestrict) counters["read.restrict"] = 3;
+    counters[nvmatrix::concat(shape.local ? "local." : "conv.", pass, '.', name_of(GetParam().backend))] = 1;
+    if (GetParam().read_path == ReadPath::kTexture) counters["read.texture"] = 1;
+    if (GetParam().read_path == ReadPath::kRestrict) counters["read.restrict"] = 1;
     return counters;
   }
 };
@@ -178,6 +200,61 @@ TEST_P(Conv, LayersOfManyTiles) {
   check(as_local(problem(128, {64, 3, 3}, 32, {3, 3}, {1, 1}, {1, 1})));
 }
 
+TEST_P(Conv, RowsOfManyTaps) {
+  check(problem(48, {40, 3, 23}, 72, {2, 5}, {1, 1}, {1, 2}));
+  check(problem(16, {24, 2, 37}, 200, {1, 4}, {1, 1}, {0, 0}));
+  check(problem(64, {16, 3, 20}, 8, {2, 7}, {2, 1}, {0, 3}));
+  check(problem(8, {264, 7, 7}, 136, {3, 3}, {1, 1}, {1, 1}));  // blocks are left over for a last part
+}
+
+TEST_P(Conv, SmallBiasesForEachOutput) {
+  const Problem p = problem(33, {5, 5, 9}, 17, {3, 3}, {1, 1}, {1, 1});
+  Reference want(p, dtype());
+  const Grid bias = random_grid(1, p.shape.output.size(), dtype());
+  for (Index i = 0; i < bias.cols * p.cases; ++i) {
+    want.y.add(i / p.cases, i % p.cases, bias(0, i / p.cases) - want.bias(0, i / p.cases / p.shape.output.pixels()));
+  }
+  const NVMatrix biases = upload(context(), bias, real());
+  for (const auto tile : image_tiles({p.shape, p.cases})) {
+    const NVMatrix y = poisoned(context(), bias.cols, p.cases, dtype());
+    conv_forward(context(), p.shape, matrix(want.x), matrix(want.weights), &biases, y, options(tile));
+    ASSERT_TRUE(matches(context(), y, want.y)) << "tile " << tile.value_or(-1);
+  }
+}
+
+class Sm90Conv : public Conv {};
+const std::vector<Target> kSm90 = {{Backend::kSm90, DType::kBFloat16}};
+RUN_ON(Sm90Conv, kSm90);
+
+// In small whole numbers, so that every tile gives the same sums and ties are common.
+TEST_P(Sm90Conv, SmallPoolingInTheConvolutionEqualsPoolingAfterIt) {
+  const auto whole = [&](Index rows, Index cols, DType type) {
+    Grid grid = random_grid(rows, cols, type);
+    for (double& value : grid.values) value = std::round(value);
+    return upload(context(), grid, type);
+  };
+  for (const Problem& p : {problem(33, {3, 6, 14}, 70, {3, 3}, {1, 1}, {1, 1}),
+                           problem(128, {24, 5, 11}, 17, {3, 3}, {1, 1}, {1, 1}),
+                           problem(9, {34, 9, 41}, 10, {2, 2}, {2, 2}, {0, 0}, 2)}) {
+    const ImageShape& image = p.shape.output;
+    const PoolShape pool{PoolKind::kMax, image, {image.height / 2, image.width / 2}, {2, 2}, {2, 2}};
+    const NVMatrix x = whole(p.shape.input.size(), p.cases, dtype());
+    const NVMatrix weights = whole(p.shape.weight_rows(), image.channels, dtype());
+    const NVMatrix bias = whole(1, image.channels, real());
+    const auto blank = [&](Index rows, DType type) { return poisoned(context(), rows, p.cases, type); };
+    const NVMatrix full = blank(image.size(), dtype()), want = blank(pool.output().size(), dtype());
+    const NVMatrix want_winners = blank(want.rows(), DType::kUInt8);
+    conv_forward(context(), p.shape, x, weights, &bias, full, options());
+    pool_forward(context(), pool, full, {want, {.rectify = true}}, &want_winners);
+    for (const auto tile : image_tiles({.shape = p.shape, .cases = p.cases, .pooled = true})) {
+      const NVMatrix y = blank(want.rows(), dtype()), winners = blank(want.rows(), DType::kUInt8);
+      conv_pool_forward(context(), p.shape, pool, x, weights, &bias, {y, {.rectify = true}}, &winners, options(tile));
+      ASSERT_TRUE(matches(context(), y, download(context(), want))) << p << ", tile " << tile.value_or(-1);
+      ASSERT_TRUE(matches(context(), winners, download(context(), want_winners))) << p;
+    }
+  }
+}
+
 TEST_P(Conv, SmallEpiloguesAddRectifyAndGate) {
   for (const Problem& p : {problem(33, {5, 5, 9}, 17, {3, 3}, {1, 1}, {1, 1}),
                            as_local(problem(9, {5, 3, 3}, 5, {2, 2}, {1, 1}, {0, 0}))}) {
@@ -232,23 +309,35 @@ TEST(ConvErrors, NameTheOperandAndBothShapes) {
                "sm90 cannot run float32 on cpu: it needs a GPU");
 }
 
-TEST(Sm90Tiles, FirstLayersPackTapsAndInnerLayersChannels) {
-  const sm90::TapBox first = sm90::choose_tap_box(problem(1, {3, 9, 9}, 64, {3, 3}, {1, 1}, {1, 1}).shape);
-  EXPECT_EQ(first.lines(), 27);
-  EXPECT_EQ(first.boxes(), 1);
-  const sm90::TapBox inner = sm90::choose_tap_box(problem(1, {192, 9, 9}, 64, {3, 3}, {1, 1}, {1, 1}).shape);
-  EXPECT_EQ(inner.channels, 64);
-  EXPECT_EQ(inner.boxes(), 27);
+constexpr int kMultiprocessors = 132;
+
+sm90::ImagePlan forward_plan(const Problem& p) {
+  return sm90::choose(sm90::image_plans({p.shape, p.cases}, kMultiprocessors), std::nullopt);
 }
 
-TEST(Sm90Tiles, SmallProblemsGetSmallTilesAndLargeOnesLarge) {
-  const auto choice = [](Index boxes) {
-    return sm90::kTiles.at(sm90::choose_tile(std::nullopt, 132, [&](sm90::Tile tile) {
-      return sm90::Workload{boxes / tile.row_boxes / tile.col_boxes, 36, 4, 64, 64, 2};
-    }));
-  };
-  EXPECT_EQ(choice(64).row_boxes * choice(64).col_boxes, 2);
-  EXPECT_EQ(choice(64000).row_boxes * choice(64000).col_boxes, 8);
+TEST(Sm90Plans, FirstLayersPackTapsAndWideLayersSlide) {
+  const sm90::ImagePlan first = forward_plan(problem(64, {3, 224, 224}, 64, {3, 3}, {1, 1}, {1, 1}));
+  EXPECT_EQ(first.box.lines(), 27);
+  EXPECT_EQ(first.box.boxes(), 1);
+  EXPECT_TRUE(forward_plan(problem(256, {64, 56, 56}, 64, {3, 3}, {1, 1}, {1, 1})).slides);
+}
+
+TEST(Sm90Plans, SmallProblemsGetSmallTilesAndSmallBatchesShortSlabs) {
+  const sm90::ImagePlan small = forward_plan(problem(64, {256, 4, 4}, 128, {1, 1}, {1, 1}, {0, 0}));
+  const sm90::ImagePlan large = forward_plan(problem(32, {256, 56, 56}, 256, {3, 3}, {1, 1}, {1, 1}));
+  EXPECT_LE(small.columns(small.width), 64);
+  EXPECT_GE(large.columns(large.width), 192);
+  EXPECT_EQ(large.slab_cases, 32);
+}
+
+TEST(Sm90Plans, AWeightGradientUsesNearlyAllMultiprocessors) {
+  for (const int channels : {64, 192, 256, 512}) {
+    const Problem p = problem(128, {channels, 28, 28}, channels, {3, 3}, {1, 1}, {1, 1});
+    const auto plan = sm90::choose(sm90::weight_plans(p.shape, p.cases, kMultiprocessors), std::nullopt);
+    const double longest = nvmatrix::ceil_div(plan.tiles * plan.parts.full, kMultiprocessors) *
+                           nvmatrix::ceil_div(plan.parts.shared_runs, plan.parts.full);
+    EXPECT_GT(plan.tiles * plan.parts.runs / longest, 0.9 * kMultiprocessors) << plan;
+  }
 }
 
 }  // namespace

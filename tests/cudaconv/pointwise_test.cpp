@@ -43,9 +43,9 @@ class Pointwise : public OnTarget {
     SCOPED_TRACE(nvmatrix::concat(cases, " cases of ", norm.image, ", size ", norm.size));
     const Grid x = random_grid(norm.image.size(), cases, dtype()), dy = random_grid(norm.image.size(), cases, dtype());
     const NormReference want(norm, x, dy);
-    const NVMatrix y = blank(x), ratios = blank(x), dx = blank(x);
-    cross_map_norm_forward(context(), norm, matrix(x), y, &ratios);
-    cross_map_norm_backward(context(), norm, matrix(x), ratios, matrix(dy), dx);
+    const NVMatrix y = blank(x), dx = blank(x);
+    cross_map_norm_forward(context(), norm, matrix(x), y);
+    cross_map_norm_backward(context(), norm, matrix(x), matrix(dy), dx);
     // The power is good to a few roundings of a float. In bfloat16 only the stored ratio's rounding counts.
     const int roundings = dtype() == DType::kBFloat16 ? 1 : 8;
     EXPECT_TRUE(matches(context(), y, want.y, roundings));
@@ -71,6 +71,7 @@ TEST_P(Pointwise, NormOnEveryRaggedBatchAndChannelCount) {
 }
 
 TEST_P(Pointwise, SmallNormsWithEvenBlockedAndWideWindows) {
+  for (const int channels : {3, 9, 43}) check_norm(9, {.image = {channels, 2, 3}, .size = 9, .scale = 0.5, .power = 0.75});
   check_norm(9, {.image = {7, 2, 3}, .size = 4, .scale = 0.5, .power = 0.6});
   check_norm(9, {.image = {7, 2, 3}, .size = 3, .blocked = true, .scale = 0.5, .power = 0.75});
   check_norm(9, {.image = {3, 2, 3}, .size = 9, .scale = 0.5, .power = 0});

@@ -109,6 +109,25 @@ TEST_P(Pool, SmallClippedSparseAndHugeWindows) {
   check(9, {.input = {2, 20, 19}, .outputs = {2, 1}, .window = {18, 19}, .stride = {3, 1}});  // places exceed a byte
 }
 
+TEST_P(Pool, SmallSquareWindowsFromEveryStart) {
+  for (const int side : {2, 3}) {
+    for (int start = 1 - side; start <= 3; ++start) {
+      const Extent all{(6 - start) / 2, (9 - start) / 2};
+      for (const Extent outputs : {all, Extent{1, 2}}) {
+        check(9, {.input = {2, 5, 8}, .outputs = outputs, .window = {side, side}, .stride = {2, 2}, .start = {start, start}});
+      }
+    }
+    check(9, {.input = {2, 5, 8}, .outputs = {5, 3}, .window = {side, side}, .stride = {1, 3}});
+  }
+}
+
+TEST_P(Pool, SmallSquareMaximumShowsNan) {
+  const NVMatrix y = poisoned(context(), 1, 2, dtype());
+  pool_forward(context(), {.input = {1, 2, 2}, .outputs = {1, 1}, .window = {2, 2}, .stride = {2, 2}},
+               upload(context(), {4, 2, {1, -HUGE_VAL, std::nan(""), -HUGE_VAL, 2, -HUGE_VAL, 0, -HUGE_VAL}}, dtype()), y);
+  EXPECT_TRUE(matches(context(), y, {1, 2, {std::nan(""), -HUGE_VAL}}));
+}
+
 TEST_P(Pool, SmallMaximumShowsNanAndTakesMinusInfinity) {
   const PoolShape shape{.input = {2, 1, 3}, .outputs = {1, 1}, .window = {1, 3}, .stride = {1, 1}};
   const NVMatrix y = poisoned(context(), 2, 1, dtype());

@@ -84,4 +84,23 @@ void expect_agreement(const Sections& sections, const convnet::RunOptions& optio
   }
 }
 
+void expect_fusion_changes_only_rounding(const Sections& sections) {
+  Context host(Device::cpu());
+  const auto changes = [&](convnet::Fusion fusion) {
+    convnet::Net net = make_net(sections, {.device = Device::gpu(0), .precision = "bf16", .fusion = fusion});
+    const convnet::StateDict before = net.state_dict();
+    net.train(make_data(kBatchSize));
+    std::map<std::string, std::vector<double>> result;
+    for (const auto& [name, after] : net.state_dict()) {
+      std::ranges::transform(nvmatrix::to_vector<double>(host, after), nvmatrix::to_vector<double>(host, before.at(name)),
+                             std::back_inserter(result[name]), std::minus());
+    }
+    return result;
+  };
+  const auto fused = changes(convnet::Fusion::kAll);
+  for (const auto& [name, wanted] : changes(convnet::Fusion::kNone)) {
+    EXPECT_LT((convnet::GradientCheck{name, wanted, fused.at(name)}.relative_error()), 1e-3) << name;
+  }
+}
+
 }  // namespace support

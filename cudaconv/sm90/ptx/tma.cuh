@@ -20,6 +20,8 @@ __device__ inline void load_box(SharedAddress target, const CUtensorMap& map, Sh
 
 __device__ inline void prefetch_map(const CUtensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
 
+__device__ inline void prefetch_line(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+
 /// True in one thread of a converged warp. Unlike a test of the lane, it tells the compiler that one thread runs.
 __device__ inline bool elect_one() {
   int chosen = 0;

@@ -5,12 +5,17 @@
 
 namespace cudaconv::sm90::ptx {
 
-/// Describes an operand made of 128-byte lines with the 128-byte swizzle. Groups of 8 lines are 1024 bytes apart.
-/// Where the lines run along M or N, each further 64 elements of that side are `box_bytes` on.
-__device__ inline std::uint64_t operand_descriptor(SharedAddress start, int box_bytes) {
-  constexpr std::uint64_t kSwizzle128 = std::uint64_t{1} << 62;
-  constexpr std::uint64_t kLineGroupStride = std::uint64_t{1024 / 16} << 32;
-  return kSwizzle128 | kLineGroupStride | static_cast<std::uint32_t>(box_bytes / 16) << 16 | (start & 0x3ffff) / 16;
+/// Describes an operand made of swizzled lines of 128, 64 or 32 bytes, at address 0. Where the lines run along
+/// M or N, each further line's worth of that side is `side_bytes` on.
+constexpr std::uint64_t operand_layout(int line_bytes, int side_bytes) {
+  const std::uint64_t swizzle = line_bytes == 128 ? 1 : line_bytes == 64 ? 2 : 3;
+  const std::uint64_t eight_lines = 8 * line_bytes / 16;
+  return swizzle << 62 | eight_lines << 32 | static_cast<std::uint64_t>(side_bytes / 16) << 16;
+}
+
+/// The address field does not carry into the next, as shared memory is smaller than it can count.
+__device__ inline std::uint64_t operand_after(std::uint64_t operand, unsigned bytes) {
+  return operand + bytes / 16;
 }
 
 /// Orders earlier register accesses before the products that follow.
@@ -25,65 +30,48 @@ __device__ inline void wgmma_wait() {
 }
 
 /// Stops the compiler from moving accesses to the sums across this point, as it cannot see that products write late.
-template <int kBoxes>
-__device__ inline void pin(float (&sums)[kBoxes][32]) {
+template <int kCount>
+__device__ inline void pin(float (&sums)[kCount]) {
 #pragma unroll
-  for (int i = 0; i < kBoxes * 32; ++i) asm volatile("" : "+f"(sums[i / 32][i % 32])::"memory");
+  for (float& sum : sums) asm volatile("" : "+f"(sum)::"memory");
 }
 
-#define CUDACONV_32_SUMS                                                   \
-  "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, " \
-  "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
-#define CUDACONV_64_SUMS                                                             \
-  CUDACONV_32_SUMS                                                                   \
-  ", "                                                                               \
-  "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, " \
-  "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
-#define CUDACONV_128_SUMS                                                                        \
-  CUDACONV_64_SUMS                                                                               \
-  ", "                                                                                           \
-  "%64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, "             \
-  "%80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, "             \
-  "%96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, " \
-  "%112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
-#define CUDACONV_RUN(box, i) "+f"(sums[box][i]), "+f"(sums[box][i + 1]), "+f"(sums[box][i + 2]), "+f"(sums[box][i + 3])
-#define CUDACONV_BOX(box)                                                                                         \
-  CUDACONV_RUN(box, 0), CUDACONV_RUN(box, 4), CUDACONV_RUN(box, 8), CUDACONV_RUN(box, 12), CUDACONV_RUN(box, 16), \
-      CUDACONV_RUN(box, 20), CUDACONV_RUN(box, 24), CUDACONV_RUN(box, 28)
-#define CUDACONV_WGMMA(shape, registers, operands, ...)                                              \
-  asm volatile("wgmma.mma_async.sync.aligned." shape ".f32.bf16.bf16 {" registers "}, " operands ";" \
-               : __VA_ARGS__                                                                         \
-               : "l"(a), "l"(b), "n"(int{kAlongM}), "n"(int{kAlongN}))
-
-/// sums[64, 64 * kBoxes] += a[64, 16] * b[16, 64 * kBoxes], in bfloat16 with float sums. kAlongM and kAlongN say
-/// that the operand's lines run along that side, and not along the depth.
-/// sums[box][4 * j + 2 * h + i] is row 16 * warp + 8 * h + lane / 4 and column 64 * box + 8 * j + 2 * (lane % 4) + i.
-template <bool kAlongM, bool kAlongN, int kBoxes>
-__device__ inline void wgmma(float (&sums)[kBoxes][32], std::uint64_t a, std::uint64_t b) {
-  if constexpr (kBoxes == 1) {
-    CUDACONV_WGMMA("m64n64k16", CUDACONV_32_SUMS, "%32, %33, 1, 1, 1, %34, %35", CUDACONV_BOX(0));
-  } else if constexpr (kBoxes == 2) {
-    CUDACONV_WGMMA("m64n128k16", CUDACONV_64_SUMS, "%64, %65, 1, 1, 1, %66, %67", CUDACONV_BOX(0), CUDACONV_BOX(1));
-  } else {
-    static_assert(kBoxes == 4, "a warpgroup takes 1, 2 or 4 boxes of columns");
-    CUDACONV_WGMMA("m64n256k16", CUDACONV_128_SUMS, "%128, %129, 1, 1, 1, %130, %131", CUDACONV_BOX(0), CUDACONV_BOX(1),
-                   CUDACONV_BOX(2), CUDACONV_BOX(3));
+#define CUDACONV_NAMES_32 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
+#define CUDACONV_NAMES_64 CUDACONV_NAMES_32 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define CUDACONV_NAMES_96 CUDACONV_NAMES_64 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
+#define CUDACONV_NAMES_128 CUDACONV_NAMES_96 ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define CUDACONV_NAMES_160 CUDACONV_NAMES_128 ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79"
+#define CUDACONV_NAMES_192 CUDACONV_NAMES_160 ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
+#define CUDACONV_NAMES_224 CUDACONV_NAMES_192 ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111"
+#define CUDACONV_NAMES_256 CUDACONV_NAMES_224 ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
+#define CUDACONV_4(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3])
+#define CUDACONV_16(i) CUDACONV_4(i), CUDACONV_4(i + 4), CUDACONV_4(i + 8), CUDACONV_4(i + 12)
+#define CUDACONV_SUMS_32 CUDACONV_16(0)
+#define CUDACONV_SUMS_64 CUDACONV_SUMS_32, CUDACONV_16(16)
+#define CUDACONV_SUMS_96 CUDACONV_SUMS_64, CUDACONV_16(32)
+#define CUDACONV_SUMS_128 CUDACONV_SUMS_96, CUDACONV_16(48)
+#define CUDACONV_SUMS_160 CUDACONV_SUMS_128, CUDACONV_16(64)
+#define CUDACONV_SUMS_192 CUDACONV_SUMS_160, CUDACONV_16(80)
+#define CUDACONV_SUMS_224 CUDACONV_SUMS_192, CUDACONV_16(96)
+#define CUDACONV_SUMS_256 CUDACONV_SUMS_224, CUDACONV_16(112)
+#define CUDACONV_WGMMA(n, operands, along) \
+  template <bool kAlongSides> \
+  __device__ inline void wgmma(float (&sums)[n / 2], std::uint64_t a, std::uint64_t b) { \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.bf16.bf16 {" CUDACONV_NAMES_##n "}, " operands ", 1, 1, 1, " along ", " along ";" \
+                 : CUDACONV_SUMS_##n \
+                 : "l"(a), "l"(b), "n"(int{kAlongSides})); \
   }
-}
 
-#undef CUDACONV_WGMMA
-#undef CUDACONV_BOX
-#undef CUDACONV_RUN
-#undef CUDACONV_128_SUMS
-#undef CUDACONV_64_SUMS
-#undef CUDACONV_32_SUMS
-
-/// A warp stores four 8x8 matrices of 16-bit elements, held as the sums are. Lane i names row i % 8 of matrix i / 8.
-__device__ inline void store_matrices(SharedAddress row, std::uint32_t m0, std::uint32_t m1, std::uint32_t m2,
-                                      std::uint32_t m3) {
-  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row), "r"(m0), "r"(m1), "r"(m2),
-               "r"(m3)
-               : "memory");
-}
+// wgmma(sums, a, b) is sums[64, n] += a[64, 16] * b[16, n], in bfloat16 with float sums. kAlongSides says that the
+// operands' lines run along M and N, and not along the depth.
+// sums[4 * j + 2 * h + i] is row 16 * warp + 8 * h + lane / 4 and column 8 * j + 2 * (lane % 4) + i.
+CUDACONV_WGMMA(32, "%16, %17", "%18")
+CUDACONV_WGMMA(64, "%32, %33", "%34")
+CUDACONV_WGMMA(96, "%48, %49", "%50")
+CUDACONV_WGMMA(128, "%64, %65", "%66")
+CUDACONV_WGMMA(160, "%80, %81", "%82")
+CUDACONV_WGMMA(192, "%96, %97", "%98")
+CUDACONV_WGMMA(224, "%112, %113", "%114")
+CUDACONV_WGMMA(256, "%128, %129", "%130")
 
 }  // namespace cudaconv::sm90::ptx

@@ -1,0 +1,56 @@
+// Max pooling of packs of bfloat16 that are never widened, by the rule of PoolKind::kMax.
+#pragma once
+
+#include "nvmatrix/kernel/pairs.h"
+
+namespace cudaconv {
+
+/// For each of a pack's eight cases, one byte: the winner's place in its window.
+using PlaceBytes = nvmatrix::kernel::Words<2>;
+
+class PackedMax {
+ public:
+  using Texel = nvmatrix::kernel::Texel;
+
+  NVMATRIX_HD PackedMax(const Texel& first, int place) : best_(first) {
+    for (std::uint32_t& places : places_.word) places = place * kBothHalves;
+  }
+
+  NVMATRIX_HD void offer(const Texel& values, int place) {
+    using namespace nvmatrix::kernel;
+    NVMATRIX_UNROLL
+    for (int i = 0; i < 4; ++i) {
+      const Pair wins = greater_mask(values.word[i], best_.word[i]) | nan_mask(values.word[i]);
+      best_.word[i] = select_halves(wins, values.word[i], best_.word[i]);
+      places_.word[i] = select_halves(wins, place * kBothHalves, places_.word[i]);
+    }
+  }
+
+  NVMATRIX_HD const Texel& best() const { return best_; }
+
+  NVMATRIX_HD PlaceBytes places() const {
+    using nvmatrix::kernel::pick_bytes;
+    return {{pick_bytes<0x6420>(places_.word[0], places_.word[1]), pick_bytes<0x6420>(places_.word[2], places_.word[3])}};
+  }
+
+ private:
+  static constexpr std::uint32_t kBothHalves = 0x10001;
+
+  Texel best_;
+  Texel places_{};
+};
+
+/// The values of the cases whose winner is at `place`, and zero for the others.
+NVMATRIX_HD nvmatrix::kernel::Texel won_by(nvmatrix::kernel::Texel values, const PlaceBytes& winners, int place) {
+  using nvmatrix::kernel::pick_bytes;
+  NVMATRIX_UNROLL
+  for (int i = 0; i < 2; ++i) {
+    const std::uint32_t difference = winners.word[i] ^ place * 0x01010101U;
+    const std::uint32_t lost = ((difference & 0x7f7f7f7fU) + 0x7f7f7f7fU) | difference;  // in each byte's top bit
+    values.word[2 * i] &= ~pick_bytes<0x9988>(lost, 0);
+    values.word[2 * i + 1] &= ~pick_bytes<0xbbaa>(lost, 0);
+  }
+  return values;
+}
+
+}  // namespace cudaconv

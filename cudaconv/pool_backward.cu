@@ -1,0 +1,170 @@
+// Each thread gathers the gradients of its own pixels, so nothing is scattered and no atomics are needed.
+// The kernels are templates over the reader; the CPU runs them with the restrict one.
+#include "cudaconv/kernel/pool_geometry.h"
+#include "nvmatrix/kernel/launch.h"
+#include "nvmatrix/kernel/reader.h"
+
+namespace cudaconv {
+namespace {
+
+template <class T, class Reader>
+struct SelectBackward {
+  PoolGeometry g;
+  Reader dy;
+  Sink<T> dx;
+  WinnerRef<T> winners;
+
+  NVMATRIX_HD void operator()(Index row, Index pack) const {
+    const Place in = g.input.place(row);
+    Pack<T> sum{};
+    g.for_each_window(in, [&](int window, int out_y, int out_x) {
+      const Pack<T> gradients = widen<T>(dy(window, pack));
+      const auto places = winners.load(window, pack);
+      const int place = g.place(in.y, in.x, out_y, out_x);
+      NVMATRIX_UNROLL
+      for (int i = 0; i < kLanes<T>; ++i) sum[i] += places.lane[i] == place ? gradients[i] : Real<T>{0};
+    });
+    dx.store(row, pack, sum);
+  }
+};
+
+template <class T, class Reader>
+struct SumBackward {
+  PoolGeometry g;
+  Reader dy;
+  Sink<T> dx;
+
+  NVMATRIX_HD void operator()(Index row, Index pack) const {
+    Pack<T> sum{};
+    g.for_each_window(g.input.place(row), [&](int window, int out_y, int out_x) {
+      const Pack<T> gradients = widen<T>(dy(window, pack));
+      const auto scale = g.sum_scale<Real<T>>(out_y, out_x);
+      NVMATRIX_UNROLL
+      for (int i = 0; i < kLanes<T>; ++i) sum[i] += scale * gradients[i];
+    });
+    dx.store(row, pack, sum);
+  }
+};
+
+template <class T, class Reader>
+struct TiesBackward {
+  PoolGeometry g;
+  Reader x, y, dy;
+  Sink<T> dx;
+
+  NVMATRIX_HD void operator()(Index row, Index pack) const {
+    const Pack<T> values = widen<T>(x(row, pack));
+    Pack<T> sum{};
+    g.for_each_window(g.input.place(row), [&](int window, int /*out_y*/, int /*out_x*/) {
+      const Pack<T> outputs = widen<T>(y(window, pack));
+      const Pack<T> gradients = widen<T>(dy(window, pack));
+      NVMATRIX_UNROLL
+      for (int i = 0; i < kLanes<T>; ++i) sum[i] += values[i] == outputs[i] ? gradients[i] : Real<T>{0};
+    });
+    dx.store(row, pack, sum);
+  }
+};
+
+// For a stride of 2. A thread takes the 2x2 pixels at which one window starts, so that it reads each window once.
+template <int kWindow, class Reader>
+struct PackedSelectBackward {
+  static constexpr int kReach = kWindow - 1;  // the windows over those pixels, on each axis
+
+  PoolGeometry g;
+  ImageRows corners;
+  Extent first_corner;
+  Reader dy;
+  Sink<BFloat16> dx;
+  WinnerRef<BFloat16> winners;
+
+  NVMATRIX_HD void operator()(Index item, Index pack) const {
+    const Place corner = corners.place(item);
+    const int last_y = first_corner.y + corner.y;
+    const int last_x = first_corner.x + corner.x;
+    Texel gradients[kReach * kReach] = {};
+    PlaceBytes places[kReach * kReach] = {};
+    NVMATRIX_UNROLL
+    for (int i = 0; i < kReach * kReach; ++i) {
+      const int out_y = last_y - (kReach - 1) + i / kReach;
+      const int out_x = last_x - (kReach - 1) + i % kReach;
+      if (!g.output.contains(out_y, out_x)) continue;
+      gradients[i] = dy(g.output.row(corner.channel, out_y, out_x), pack);
+      places[i] = winners.load_bytes(g.output.row(corner.channel, out_y, out_x), pack);
+    }
+    NVMATRIX_UNROLL
+    for (int pixel = 0; pixel < 4; ++pixel) {
+      Pack<BFloat16> sum{};
+      NVMATRIX_UNROLL
+      for (int i = 0; i < kReach * kReach; ++i) {
+        const int down = pixel / 2 + 2 * (kReach - 1 - i / kReach);
+        const int across = pixel % 2 + 2 * (kReach - 1 - i % kReach);
+        if (down >= kWindow || across >= kWindow) continue;
+        const auto share = widen<BFloat16>(won_by(gradients[i], places[i], down * kWindow + across));
+        NVMATRIX_UNROLL
+        for (int lane = 0; lane < kLanes<BFloat16>; ++lane) sum[lane] += share[lane];
+      }
+      const int y = g.down.origin(last_y) + pixel / 2;
+      const int x = g.across.origin(last_x) + pixel % 2;
+      if (g.input.contains(y, x)) dx.store(g.input.row(corner.channel, y, x), pack, sum);
+    }
+  }
+};
+
+template <int kWindow, class Reader>
+void launch_packed(Context& context, const PoolShape& shape, Reader dy, const NVMatrix* winners, const Output& dx) {
+  // Shifts round down, also below 0.
+  const Extent first{-shape.start.y >> 1, -shape.start.x >> 1};
+  const ImageShape corners{shape.input.channels, ((shape.input.height - 1 - shape.start.y) >> 1) - first.y + 1,
+                           ((shape.input.width - 1 - shape.start.x) >> 1) - first.x + 1};
+  launch(context, corners.size(), pack_count(dx.matrix),
+         PackedSelectBackward<kWindow, Reader>{PoolGeometry(shape), ImageRows(corners), first, dy, Sink<BFloat16>(dx),
+                                               WinnerRef<BFloat16>(winners)});
+}
+
+}  // namespace
+
+void pool_backward(Context& context, const PoolShape& shape, const NVMatrix& dy, const NVMatrix* winners,
+                   const Output& dx) {
+  shape.validate();
+  require_images(context, dy, shape.output(), dy, "pool_backward: dy");
+  require_output(context, dx, shape.input, dy, "pool_backward: dx");
+  if (shape.selects()) {
+    if (winners == nullptr) throw OperandError("pool_backward: a max pool needs the winners from its forward pass");
+    require_winners(context, shape, *winners, dy.cols());
+  }
+  const PoolGeometry g(shape);
+  const auto run = [&](const auto& body) { launch(context, dx.matrix.rows(), pack_count(dy), body); };
+  const int packed = shape.stride == Extent{2, 2} ? packed_window(shape, dy, winners) : 0;
+  with_readers(
+      context,
+      [&]<class Reader>(Reader reader) {
+        if (packed == 2) return launch_packed<2>(context, shape, reader, winners, dx);
+        if (packed == 3) return launch_packed<3>(context, shape, reader, winners, dx);
+        with_float_type(dy.dtype(), [&]<class T>() {
+          if (shape.selects()) return run(SelectBackward<T, Reader>{g, reader, Sink<T>(dx), WinnerRef<T>(winners)});
+          run(SumBackward<T, Reader>{g, reader, Sink<T>(dx)});
+        });
+      },
+      dy);
+}
+
+void pool_backward_to_ties(Context& context, const PoolShape& shape, const NVMatrix& x, const NVMatrix& y,
+                           const NVMatrix& dy, const Output& dx) {
+  shape.validate();
+  if (!shape.selects()) throw OperandError("pool_backward_to_ties: only max and maxabs pools have ties");
+  require_images(context, x, shape.input, x, "pool_backward_to_ties: x");
+  require_images(context, y, shape.output(), x, "pool_backward_to_ties: y");
+  require_images(context, dy, shape.output(), x, "pool_backward_to_ties: dy");
+  require_output(context, dx, shape.input, x, "pool_backward_to_ties: dx");
+  with_float_type(x.dtype(), [&]<class T>() {
+    with_readers(
+        context,
+        [&]<class Reader>(Reader x_reader, Reader y_reader, Reader dy_reader) {
+          launch(context, x.rows(), pack_count(x),
+                 TiesBackward<T, Reader>{PoolGeometry(shape), x_reader, y_reader, dy_reader, Sink<T>(dx)});
+        },
+        x, y, dy);
+  });
+}
+
+}  // namespace cudaconv

@@ -1,0 +1,74 @@
+// The ways in which the sm90 image kernel can cut up a forward pass or an input gradient, and what each would cost.
+// Plain host code: the choice depends on the problem and the number of multiprocessors, never on timing.
+//
+// The product's rows are channels of the image being written. Its columns are slabs: 64, 32 or 16 cases at one pixel.
+// A warpgroup takes 64 rows by one strip of slabs, and a tile is two warpgroups that share either weights or strip.
+#pragma once
+
+#include <ostream>
+#include <vector>
+
+#include "cudaconv/sm90/boxes.h"
+
+namespace cudaconv::sm90 {
+
+inline constexpr int kMaxSlices = 5;  // in a stage
+inline constexpr int kMaxImageLoads = 8;
+
+struct ImageProblem {
+  ConvShape shape;
+  Index cases;
+  bool backward = false;
+  bool pooled = false;  // only the maxima of whole 2x2 windows are written
+
+  const ImageShape& source() const { return backward ? shape.output : shape.input; }
+  const ImageShape& target() const { return backward ? shape.input : shape.output; }
+
+  /// The rows that the tiles of one group must cover.
+  int group_rows() const;
+};
+
+struct ImagePlan {
+  int slab_cases;
+  int strips;  // in a tile: 1, by 128 rows; or 2, by 64
+  int width;   // the most slabs in a strip
+  TapBox box;
+
+  /// If not 0, strips run along the image's rows, each of which is cut into this many. Otherwise they take slabs in
+  /// the order of PixelTiling, cases first, which wastes none.
+  int pieces = 0;
+
+  /// A stage holds a strip's input once, for all the taps of one row of the kernel, and each tap starts one slab on.
+  bool slides = false;
+
+  double cycles = 0;
+
+  constexpr int row_boxes() const { return 3 - strips; }
+  constexpr int slices() const { return (box.lines() + kSliceDepth - 1) / kSliceDepth; }
+  constexpr int slab_line_bytes() const { return slab_cases * 2; }
+  constexpr int columns(int slabs) const { return nvmatrix::round_up(slabs * slab_cases, kColumnStep); }
+
+  // A stage is the boxes of weights, and then those of images: one for each strip if it slides, or else each slab.
+  constexpr int weight_box_bytes() const { return slices() * kSliceDepth * kLineBytes; }
+  constexpr int image_loads() const { return slides ? strips : strips * width; }
+  constexpr int image_pixels_across() const { return slides ? width + box.taps.x - 1 : box.taps.x; }
+  constexpr int image_lines() const { return box.taps.y * image_pixels_across() * box.channels; }
+  constexpr int image_box_bytes() const { return nvmatrix::round_up(image_lines(), kSliceDepth) * slab_line_bytes(); }
+  constexpr int loaded_bytes() const {
+    return row_boxes() * box.lines() * kLineBytes + image_loads() * image_lines() * slab_line_bytes();
+  }
+  constexpr int stage_bytes() const {
+    return nvmatrix::round_up(row_boxes() * weight_box_bytes() + image_loads() * image_box_bytes(), kSwizzleAlignment);
+  }
+
+  /// Where a warpgroup leaves its results for the warps that store them.
+  constexpr int result_bytes() const { return nvmatrix::ceil_div(columns(width), kLineLength) * kSliceRows * kLineBytes; }
+  constexpr int stages() const { return std::min(kMaxStages, (kBoxSpace - 2 * result_bytes()) / stage_bytes()); }
+};
+
+std::ostream& operator<<(std::ostream& out, const ImagePlan& plan);
+
+/// Never empty.
+std::vector<ImagePlan> image_plans(const ImageProblem& problem, int multiprocessors);
+
+}  // namespace cudaconv::sm90

@@ -1,0 +1,88 @@
+// Where the tiles of an ImagePlan lie in the image being written.
+#pragma once
+
+#include "cudaconv/gpu/pixel_tiling.h"
+#include "cudaconv/sm90/image_plan.h"
+
+namespace cudaconv::sm90 {
+
+class Strips {
+ public:
+  using Slab = PixelTiling::Slab;
+
+  struct Strip {
+    PixelTiling::Tile start;
+    int slabs;  // the same for both strips of a tile
+  };
+
+  /// Tiles of one width. Where a row does not divide evenly the wide ones come first, so that the narrow ones fill
+  /// the last wave.
+  struct Run {
+    int tiles = 0;
+    int slabs = 0;
+    int first_x = 0;
+    nvmatrix::kernel::Divisor pieces;
+  };
+
+  Strips(const ImageProblem& problem, const ImagePlan& plan)
+      : slabs_per_pixel_(checked_count(nvmatrix::ceil_div(problem.cases, plan.slab_cases))),
+        flat_(problem.shape, problem.backward, slabs_per_pixel_.value(), plan.strips * plan.width),
+        along_rows_(plan.pieces > 0),
+        pooled_(problem.pooled),
+        strips_(plan.strips),
+        height_(problem.target().height) {
+    if (!along_rows_) {
+      wide_ = {checked_count(flat_.tiles()), plan.width, 0, {}};
+      return;
+    }
+    const int unit = pooled_ ? 2 : 1;
+    const int units = problem.target().width / unit;
+    const auto run = [&](int pieces, int slabs, int first_x) {
+      const Index strips = Index{height_ / unit * unit} * pieces * slabs_per_pixel_.value();
+      return Run{checked_count(nvmatrix::ceil_div(strips, strips_)), slabs, first_x, Divisor(std::max(pieces, 1))};
+    };
+    const int narrow_pieces = plan.width / unit * plan.pieces - units;
+    wide_ = run(plan.pieces - narrow_pieces, plan.width, 0);
+    narrow_ = run(narrow_pieces, plan.width - unit, (plan.pieces - narrow_pieces) * plan.width);
+  }
+
+  const Run& wide() const { return wide_; }
+  const Run& narrow() const { return narrow_; }
+  Index tiles() const { return Index{wide_.tiles} + narrow_.tiles; }
+
+  /// The two strips of a pooled tile lie one above the other.
+  NVMATRIX_HD Strip strip(int tile, int which) const {
+    if (!along_rows_) {
+      const PixelTiling::Tile start = flat_.tile(tile);
+      return {{start.y, start.x, start.first_slab + which * wide_.slabs}, wide_.slabs};
+    }
+    const Run& run = tile < wide_.tiles ? wide_ : narrow_;
+    const int within = tile < wide_.tiles ? tile : tile - wide_.tiles;
+    const auto [outer, index] = slabs_per_pixel_.divide(pooled_ ? within : within * strips_ + which);
+    const auto [y, piece] = run.pieces.divide(outer);
+    return {{pooled_ ? 2 * y + which : y, run.first_x + piece * run.slabs, index}, run.slabs};
+  }
+
+  NVMATRIX_HD Slab slab(const Strip& strip, int i) const {
+    const PixelTiling::Tile& start = strip.start;
+    Slab slab = along_rows_ ? Slab{start.y, start.x + i, start.first_slab, start.y < height_} : flat_.slab(start, i);
+    slab.valid = slab.valid && i < strip.slabs;
+    return slab;
+  }
+
+ private:
+  using Divisor = nvmatrix::kernel::Divisor;
+
+  Divisor slabs_per_pixel_;
+  PixelTiling flat_;
+  bool along_rows_, pooled_;
+  int strips_, height_;
+  Run wide_, narrow_;
+};
+
+/// The tile that a block takes in a wave. Waves run to and fro, so that no block gets the costlier tiles of them all.
+NVMATRIX_HD int tile_of(int block, int wave, int blocks) {
+  return wave * blocks + (wave % 2 == 0 ? block : blocks - 1 - block);
+}
+
+}  // namespace cudaconv::sm90

@@ -1,0 +1,315 @@
+// The weight gradient as an implicit product; see weight_plan.h. A is the output's gradient, one line a filter; B is
+// images, one line for each tap and channel. Sums of lines that a box lacks are never stored. While the tensor cores
+// work, the warps that wait for them add up the lines of A, which is the bias gradient.
+#include "cudaconv/gpu/banks.h"
+#include "cudaconv/gpu/conv_geometry.h"
+#include "cudaconv/gpu/pixel_tiling.h"
+#include "cudaconv/sm90/passes.h"
+#include "cudaconv/sm90/ptx/shared.cuh"
+#include "cudaconv/sm90/ring.cuh"
+#include "cudaconv/sm90/tensor_maps.h"
+#include "cudaconv/sm90/weight_plan.h"
+
+namespace cudaconv::sm90 {
+namespace {
+
+using nvmatrix::BFloat16;
+using namespace nvmatrix::kernel;
+
+struct Work {
+  int part, group;
+  int first_filter;  // in the group
+  int first_box;
+};
+
+struct Run {
+  int y, x, length, first_case;
+};
+
+struct Runs {
+  int next, end, stride;
+};
+
+struct WeightPass {
+  CUtensorMap gradient_map, image_map;
+  ConvGeometry g;
+  Banks banks;
+  DepthParts parts;
+  ImageRows box_grid;
+  Divisor tiles, row_tiles, column_tiles, slabs, pieces, box_channels;
+  int items;
+  int single_items;  // the blocks below this take one item each, and the others share out the rest
+
+  // From the plan.
+  int filter_boxes, tap_boxes, run_length, slab_cases, columns, box_lines, window, stages;
+  int slot_bytes, slot_load_bytes;
+
+  __device__ int slots() const { return stages + window - 1; }
+
+  // The first channel and tap of a box. Past the last box the channel is out of range, and so loads as zeros.
+  __device__ Place corner(int box) const {
+    const Place place = box_grid.place(box);
+    return {place.channel * box_channels.value(), place.y, place.x};
+  }
+
+  template <class Visit>
+  __device__ __forceinline__ void for_each_item(const Visit& visit) const {
+    for (int item = blockIdx.x; item < items; item += gridDim.x - single_items) {
+      const auto [part, tile] = tiles.divide(item);
+      const auto [outer, row_tile] = row_tiles.divide(tile);
+      const auto [group, column_tile] = column_tiles.divide(outer);
+      visit(Work{part, group, row_tile * filter_boxes * kSliceRows, column_tile * tap_boxes});
+      if (item < single_items) return;
+    }
+  }
+
+  __device__ Runs runs_of(int part) const {
+    if (g.local) return {part * slabs.value(), (part + 1) * slabs.value(), 1};
+    return part == parts.full ? Runs{parts.shared_runs, parts.runs, 1} : Runs{part, parts.shared_runs, parts.full};
+  }
+
+  __device__ Run run(int index) const {
+    const auto [outer, slab] = slabs.divide(index);
+    const auto [y, piece] = pieces.divide(outer);
+    const int x = piece * run_length;
+    return {y, x, min(run_length, g.output.width() - x), slab * slab_cases};
+  }
+};
+
+// The stages of A, and then each TapBox's slots.
+struct Space : SharedSpace {
+  const WeightPass& pass;
+
+  __device__ explicit Space(const WeightPass& of) : pass(of) {}
+
+  __device__ SharedAddress gradients(int stage, int box) const {
+    return boxes + (stage * pass.filter_boxes + box) * kGradientBoxBytes;
+  }
+
+  /// The window whose newest column is in that slot.
+  __device__ SharedAddress window(int slot, int box) const {
+    return gradients(pass.stages, 0) + (box * (pass.slots() + pass.window - 1) + slot) * pass.slot_bytes;
+  }
+};
+
+// Before a run's first pixel, steps with no product load the older columns of its window.
+__device__ __forceinline__ void load(const WeightPass& pass, const Space& space, Ring& ring) {
+  const int older = pass.window - 1;
+  int slot = 0;
+  pass.for_each_item([&](const Work& work) {
+    Place corners[kMaxWarpgroups];
+#pragma unroll
+    for (int i = 0; i < kMaxWarpgroups; ++i) corners[i] = pass.corner(work.first_box + i);
+    for (Runs runs = pass.runs_of(work.part); runs.next < runs.end; runs.next += runs.stride) {
+ const Run run = pass.run(runs.next);
+#pragma unroll 1
+      for (int step = -older; step < run.length; ++step) {
+        const int stage = ring.wait_until_free();
+        const SharedAddress filled = ring.filled(stage);
+        const int copies = slot >= pass.stages ? 2 : 1;
+        ptx::barrier_expect(filled, copies * pass.tap_boxes * pass.slot_load_bytes +
+                                        (step >= 0 ? pass.filter_boxes * kGradientBoxBytes : 0));
+#pragma unroll
+        for (int i = 0; i < kMaxWarpgroups; ++i) {
+          if (step < 0 || i >= pass.filter_boxes) break;
+          ptx::load_box(space.gradients(stage, i), pass.gradient_map, filled, run.first_case,
+                        work.first_filter + i * kSliceRows, run.x + step, run.y, work.group);
+        }
+#pragma unroll 1
+        for (int copy = 0; copy < copies; ++copy) {
+#pragma unroll
+          for (int i = 0; i < kMaxWarpgroups; ++i) {
+            if (i >= pass.tap_boxes) break;
+            ptx::load_box(space.window(slot + older - copy * pass.slots(), i), pass.image_map, filled, run.first_case,
+                          corners[i].channel, pass.g.left(run.x + step) + older + corners[i].x,
+                          pass.g.top(run.y) + corners[i].y, work.group);
+          }
+        }
+        slot = slot + 1 == pass.slots() ? 0 : slot + 1;
+ }
+ }
+  });
+}
+
+struct Multiplier {
+  const WeightPass& pass;
+  const Space& space;
+  Ring& ring;
+  int filter_box, tap_box;  // in the tile
+  int first_row;            // of the warp, in the box
+  int slot = 0;
+
+  // Two lanes share each of the warp's rows.
+  template <int kSlices>
+  __device__ float sum_gradients(int stage) const {
+    float sum = 0;
+#pragma unroll
+    for (int i = 0; i < kSlices; ++i) {
+      const int place = ptx::swizzled(first_row + lane_index() % kRowsPerWarp, 2 * i + lane_index() / kRowsPerWarp);
+      const auto v = widen<BFloat16>(ptx::load_shared(space.gradients(stage, filter_box) + place));
+      sum += ((v[0] + v[1]) + (v[2] + v[3])) + ((v[4] + v[5]) + (v[6] + v[7]));
+    }
+    return sum;
+  }
+
+  // Returns the lane's share of the bias gradient.
+  template <int kSlices, int kSums>
+  __device__ __forceinline__ float multiply(int part, bool sums_bias, float (&sums)[kSums]) {
+    constexpr std::uint64_t kLayout = ptx::operand_layout(kLineBytes, 16);
+    constexpr int kSliceBytes = kSliceDepth * sizeof(BFloat16);
+    const auto next_slot = [&] { slot = slot + 1 == pass.slots() ? 0 : slot + 1; };
+    float bias = 0;
+    Runs runs = pass.runs_of(part);
+    int previous = -1;
+    int steps_left = 0;
+    ptx::pin(sums);
+    // One loop over all the runs, since ptxas does not keep products in flight across two.
+#pragma unroll 1
+    while (steps_left > 0 || runs.next < runs.end) {
+      if (steps_left == 0) {
+        steps_left = pass.window == 1 ? 1 : pass.run(runs.next).length;
+        runs.next += runs.stride;
+#pragma unroll 1
+        for (int step = 1; step < pass.window; ++step) {
+          ring.release(ring.wait_until_full());
+          next_slot();
+        }
+      }
+      const int stage = ring.wait_until_full();
+      start_slices<kSlices, false>(sums, ptx::operand_after(kLayout, space.gradients(stage, filter_box)), kSliceBytes,
+                                   ptx::operand_after(kLayout, space.window(slot, tap_box)), kSliceBytes);
+      if (sums_bias) bias += sum_gradients<kSlices>(stage);
+      ptx::wgmma_wait<1>();
+      if (previous >= 0) ring.release(previous);
+      previous = stage;
+      next_slot();
+      --steps_left;
+    }
+    ptx::wgmma_wait<0>();
+    ptx::pin(sums);
+    if (previous >= 0) ring.release(previous);
+    return bias;
+  }
+
+  // Calls visit(place in the bank, sum) for each of the thread's sums that has one.
+  template <int kSums, class Visit>
+  __device__ __forceinline__ void for_each_sum(const Work& work, float (&sums)[kSums], const Visit& visit) const {
+    const ConvGeometry& g = pass.g;
+    const int filter = work.first_filter + filter_box * kSliceRows + first_row + lane_index() / 4;
+    const Place first = pass.corner(work.first_box + tap_box);
+    float* const origin = pass.banks.address(work.part, 0, work.group * g.group_filters + filter);
+    const auto stride = static_cast<int>(pass.banks.stride);
+#pragma unroll
+    for (int lines = 0; lines < 2 * kSums; lines += kWarpSize) {
+      // Each lane finds the row of one line. A box's taps are whole rows of the kernel, or just one tap, so they are
+      // adjacent in the bank too.
+      const auto [tap, channel] = pass.box_channels.divide(lines + lane_index());
+      const bool exists = lines + lane_index() < pass.box_lines && first.channel + channel < g.group_channels;
+      const int own_row = exists ? g.bank.row(first.channel + channel, first.y, first.x) + tap : -1;
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        const int row = __shfl_sync(~0U, own_row, i / 2 * 8 + lane_index() % 4 * 2 + i % 2);
+        float* const place = origin + Index{row} * stride;
+        const int upper = lines / 2 + i / 2 * 4 + i % 2;
+        if (row >= 0 && filter < g.group_filters) visit(place[0], sums[upper]);
+        if (row >= 0 && filter + 8 < g.group_filters) visit(place[8], sums[upper + 2]);
+      }
+    }
+  }
+
+  template <int kColumns>
+  __device__ __forceinline__ void run() {
+    pass.for_each_item([&](const Work& work) {
+      const bool sums_bias = pass.banks.biases != nullptr && work.first_box + tap_box == 0;
+      float sums[kColumns / 2] = {};
+      float bias = 0;
+ with_constant<1, kLineLength / kSliceDepth>(
+          pass.slab_cases / kSliceDepth, [&]<int kSlices>() { bias = multiply<kSlices>(work.part, sums_bias, sums); });
+      if (pass.banks.accumulate) {
+        for_each_sum(work, sums, [](float& place, float sum) { place += sum; });
+      } else {
+        for_each_sum(work, sums, [](float& place, float sum) { place = sum; });
+      }
+      bias += __shfl_xor_sync(~0U, bias, kRowsPerWarp);
+      const int filter = work.first_filter + filter_box * kSliceRows + first_row + lane_index();
+      if (sums_bias && lane_index() < kRowsPerWarp && filter < pass.g.group_filters) {
+        pass.banks.put_bias(work.part, work.group * pass.g.group_filters + filter, bias);
+      }
+    });
+  }
+};
+
+template <int kMostWarpgroups, int kMostColumns>
+__global__ void __launch_bounds__(kMostWarpgroups * kGroupThreads + kWarpSize, 1)
+    weight_kernel(const __grid_constant__ WeightPass pass) {
+  const Space space(pass);
+  Ring ring(space.barriers, pass.stages);
+  const int warp = warp_index();
+  const int multiplying_warps = pass.filter_boxes * pass.tap_boxes * kGroupWarps;
+  if (warp == 0) ring.init_barriers(1, multiplying_warps);
+  if (threadIdx.x == blockDim.x - 1) {
+    ptx::prefetch_map(pass.gradient_map);
+    ptx::prefetch_map(pass.image_map);
+  }
+  ptx::fence_async_proxy();
+  __syncthreads();
+  await_earlier_kernels();
+  if (warp < multiplying_warps) {
+    const int warpgroup = warp / kGroupWarps;
+    const bool own_filters = pass.filter_boxes > 1;
+    Multiplier multiplier{
+        pass, space, ring, own_filters ? warpgroup : 0, own_filters ? 0 : warpgroup, warp % kGroupWarps * kRowsPerWarp};
+    with_constant<kColumnStep, kMostColumns>(pass.columns, [&]<int kColumns>() { multiplier.run<kColumns>(); });
+  } else if (ptx::elect_one()) {
+    load(pass, space, ring);
+  }
+}
+
+}  // namespace
+
+void weight_pass(const ConvCall& call, const NVMatrix& x, const NVMatrix& dy, const NVMatrix& dw, const NVMatrix* db,
+                 bool accumulate) {
+  const ConvShape& shape = call.shape;
+  const int multiprocessors = nvmatrix::gpu_info(x.device()).multiprocessors;
+  const WeightPlan plan = choose(weight_plans(shape, x.cols(), multiprocessors), call.tile);
+  const TapBox& box = plan.box;
+  const int items = checked_count(Index{plan.parts.count()} * plan.tiles);
+  const auto kernel = plan.warpgroups() == kMaxWarpgroups ? weight_kernel<kMaxWarpgroups, kMaxColumnsOfThree>
+                                                          : weight_kernel<kMaxWarpgroups - 1, kMaxColumns>;
+  with_banks(call, plan.parts.count(), {dw, db, accumulate}, [&](const Banks& banks) {
+    const WeightPass pass{
+        .gradient_map =
+            tensor_map(dy, {shape.group_filters(), shape.output.height, shape.output.width}, {kLineLength, kSliceRows}),
+        .image_map = tensor_map(x, {shape.group_channels(), shape.input.height, shape.input.width},
+                                {kLineLength, box.channels, plan.slides ? Extent{1, 1} : box.taps}),
+        .g = ConvGeometry(shape),
+        .banks = banks,
+        .parts = plan.parts,
+        .box_grid = ImageRows({box.channel_boxes, box.grid.y, box.grid.x}),
+        .tiles = Divisor(plan.tiles),
+        .row_tiles = Divisor(plan.row_tiles),
+        .column_tiles = Divisor(plan.column_tiles),
+        .slabs = Divisor(static_cast<int>(nvmatrix::ceil_div(x.cols(), plan.slab_cases))),
+        .pieces = Divisor(nvmatrix::ceil_div(shape.output.width, plan.run_length)),
+        .box_channels = Divisor(box.channels),
+        .items = items,
+        .single_items = plan.parts.count() > plan.parts.full ? plan.parts.full * plan.tiles : 0,
+        .filter_boxes = plan.filter_boxes,
+        .tap_boxes = plan.tap_boxes,
+        .run_length = plan.run_length,
+        .slab_cases = plan.slab_cases,
+        .columns = plan.columns(),
+        .box_lines = box.lines(),
+        .window = plan.window(),
+        .stages = plan.stages(),
+        .slot_bytes = plan.slot_bytes(),
+        .slot_load_bytes = plan.slot_lines() * kLineBytes};
+    start(call.context, kernel,
+          {static_cast<unsigned>(std::min(items, multiprocessors)),
+           static_cast<unsigned>(plan.warpgroups() * kGroupThreads + kWarpSize),
+           SharedSpace::bytes_for(plan.bytes(plan.stages()))},
+          pass);
+  });
+}
+
+}  // namespace cudaconv::sm90

@@ -1,0 +1,124 @@
+#include "cudaconv/sm90/weight_plan.h"
+
+#include <cmath>
+
+#include "cudaconv/gpu/pixel_tiling.h"
+
+namespace cudaconv::sm90 {
+namespace {
+
+using nvmatrix::ceil_div;
+
+constexpr int kMinStages = 3;
+
+class Planner {
+ public:
+  Planner(const ConvShape& shape, Index cases, int multiprocessors)
+      : shape_(shape),
+        blocks_(multiprocessors),
+        slabs_(ceil_div(cases, kLineLength)),
+        slab_cases_(static_cast<int>(nvmatrix::round_up(ceil_div(cases, slabs_), kSliceDepth))) {}
+
+  // Adds the plan with its best runs and parts, if it fits.
+  void add(WeightPlan plan, std::vector<WeightPlan>& plans) const {
+    const int filter_boxes = ceil_div(shape_.group_filters(), kSliceRows);
+    // A warpgroup holds the last stage of a run while it waits for the whole first window of the next.
+    if (plan.stages() < std::max(kMinStages, plan.window() + 1)) return;
+    if (plan.filter_boxes > filter_boxes || plan.tap_boxes > plan.box.boxes()) return;
+    if (plan.warpgroups() == kMaxWarpgroups && plan.columns() > kMaxColumnsOfThree) return;
+    plan.slab_cases = slab_cases_;
+    plan.row_tiles = ceil_div(filter_boxes, plan.filter_boxes);
+    plan.column_tiles = checked_count(ceil_div(plan.box.boxes(), plan.tap_boxes));
+    plan.tiles = checked_count(Index{shape_.groups} * plan.row_tiles * plan.column_tiles);
+    constexpr int kMostPieces = 8;
+    std::vector<WeightPlan> cuts;
+    for (int pieces = 1; pieces <= (plan.slides ? kMostPieces : 1); ++pieces) {
+      plan.run_length = plan.slides ? ceil_div(shape_.output.width, pieces) : 1;
+      add_parts(plan, cuts);
+    }
+    plans.push_back(choose(cuts, std::nullopt));
+  }
+
+ private:
+  void add_parts(WeightPlan plan, std::vector<WeightPlan>& cuts) const {
+    const int runs = checked_count(slabs_ * shape_.output.height * ceil_div(shape_.output.width, plan.run_length));
+    const auto add_cut = [&](int full, int shared_runs) {
+      plan.parts = {full, shared_runs, runs};
+      plan.cycles = estimate(plan);
+      cuts.push_back(plan);
+    };
+    if (shape_.local) return add_cut(static_cast<int>(shape_.output.pixels()), runs);
+    const int one_wave = blocks_ / plan.tiles;
+    for (const int full : {1, 2, 3, 4, one_wave / 4, one_wave / 2, one_wave}) {
+      if (full >= 1 && full <= runs) add_cut(full, runs);
+    }
+    const int left_over = blocks_ - one_wave * plan.tiles;
+    if (one_wave == 0 || left_over == 0) return;
+    const Index rounds = ceil_div(plan.tiles, left_over);
+    const Index shared_runs = one_wave * ceil_div(runs * rounds, one_wave * rounds + 1);
+    if (shared_runs < runs) add_cut(one_wave, static_cast<int>(shared_runs));
+  }
+
+  double estimate(const WeightPlan& plan) const {
+    const DepthParts& parts = plan.parts;
+    const double columns = plan.columns();
+    const double pixels = static_cast<double>(shape_.output.width) / ceil_div(shape_.output.width, plan.run_length);
+    const double image_lines = plan.tap_boxes * plan.slot_lines();
+    const double lines = plan.filter_boxes * kSliceRows + image_lines;
+    const double products = plan.warpgroups() * (slab_cases_ / 32.0) * std::max(columns, 32 + columns / 2);
+    const double priming = plan.window() - 1;
+    const double run = std::max({pixels * products, (pixels * lines + priming * image_lines) * 3.2,
+                                 (pixels + priming) * 1500.0 / (plan.stages() - 1)});
+    const double store = 500 + plan.warpgroups() * columns * 8;
+    const Index waves = ceil_div(Index{parts.full} * plan.tiles, blocks_);
+    double longest = static_cast<double>(waves) * (ceil_div(parts.shared_runs, parts.full) * run + store);
+    if (parts.count() > parts.full) {
+      const int rounds = ceil_div(plan.tiles, blocks_ - parts.full * plan.tiles);
+      longest = std::max(longest, rounds * ((parts.runs - parts.shared_runs) * run + store));
+    }
+    if (shape_.local || parts.count() == 1) return longest;
+    const double bank_bytes = 4.0 * static_cast<double>(shape_.bank_rows()) * shape_.output.channels;
+    return longest + 3000 + (parts.count() + 1) * bank_bytes / 2000;
+  }
+
+  const ConvShape& shape_;
+  int blocks_;
+  Index slabs_;
+  int slab_cases_;
+};
+
+}  // namespace
+
+std::ostream& operator<<(std::ostream& out, const WeightPlan& plan) {
+  return out << "filter_boxes=" << plan.filter_boxes << " tap_boxes=" << plan.tap_boxes << " slides=" << plan.slides
+             << " taps=" << plan.box.taps.area() << " channels=" << plan.box.channels << " run=" << plan.run_length
+             << " tiles=" << plan.tiles << " parts=" << plan.parts.full << " last=" << plan.parts.runs - plan.parts.shared_runs
+             << " stages=" << plan.stages();
+}
+
+std::vector<WeightPlan> weight_plans(const ConvShape& shape, Index cases, int multiprocessors) {
+  constexpr int kSwizzledLines = kSwizzleAlignment / kLineBytes;
+  const bool may_slide = !shape.local && shape.stride.x == 1 && shape.kernel.x > 1;
+  std::vector<std::pair<TapBox, bool>> boxes;
+  const auto add_box = [&](Extent taps, int most_lines, bool slides) {
+    const int step = slides ? kSwizzledLines : 1;
+    if (taps.area() * step > most_lines) return;
+    const std::pair box(TapBox::covering(shape.kernel, shape.group_channels(), taps, most_lines, step), slides);
+    if (std::ranges::find(boxes, box) == boxes.end()) boxes.push_back(box);
+  };
+  for (const int most_lines : {96, 128, kMaxColumnsOfThree, kMaxColumns}) {
+    for (const Extent taps : {Extent{1, 1}, Extent{1, shape.kernel.x}, shape.kernel}) add_box(taps, most_lines, false);
+    if (may_slide) add_box({1, shape.kernel.x}, most_lines, true);
+  }
+  const Planner planner(shape, cases, multiprocessors);
+  std::vector<WeightPlan> plans;
+  for (const auto& [box, slides] : boxes) {
+    for (int warpgroups = 1; warpgroups <= kMaxWarpgroups; ++warpgroups) {
+      planner.add({warpgroups, 1, box, slides}, plans);
+      if (warpgroups > 1) planner.add({1, warpgroups, box, slides}, plans);
+    }
+  }
+  return plans;
+}
+
+}  // namespace cudaconv::sm90

@@ -1,0 +1,62 @@
+// Maths on two bfloat16 numbers in one word, without widening them. The results are those of widening, computing and
+// rounding, which is what is done where the instructions are missing.
+#pragma once
+
+#include "nvmatrix/kernel/math.h"
+#include "nvmatrix/kernel/pack.h"
+
+namespace nvmatrix::kernel {
+
+using Pair = std::uint32_t;
+
+NVMATRIX_HD float low_of(Pair pair) { return bit_cast<float>(pair << 16); }
+NVMATRIX_HD float high_of(Pair pair) { return bit_cast<float>(pair & 0xffff0000U); }
+NVMATRIX_HD Pair mask_of(bool low, bool high) { return (low ? 0xffffU : 0) | (high ? 0xffff0000U : 0); }
+NVMATRIX_HD Pair select_halves(Pair mask, Pair if_set, Pair if_clear) { return (if_set & mask) | (if_clear & ~mask); }
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+#define NVMATRIX_ON_PAIRS(instruction, a, b, elsewhere)                \
+  Pair result;                                                         \
+  asm(instruction " %0, %1, %2;" : "=r"(result) : "r"(a), "r"(b)); \
+  return result
+#else
+#define NVMATRIX_ON_PAIRS(instruction, a, b, elsewhere) return elsewhere
+#endif
+
+/// All ones in each half where the comparison holds.
+NVMATRIX_HD Pair greater_mask(Pair a, Pair b) {
+  NVMATRIX_ON_PAIRS("set.gt.u32.bf16x2", a, b, mask_of(low_of(a) > low_of(b), high_of(a) > high_of(b)));
+}
+
+NVMATRIX_HD Pair nan_mask(Pair a) {
+  NVMATRIX_ON_PAIRS("set.nan.u32.bf16x2", a, a, mask_of(is_nan(low_of(a)), is_nan(high_of(a))));
+}
+
+NVMATRIX_HD Pair add_pairs(Pair a, Pair b) {
+  NVMATRIX_ON_PAIRS("add.rn.bf16x2", a, b, to_bfloat16_pair(low_of(a) + low_of(b), high_of(a) + high_of(b)));
+}
+
+NVMATRIX_HD Pair rectify_pair(Pair a) {
+  NVMATRIX_ON_PAIRS("max.NaN.bf16x2", a, 0U, a & (greater_mask(a, 0) | nan_mask(a)));
+}
+
+#undef NVMATRIX_ON_PAIRS
+
+/// Bytes of `low` (0 to 3) and `high` (4 to 7), as named by the hexadecimal digits of kChoice, lowest first. Adding 8
+/// to a digit gives all ones or all zeros, by that byte's top bit.
+template <unsigned kChoice>
+NVMATRIX_HD std::uint32_t pick_bytes(std::uint32_t low, std::uint32_t high) {
+  std::uint32_t result = 0;
+#ifdef __CUDA_ARCH__
+  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(result) : "r"(low), "r"(high), "n"(kChoice));
+#else
+  for (unsigned i = 0; i < 4; ++i) {
+    const unsigned digit = kChoice >> 4 * i;
+    const std::uint32_t byte = ((digit & 4) != 0 ? high : low) >> 8 * (digit & 3) & 0xff;
+    result |= ((digit & 8) == 0 ? byte : (byte >> 7) * 0xff) << 8 * i;
+  }
+#endif
+  return result;
+}
+
+}  // namespace nvmatrix::kernel
