@@ -16,8 +16,9 @@ from convnet._checkpoints import find_checkpoint, read_snapshot
 from convnet._config import PathLike, read_spec, reread_parameters
 from convnet._init_functions import graph_options
 from convnet._progress import Costs, Observer, ProgressBar
-from convnet.data import Data, Preprocessing, to_core
+from convnet.data import Data, to_core
 from convnet.errors import ConfigError, DataError
+from convnet.preprocessing import Preprocessing
 
 PRECISIONS = {"bfloat16": "bf16", "float32": "fp32", "float64": "fp64"}
 

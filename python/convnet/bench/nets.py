@@ -13,9 +13,9 @@ import numpy as np
 from convnet import _core
 from convnet._arguments import Array
 from convnet._config import PathLike
-from convnet.data import Preprocessing
 from convnet.errors import DivergenceError
 from convnet.net import Net
+from convnet.preprocessing import Preprocessing
 
 _SAMPLES = 7
 _MOST_DATA_BYTES = 256 << 20

@@ -53,7 +53,7 @@ def _dispatch(words: list[str]) -> int:
     module = importlib.import_module(f"convnet.cli.{command.replace('-', '_')}")
     parser = _Parser(prog=f"convnet {command}", description=module.__doc__)
     module.add_arguments(parser)
-    return int(module.run(parser.parse_args(words)) or 0)
+    return int(module.run(parser.parse_intermixed_args(words)) or 0)
 
 
 def _report(kind: str, message: object) -> None:

@@ -12,8 +12,8 @@ from convnet import _core
 from convnet._arguments import Array, native
 from convnet._pickles import read_pickle, text
 from convnet.compat import DataProvider
-from convnet.data import Preprocessing
 from convnet.errors import DataError
+from convnet.preprocessing import Preprocessing
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ import numpy as np
 
 from convnet import _core
 from convnet._arguments import whole
-from convnet.data import TEN_VIEWS, Preprocessing
 from convnet.errors import ConfigError, DataError
+from convnet.preprocessing import TEN_VIEWS, Preprocessing
 from convnet.providers.base import Fields, FolderProvider, ProviderOptions, check_labels
 
 _CHANNELS = 3

@@ -11,8 +11,8 @@ import numpy as np
 from convnet import _core
 from convnet._arguments import Array, native
 from convnet.compat import sub_batches
-from convnet.data import Preprocessing
 from convnet.errors import ConfigError, DataError
+from convnet.preprocessing import Preprocessing
 from convnet.providers.base import Fields, FolderProvider, ProviderOptions
 from convnet.providers.decoding import Decoder
 
