@@ -58,8 +58,8 @@ void Net::start(const RunOptions& options, std::uint64_t seed, Index step) {
   options_ = options;
   options_.backend = cudaconv::resolve_backend(options.backend, options.device, dtype);
   runner_ = std::make_unique<Runner>(
-      *graph_, dtype, PlanOptions{options.device, options.read_path, options_.backend, options.fusion, batch_size_}, seed,
-      step);
+      *graph_, dtype, PlanOptions{options.device, options.read_path, options_.backend, options.fusion, batch_size_},
+      seed, step);
 }
 
 Sweep Net::sweep(Mode mode, const Dataset& data, bool multiview, const Poll& poll) const {

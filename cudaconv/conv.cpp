@@ -168,12 +168,13 @@ void conv_pool_forward(Context& context, const ConvShape& shape, const PoolShape
   const auto run = fused(choose(context, shape, "forward", options, x.dtype()).pooled_forward, "conv_pool_forward");
   if (!can_pool_in_conv(resolve_backend(options.backend, context.device(), x.dtype()), shape, pool) ||
       y.epilogue.accumulate || y.epilogue.gate != nullptr) {
-    throw OperandError("conv_pool_forward takes the maxima of all whole 2x2 windows of a convolution, and can only "
-                       "rectify them");
+    throw OperandError(
+        "conv_pool_forward takes the maxima of all whole 2x2 windows of a convolution, and can only "
+        "rectify them");
   }
   if (winners != nullptr) {
     nvmatrix::require(context, *winners, y.matrix.rows(), x.cols(), DType::kUInt8, "conv_pool_forward: the winners");
-    if (!winners->is_aligned()) throw OperandError("conv_pool_forward: the rows of the winners must be aligned");
+    if (!winners->takes_whole_packs()) throw OperandError("conv_pool_forward: the winners must have padded rows");
   }
   run({context, shape, options.tile}, x, weights, bias, y, winners);
 }

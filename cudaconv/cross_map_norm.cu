@@ -1,9 +1,11 @@
-// The kernels for any window; the usual ones are in kernel/norm_walk.h. One thread makes one pack of one row. Each
+// The kernels for any window and type; cpu/ and gpu/ have faster ones for the usual. One thread makes one pack. Each
 // window is summed afresh: a running sum would keep the rounding error of a large value after that value has left the
 // window. Threads are numbered with the channel innermost, so that a block's windows mostly hit its own cache.
 #include "cudaconv/cross_map_norm.h"
 
-#include "cudaconv/kernel/norm_walk.h"
+#include "cudaconv/cpu/norm_rows.h"
+#include "cudaconv/gpu/norm_tiles.h"
+#include "cudaconv/kernel/sink.h"
 #include "nvmatrix/kernel/divisor.h"
 #include "nvmatrix/kernel/launch.h"
 #include "nvmatrix/kernel/reader.h"
@@ -110,6 +112,18 @@ void validate(const CrossMapNorm& norm) {
   }
 }
 
+void require_pooled(const Context& context, const CrossMapNorm& norm, const PoolShape& pool, const NVMatrix& x,
+                    const NVMatrix& pooled, const NVMatrix* winners) {
+  validate(norm);
+  pool.validate();
+  require_images(context, x, norm.image, x, "a pooled normalisation: x");
+  require_images(context, pooled, pool.output(), x, "a pooled normalisation: the pool's side");
+  if (winners != nullptr) nvmatrix::require(context, *winners, pooled.rows(), x.cols(), DType::kUInt8, "the winners");
+  if (!can_pool_norm(x.device(), x.dtype(), norm, pool) || (winners != nullptr && !winners->is_aligned())) {
+    throw OperandError("there is no fused kernel for this normalisation and pool of ", x);
+  }
+}
+
 template <class T>
 void launch_forward(Context& context, const CrossMapNorm& norm, const NVMatrix& x, double exponent, const Output& y) {
   launch(context, x.rows(), pack_count(x),
@@ -123,7 +137,8 @@ void cross_map_norm_forward(Context& context, const CrossMapNorm& norm, const NV
   require_output(context, y, norm.image, x, "cross_map_norm_forward: y");
   validate(norm);
   const NVMatrix images = aligned(context, x);
-  if (with_walk(context, norm, images, [&](const auto& walk) { walk_forward(context, walk, y); })) return;
+  if (has_norm_tiles(context.device(), norm, x.dtype())) return norm_tiles_forward(context, norm, images, y);
+  if (has_norm_rows(norm, x)) return norm_rows_forward(norm, x, y);
   with_float_type(x.dtype(), [&]<class T>() { launch_forward<T>(context, norm, images, -norm.power, y); });
 }
 
@@ -135,7 +150,9 @@ void cross_map_norm_backward(Context& context, const CrossMapNorm& norm, const N
   validate(norm);
   const NVMatrix images = aligned(context, x);
   const NVMatrix gradients = aligned(context, dy);
-  if (with_walk(context, norm, images, [&](const auto& walk) { walk_backward(context, walk, gradients, dx); })) return;
+  if (has_norm_tiles(context.device(), norm, x.dtype()))
+    return norm_tiles_backward(context, norm, images, gradients, dx);
+  if (has_norm_rows(norm, x)) return norm_rows_backward(norm, x, dy, dx);
   const NVMatrix ratios = nvmatrix::scratch_matrix(context, x.rows(), x.cols(), x.dtype());
   with_float_type(x.dtype(), [&]<class T>() {
     launch_forward<T>(context, norm, images, -norm.power - 1, ratios);
@@ -143,6 +160,25 @@ void cross_map_norm_backward(Context& context, const CrossMapNorm& norm, const N
            Backward<T>{Windows<T>(norm), RestrictReader(images), RestrictReader(ratios), RestrictReader(gradients),
                        Sink<T>(dx)});
   });
+}
+
+bool can_pool_norm(nvmatrix::Device device, DType dtype, const CrossMapNorm& norm, const PoolShape& pool) {
+  return has_norm_tiles(device, norm, dtype) && dtype == DType::kBFloat16 && pool.kind == PoolKind::kMax &&
+         pool.input == norm.image && pool.window == Extent{3, 3} && pool.stride == Extent{2, 2};
+}
+
+void norm_pool_forward(Context& context, const CrossMapNorm& norm, const PoolShape& pool, const NVMatrix& x,
+                       const Output& y, const NVMatrix* winners) {
+  require_pooled(context, norm, pool, x, y.matrix, winners);
+  require_output(context, y, pool.output(), x, "norm_pool_forward: y");
+  norm_tiles_pooled_forward(context, norm, pool, aligned(context, x), y, winners);
+}
+
+void norm_pool_backward(Context& context, const CrossMapNorm& norm, const PoolShape& pool, const NVMatrix& x,
+                        const NVMatrix& dy, const NVMatrix& winners, const Output& dx) {
+  require_pooled(context, norm, pool, x, dy, &winners);
+  require_output(context, dx, norm.image, x, "norm_pool_backward: dx");
+  norm_tiles_pooled_backward(context, norm, pool, aligned(context, x), aligned(context, dy), winners, dx);
 }
 
 }  // namespace cudaconv

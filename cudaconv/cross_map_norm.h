@@ -6,7 +6,7 @@
 // clipped to the channels that exist.
 #pragma once
 
-#include "cudaconv/output.h"
+#include "cudaconv/pool.h"
 
 namespace cudaconv {
 
@@ -23,5 +23,16 @@ void cross_map_norm_forward(Context& context, const CrossMapNorm& norm, const NV
 
 void cross_map_norm_backward(Context& context, const CrossMapNorm& norm, const NVMatrix& x, const NVMatrix& dy,
                              const Output& dx);
+
+// Fused with the pool that follows, for a planner. They give the same bits as the separate operations.
+
+bool can_pool_norm(nvmatrix::Device device, DType dtype, const CrossMapNorm& norm, const PoolShape& pool);
+
+void norm_pool_forward(Context& context, const CrossMapNorm& norm, const PoolShape& pool, const NVMatrix& x,
+                       const Output& y, const NVMatrix* winners);
+
+/// `dy` is the gradient of the pool's output.
+void norm_pool_backward(Context& context, const CrossMapNorm& norm, const PoolShape& pool, const NVMatrix& x,
+                        const NVMatrix& dy, const NVMatrix& winners, const Output& dx);
 
 }  // namespace cudaconv

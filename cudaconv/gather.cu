@@ -213,7 +213,8 @@ void gather(Context& context, const Gather& request, const NVMatrix& batch) {
   if (batch.size() == 0) return;
   if (std::max(batch.rows(), batch.cols()) > kMaxRows) throw OperandError("gather: ", batch, " is too large");
   const auto run = [&]<class T>() {
-    const Batch<T> target{batch.data<T>(), batch.stride(), static_cast<int>(batch.rows()), static_cast<int>(batch.cols())};
+    const Batch<T> target{batch.data<T>(), batch.stride(), static_cast<int>(batch.rows()),
+                          static_cast<int>(batch.cols())};
 #ifdef __CUDACC__
     if (context.on_gpu()) return gather_on_gpu(context, request, target);
 #endif

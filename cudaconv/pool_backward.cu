@@ -1,5 +1,6 @@
 // Each thread gathers the gradients of its own pixels, so nothing is scattered and no atomics are needed.
 // The kernels are templates over the reader; the CPU runs them with the restrict one.
+#include "cudaconv/cpu/max_pool_rows.h"
 #include "cudaconv/kernel/pool_geometry.h"
 #include "nvmatrix/kernel/launch.h"
 #include "nvmatrix/kernel/reader.h"
@@ -132,6 +133,7 @@ void pool_backward(Context& context, const PoolShape& shape, const NVMatrix& dy,
     if (winners == nullptr) throw OperandError("pool_backward: a max pool needs the winners from its forward pass");
     require_winners(context, shape, *winners, dy.cols());
   }
+  if (has_max_pool_rows(shape, dy)) return max_pool_rows_backward(shape, dy, *winners, dx);
   const PoolGeometry g(shape);
   const auto run = [&](const auto& body) { launch(context, dx.matrix.rows(), pack_count(dy), body); };
   const int packed = shape.stride == Extent{2, 2} ? packed_window(shape, dy, winners) : 0;
@@ -156,6 +158,7 @@ void pool_backward_to_ties(Context& context, const PoolShape& shape, const NVMat
   require_images(context, y, shape.output(), x, "pool_backward_to_ties: y");
   require_images(context, dy, shape.output(), x, "pool_backward_to_ties: dy");
   require_output(context, dx, shape.input, x, "pool_backward_to_ties: dx");
+  if (has_max_pool_rows(shape, x)) return max_pool_rows_backward_to_ties(shape, x, y, dy, dx);
   with_float_type(x.dtype(), [&]<class T>() {
     with_readers(
         context,

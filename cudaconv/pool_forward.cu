@@ -1,5 +1,6 @@
 // One thread makes one pack of one row. The kernels are templates over the reader; the CPU runs them with the
 // restrict one.
+#include "cudaconv/cpu/max_pool_rows.h"
 #include "cudaconv/kernel/pool_geometry.h"
 #include "nvmatrix/kernel/launch.h"
 #include "nvmatrix/kernel/reader.h"
@@ -104,14 +105,17 @@ void pool_forward(Context& context, const PoolShape& shape, const NVMatrix& x, c
   require_images(context, x, shape.input, x, "pool_forward: x");
   require_output(context, y, shape.output(), x, "pool_forward: y");
   if (winners != nullptr) require_winners(context, shape, *winners, x.cols());
+  if (has_max_pool_rows(shape, x)) return max_pool_rows_forward(shape, x, y, winners);
   const PoolGeometry g(shape);
   const auto run = [&](const auto& body) { launch(context, y.matrix.rows(), pack_count(x), body); };
   const int packed = shape.kind == PoolKind::kMax ? packed_window(shape, x, winners) : 0;
   with_readers<nvmatrix::ReadPath::kRestrict>(
       context,
       [&]<class Reader>(Reader reader) {
-        if (packed == 2) return run(PackedMaxForward<2, Reader>{g, reader, Sink<BFloat16>(y), WinnerRef<BFloat16>(winners)});
-        if (packed == 3) return run(PackedMaxForward<3, Reader>{g, reader, Sink<BFloat16>(y), WinnerRef<BFloat16>(winners)});
+        if (packed == 2)
+          return run(PackedMaxForward<2, Reader>{g, reader, Sink<BFloat16>(y), WinnerRef<BFloat16>(winners)});
+        if (packed == 3)
+          return run(PackedMaxForward<3, Reader>{g, reader, Sink<BFloat16>(y), WinnerRef<BFloat16>(winners)});
         with_float_type(x.dtype(), [&]<class T>() {
           if (shape.selects()) return run(SelectForward<T, Reader>{g, reader, Sink<T>(y), WinnerRef<T>(winners)});
           run(SumForward<T, Reader>{g, reader, Sink<T>(y)});

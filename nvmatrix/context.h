@@ -23,7 +23,8 @@ using Counters = std::map<std::string, Index>;
 /// GPU operations are queued on the context's stream and return at once. One thread uses a context at a time.
 class Context {
  public:
-  explicit Context(Device device, ReadPath read_path = ReadPath::kAuto);
+  /// The GPU gives an urgent context's work the first place that comes free.
+  explicit Context(Device device, ReadPath read_path = ReadPath::kAuto, bool urgent = false);
   Context(const Context&) = delete;
   Context& operator=(const Context&) = delete;
   Context(Context&&) = default;

@@ -34,7 +34,7 @@ struct GpuInfo {
   int multiprocessors = 0;
   Index memory_bytes = 0;
   Index shared_bytes = 0;  // the most for one block
-  Index max_texels = 0;  // of 16 bytes, in a linear texture
+  Index max_texels = 0;    // of 16 bytes, in a linear texture
   Index texture_alignment = 0;
 };
 

@@ -27,7 +27,13 @@ Index NVMatrix::padded_bytes(Index rows, Index cols, DType dtype) {
 
 NVMatrix::NVMatrix(Index rows, Index cols, DType dtype, Device device)
     : storage_(allocate(device, padded_bytes(rows, cols, dtype))) {
-  layout_ = {storage_.get(), rows, cols, padded_stride(cols, dtype), dtype, device};
+  layout_ = {storage_.get(), rows, cols, padded_stride(cols, dtype), dtype, device, true};
+}
+
+NVMatrix NVMatrix::place(void* data, Index rows, Index cols, DType dtype, Device device) {
+  NVMatrix matrix = wrap(data, rows, cols, padded_stride(cols, dtype), dtype, device);
+  matrix.layout_.padded = true;
+  return matrix;
 }
 
 NVMatrix NVMatrix::wrap(void* data, Index rows, Index cols, Index stride, DType dtype, Device device,
@@ -58,6 +64,10 @@ bool NVMatrix::is_aligned() const {
   return reinterpret_cast<std::uintptr_t>(bytes()) % kTexelBytes == 0 && stride() * size_of(dtype()) % kTexelBytes == 0;
 }
 
+bool NVMatrix::takes_whole_packs() const {
+  return is_aligned() && (layout_.padded || cols() == padded_stride(cols(), dtype()));
+}
+
 NVMatrix NVMatrix::slice(Index row_begin, Index row_end, Index col_begin, Index col_end) const {
   if (row_begin < 0 || row_begin > row_end || row_end > rows() || col_begin < 0 || col_begin > col_end ||
       col_end > cols()) {
@@ -65,8 +75,10 @@ NVMatrix NVMatrix::slice(Index row_begin, Index row_end, Index col_begin, Index 
                        *this);
   }
   const Index offset = size() == 0 ? 0 : (row_begin * stride() + col_begin) * size_of(dtype());
-  return wrap(static_cast<std::byte*>(bytes()) + offset, row_end - row_begin, col_end - col_begin, stride(), dtype(),
-              device(), storage_);
+  NVMatrix part = wrap(static_cast<std::byte*>(bytes()) + offset, row_end - row_begin, col_end - col_begin, stride(),
+                       dtype(), device(), storage_);
+  part.layout_.padded = layout_.padded && col_end == cols();
+  return part;
 }
 
 NVMatrix NVMatrix::reshape(Index rows, Index cols) const {
@@ -92,8 +104,8 @@ NVMatrix NVMatrix::dense(Index rows, Index cols, DType dtype, Device device) {
 }
 
 NVMatrix scratch_matrix(Context& context, Index rows, Index cols, DType dtype) {
-  return NVMatrix::wrap(context.scratch(NVMatrix::padded_bytes(rows, cols, dtype)), rows, cols,
-                        NVMatrix::padded_stride(cols, dtype), dtype, context.device());
+  return NVMatrix::place(context.scratch(NVMatrix::padded_bytes(rows, cols, dtype)), rows, cols, dtype,
+                         context.device());
 }
 
 std::ostream& operator<<(std::ostream& out, const NVMatrix& matrix) {

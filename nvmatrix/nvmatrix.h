@@ -28,6 +28,9 @@ class NVMatrix {
   static NVMatrix wrap(void* data, Index rows, Index cols, Index stride, DType dtype, Device device,
                        std::shared_ptr<void> owner = nullptr);
 
+  /// A view of memory that is given over to it: padded_bytes() of it, aligned.
+  static NVMatrix place(void* data, Index rows, Index cols, DType dtype, Device device);
+
   /// A view of a dense array in host memory.
   template <class T>
   static NVMatrix wrap(T* data, Index rows, Index cols) {
@@ -56,6 +59,9 @@ class NVMatrix {
 
   /// Whether every row starts at a multiple of 16 bytes, as vector loads need.
   bool is_aligned() const;
+
+  /// Whether it is aligned and what follows each row up to 16 bytes is padding, so that whole packs may be stored.
+  bool takes_whole_packs() const;
 
   void* bytes() const { return layout_.data; }
 
@@ -88,6 +94,7 @@ class NVMatrix {
     Index stride = 0;
     DType dtype = DType::kFloat32;
     Device device = Device::cpu();
+    bool padded = false;  // rows are followed by padding, and not by the elements of another view
   };
 
   Layout layout_;

@@ -18,8 +18,15 @@ class SgdRule {
     Pack<R> weights, changes;
   };
 
+  /// The matrices own their padding, so a last, partial pack is taken whole.
   SgdRule(const SgdStep& step, const SgdState& state)
-      : step_(step), values_(state.values), increments_(state.increments), narrow_(optional_ref<BFloat16>(state.narrow)) {}
+      : step_(step),
+        momentum_(static_cast<R>(step.momentum)),
+        values_(state.values.data<R>()),
+        increments_(state.increments.data<R>()),
+        stride_(state.values.stride()),
+        narrow_(state.narrow != nullptr ? state.narrow->data<BFloat16>() : nullptr),
+        narrow_stride_(state.narrow != nullptr ? state.narrow->stride() : 0) {}
 
   NVMATRIX_HD Steps steps() const {
     const auto rate = static_cast<R>(step_.rate.get());
@@ -27,22 +34,24 @@ class SgdRule {
     return {step_.gradient_has_rate ? scale : rate * scale, rate * static_cast<R>(step_.decay)};
   }
 
-  NVMATRIX_HD State load(Index row, Index pack) const { return {values_.load(row, pack), increments_.load(row, pack)}; }
+  NVMATRIX_HD State load(Index row, Index pack) const {
+    const Index first = row * stride_ + pack * kLanes<R>;
+    return {widen<R>(load_aligned<Texel>(values_ + first)), widen<R>(load_aligned<Texel>(increments_ + first))};
+  }
 
   NVMATRIX_HD void apply(Steps steps, Index row, Index pack, const Pack<R>& slopes, State state) const {
     auto& [weights, changes] = state;
     NVMATRIX_UNROLL
     for (int i = 0; i < kLanes<R>; ++i) {
-      changes[i] = static_cast<R>(step_.momentum) * changes[i] - steps.gradient * slopes[i] - steps.decay * weights[i];
+      changes[i] = momentum_ * changes[i] - steps.gradient * slopes[i] - steps.decay * weights[i];
       weights[i] += changes[i];
     }
-    increments_.store(row, pack, changes);
-    values_.store(row, pack, weights);
+    store_aligned(increments_ + row * stride_ + pack * kLanes<R>, narrow(changes));
+    store_aligned(values_ + row * stride_ + pack * kLanes<R>, narrow(weights));
     if constexpr (std::is_same_v<R, float>) {
-      // A last, partial pack spills into the row's padding, which is free for that.
-      if (narrow_) {
-        store_aligned(narrow_.address(row, pack * kLanes<R>), narrow(nvmatrix::bit_cast<Pack<BFloat16, kLanes<R>>>(weights)));
-      }
+      if (narrow_ == nullptr) return;
+      store_aligned(narrow_ + row * narrow_stride_ + pack * kLanes<R>,
+                    narrow(nvmatrix::bit_cast<Pack<BFloat16, kLanes<R>>>(weights)));
     }
   }
 
@@ -50,8 +59,12 @@ class SgdRule {
   using BFloat16 = nvmatrix::BFloat16;
 
   SgdStep step_;
-  Ref<R> values_, increments_;
-  Ref<BFloat16> narrow_;
+  R momentum_;
+  R* values_;
+  R* increments_;
+  Index stride_;
+  BFloat16* narrow_;
+  Index narrow_stride_;
 };
 
 }  // namespace convnet

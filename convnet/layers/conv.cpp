@@ -39,7 +39,8 @@ class ConvLayer final : public WeightedLayer {
       const Tensor bias = i == 0 ? pass.parameter(bias_index()) : Tensor{};
       describe(pass.add("forward", {pass.output(), i > 0}, {images, pass.parameter(i), bias},
                         [shape = shapes_[i]](const OpCall& op) {
-                          cudaconv::conv_forward(op.context, shape, op.in(0), op.in(1), op.optional_in(2), op.output(), op.conv);
+                          cudaconv::conv_forward(op.context, shape, op.in(0), op.in(1), op.optional_in(2), op.output(),
+                                                 op.conv);
                         }),
                meaning::Conv{shapes_[i]});
     }
@@ -51,15 +52,19 @@ class ConvLayer final : public WeightedLayer {
         const std::optional<ImageMap>& picked = connections_[i];
         const Target dx = picked ? Target{pass.temporary_like(pass.kept(i))} : pass.input_grad(i);
         describe(pass.add("input_grad", dx, {pass.output_grad(), pass.parameter(i)},
-                 [shape = shapes_[i]](const OpCall& op) {
-                   cudaconv::conv_input_grad(op.context, shape, op.in(0), op.in(1), op.output(), op.conv); }), meaning::ConvInputGrad{shapes_[i]});
+                          [shape = shapes_[i]](const OpCall& op) {
+                            cudaconv::conv_input_grad(op.context, shape, op.in(0), op.in(1), op.output(), op.conv);
+                          }),
+                 meaning::ConvInputGrad{shapes_[i]});
         if (picked) picked->backward(pass, dx.tensor, pass.input_grad(i));
       }
       if (pass.learns(i)) {
         describe(pass.add_parameter_grad("weight_grad", i, {pass.kept(i), pass.output_grad()},
-                                [shape = shapes_[i]](const OpCall& op) {
-                                  cudaconv::conv_weight_grad(op.context, shape, op.in(0), op.in(1), op.out(),
-                                                             op.accumulates(), op.conv); }), meaning::ConvWeightGrad{shapes_[i]});
+                                         [shape = shapes_[i]](const OpCall& op) {
+                                           cudaconv::conv_weight_grad(op.context, shape, op.in(0), op.in(1), op.out(),
+                                                                      op.accumulates(), op.conv);
+                                         }),
+                 meaning::ConvWeightGrad{shapes_[i]});
       }
     }
     bias_backward(pass);

@@ -21,15 +21,19 @@ class CrossMapNormLayer final : public Layer {
   }
 
   void forward(LayerPass& pass) const override {
-    pass.add("forward", {pass.output()}, {pass.input(0)}, [norm = norm_](const OpCall& op) {
-      cudaconv::cross_map_norm_forward(op.context, norm, op.in(0), op.output());
-    });
+    pass.add("forward", {pass.output()}, {pass.input(0)},
+             [norm = norm_](const OpCall& op) {
+               cudaconv::cross_map_norm_forward(op.context, norm, op.in(0), op.output());
+             })
+        .meaning = meaning::Norm{norm_};
   }
 
   void backward(LayerPass& pass) const override {
-    pass.add("backward", pass.input_grad(0), {pass.input(0), pass.output_grad()}, [norm = norm_](const OpCall& op) {
-      cudaconv::cross_map_norm_backward(op.context, norm, op.in(0), op.in(1), op.output());
-    });
+    pass.add("backward", pass.input_grad(0), {pass.input(0), pass.output_grad()},
+             [norm = norm_](const OpCall& op) {
+               cudaconv::cross_map_norm_backward(op.context, norm, op.in(0), op.in(1), op.output());
+             })
+        .meaning = meaning::NormGrad{norm_};
   }
 
  private:

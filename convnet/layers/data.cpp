@@ -31,15 +31,18 @@ DataLayer::DataLayer(const LayerSetup& setup)
 void DataLayer::forward(LayerPass& pass) const {
   // Layers that read the same data draw from the same stream, and so see the same crop.
   const RandomSource random = pass.random(concat("data ", data_index_));
-  pass.add("gather", {pass.output()}, {pass.case_sources(), random.clock},
-           [*this, random, training = pass.training(), view = pass.view(),
-            view_index = pass.view_index()](const OpCall& op) {
-             const auto* sources = static_cast<const cudaconv::CaseSource*>(op.in(0).bytes());
-             cudaconv::gather(op.context,
-                              {sources + data_index_, random.key(op.in(1)), training, view, view_index, first_row_},
-                              op.out());
-           })
-      .has_epilogue = false;
+  Op& gather =
+      pass.add("gather", {pass.output()}, {pass.case_sources(), random.clock},
+               [*this, random, training = pass.training(), view = pass.view(),
+                view_index = pass.view_index()](const OpCall& op) {
+                 const auto* sources = static_cast<const cudaconv::CaseSource*>(op.in(0).bytes());
+                 cudaconv::gather(op.context,
+                                  {sources + data_index_, random.key(op.in(1)), training, view, view_index, first_row_},
+                                  op.out());
+               });
+  gather.has_epilogue = false;
+  // Labels are not wanted until the cost.
+  if (pass.dtype_of(pass.output()) == DType::kInt32) gather.lane = Lane::kOddWeights;
 }
 
 LayerTypes data_types() {

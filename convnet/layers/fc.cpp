@@ -56,7 +56,7 @@ class FcLayer final : public WeightedLayer {
   void multiply(Op& product, nvmatrix::GemmOptions options) const {
     product.has_epilogue = false;
     product.uses_blas = true;
- if (options.transpose_b && parts_ == 1) product.meaning = meaning::OuterProduct{};
+    if (options.transpose_b && parts_ == 1) product.meaning = meaning::OuterProduct{};
     product.run = [options, parts = parts_](const OpCall& op) {
       nvmatrix::GemmOptions with_beta = options;
       with_beta.beta = op.accumulates() ? 1 : 0;

@@ -30,7 +30,7 @@ class PoolLayer final : public Layer {
     });
     pool.side_results = {winners};
     pool.may_read_textures = true;
- pool.meaning = meaning::Pool{shape_};
+    pool.meaning = meaning::Pool{shape_};
   }
 
   void backward(LayerPass& pass) const override {
@@ -41,11 +41,13 @@ class PoolLayer final : public Layer {
                })
           .may_read_textures = true;
     } else {
-      Op& unpool = pass.add("backward", pass.input_grad(0), {pass.output_grad(), shape_.selects() ? pass.kept(0) : Tensor{}},
-               [shape = shape_](const OpCall& op) {
-                 cudaconv::pool_backward(op.context, shape, op.in(0), op.optional_in(1), op.output()); });
- unpool.may_read_textures = true;
- unpool.meaning = meaning::Unpool{shape_};
+      Op& unpool =
+          pass.add("backward", pass.input_grad(0), {pass.output_grad(), shape_.selects() ? pass.kept(0) : Tensor{}},
+                   [shape = shape_](const OpCall& op) {
+                     cudaconv::pool_backward(op.context, shape, op.in(0), op.optional_in(1), op.output());
+                   });
+      unpool.may_read_textures = true;
+      unpool.meaning = meaning::Unpool{shape_};
     }
   }
 

@@ -97,8 +97,12 @@ void WeightedLayer::add_biases(const LayerSetup& setup, Index rows, Index cols) 
 
 void WeightedLayer::bias_backward(LayerPass& pass) const {
   if (!pass.learns(bias_index())) return;
-  pass.add_parameter_grad("bias_grad", bias_index(), {pass.output_grad()}, [](const OpCall& op) {
-    nvmatrix::reduce_rows(op.context, nvmatrix::Reduction::kSum, op.in(0), op.out(), op.accumulates()); }).meaning = meaning::SumRows{};
+  pass.add_parameter_grad("bias_grad", bias_index(), {pass.output_grad()},
+                          [](const OpCall& op) {
+                            nvmatrix::reduce_rows(op.context, nvmatrix::Reduction::kSum, op.in(0), op.out(),
+                                                  op.accumulates());
+                          })
+      .meaning = meaning::SumRows{};
 }
 
 }  // namespace convnet

@@ -8,7 +8,9 @@ namespace convnet {
 namespace {
 
 // A side lane runs behind the main one. Reusing its tensors at once would make the main lane wait for it.
+// A kernel over a large tensor fills the GPU, though, so there the wait costs nothing.
 constexpr Index kSideLaneLag = 12;
+constexpr Index kLargeBytes = Index{16} << 20;
 
 struct Block {
   int tensor = -1;
@@ -20,16 +22,14 @@ struct Block {
 std::vector<Block> live_blocks(const Program& program) {
   std::vector<Block> blocks(program.tensors.size());
   for (Index i = 0; i < std::ssize(program.ops); ++i) {
-    const Index end = i + (program.ops[i].lane == Lane::kMain ? 0 : kSideLaneLag);
     Op::for_each_tensor(program.ops[i], [&](Tensor tensor, bool /*written*/) {
       const TensorInfo& info = program.tensors[tensor.id];
       Block& block = blocks[tensor.id];
       if (info.memory.size() > 0) return;
-      if (block.tensor < 0) {
-        block = {tensor.id, i, end,
-                 nvmatrix::round_up(NVMatrix::padded_bytes(info.rows, info.cols, info.dtype),
-                                    nvmatrix::kAllocationAlignment)};
-      }
+      const Index bytes =
+          nvmatrix::round_up(NVMatrix::padded_bytes(info.rows, info.cols, info.dtype), nvmatrix::kAllocationAlignment);
+      const Index end = i + (program.ops[i].lane == Lane::kMain || bytes >= kLargeBytes ? 0 : kSideLaneLag);
+      if (block.tensor < 0) block = {tensor.id, i, end, bytes};
       block.last = tensor.id == program.result.id ? std::ssize(program.ops) : std::max(block.last, end);
     });
   }

@@ -23,7 +23,9 @@ Editor::Editor(Program& program)
     : program_(program),
       ops_(std::make_move_iterator(program.ops.begin()), std::make_move_iterator(program.ops.end())) {}
 
-void Editor::finish() { program_.ops.assign(std::make_move_iterator(ops_.begin()), std::make_move_iterator(ops_.end())); }
+void Editor::finish() {
+  program_.ops.assign(std::make_move_iterator(ops_.begin()), std::make_move_iterator(ops_.end()));
+}
 
 std::optional<Editor::Place> Editor::writer(Place place, Tensor tensor) {
   while (place != ops_.begin()) {

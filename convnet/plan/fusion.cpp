@@ -12,6 +12,9 @@ using Place = Editor::Place;
 // Beyond this the product outweighs the memory traffic, and cuBLAS is better at it.
 constexpr Index kMostCasesInAnUpdate = 384;
 
+// The fused kernel normalises each value for every window over it, which pays only if it saves a trip to memory.
+constexpr Index kLeastValuesToPoolInANorm = Index{1} << 23;
+
 bool is_plain(const Op& op) { return !op.rectify && !op.gate; }
 
 // A ReLU, forward or backward, becomes the epilogue of the operation before it.
@@ -64,7 +67,8 @@ void turn_weights_early(Editor& editor) {
     turn.lane = Lane::kSums;
     turn.has_epilogue = false;
     turn.inputs = {weights};
-    turn.result = {editor.add_tensor(what.shape.turned_rows(), what.shape.group_channels(), editor.info(weights).dtype)};
+    turn.result = {
+        editor.add_tensor(what.shape.turned_rows(), what.shape.group_channels(), editor.info(weights).dtype)};
     turn.run = [what](const OpCall& op) { cudaconv::turn_weights(op.context, what.shape, op.in(0), op.out()); };
     grad->meaning = {};
     grad->inputs.at(1) = turn.result.tensor;
@@ -94,6 +98,40 @@ void pool_in_convs(Editor& editor, Backend backend) {
     fused.result = pool->result;
     fused.side_results = pool->side_results;
     editor.erase(pool);
+  });
+}
+
+void pool_in_norms(Editor& editor, Device device) {
+  editor.for_each<meaning::Pool>([&](Place pool, const meaning::Pool& pooling) {
+    const std::optional<Place> source = editor.sole_source(pool, pool->inputs.front());
+    const auto* norm = source ? (*source)->as<meaning::Norm>() : nullptr;
+    if (norm == nullptr || !is_plain(**source) || (*source)->result.accumulate) return;
+    const TensorInfo& values = editor.info(pool->inputs.front());
+    if (values.rows * values.cols < kLeastValuesToPoolInANorm) return;
+    if (!cudaconv::can_pool_norm(device, values.dtype, norm->norm, pooling.shape)) return;
+    pool->run = [norm = norm->norm, pooling](const OpCall& op) {
+      cudaconv::norm_pool_forward(op.context, norm, pooling.shape, op.in(0), op.output(), op.optional_side(0));
+    };
+    pool->label = (*source)->label + '+' + pool->label;
+    pool->meaning = {};
+    pool->inputs = (*source)->inputs;
+    editor.erase(*source);
+  });
+}
+
+void unpool_in_norms(Editor& editor, Device device) {
+  editor.for_each<meaning::NormGrad>([&](Place grad, const meaning::NormGrad& what) {
+    const std::optional<Place> source = editor.sole_source(grad, grad->inputs.at(1));
+    const auto* unpool = source ? (*source)->as<meaning::Unpool>() : nullptr;
+    if (unpool == nullptr || !is_plain(**source) || (*source)->result.accumulate) return;
+    if (!cudaconv::can_pool_norm(device, editor.info(grad->result.tensor).dtype, what.norm, unpool->shape)) return;
+    grad->run = [what, pool = unpool->shape](const OpCall& op) {
+      cudaconv::norm_pool_backward(op.context, what.norm, pool, op.in(0), op.in(1), op.in(2), op.output());
+    };
+    grad->label = (*source)->label + '+' + grad->label;
+    grad->meaning = {};
+    grad->inputs = {grad->inputs.front(), (*source)->inputs.at(0), (*source)->inputs.at(1)};
+    editor.erase(*source);
   });
 }
 
@@ -151,6 +189,9 @@ void fuse(Program& program, Fusion fusion, Backend backend) {
   fold_relus<meaning::Gate>(editor);
   gate_before_unpooling(editor);
   fold_relus<meaning::Gate>(editor);
+  const Device device = backend == Backend::kCpu ? Device::cpu() : Device::gpu(0);  // only its kind matters
+  pool_in_norms(editor, device);
+  unpool_in_norms(editor, device);
   if (cudaconv::can_use_turned_weights(backend)) turn_weights_early(editor);
   if (fusion == Fusion::kAll) {
     pool_in_convs(editor, backend);

@@ -5,6 +5,7 @@
 
 #include "convnet/kernels/update.h"
 #include "cudaconv/conv.h"
+#include "cudaconv/cross_map_norm.h"
 
 namespace convnet {
 namespace meaning {
@@ -40,6 +41,16 @@ struct Unpool {
   cudaconv::PoolShape shape;
 };
 
+/// x
+struct Norm {
+  cudaconv::CrossMapNorm norm;
+};
+
+/// x, dy
+struct NormGrad {
+  cudaconv::CrossMapNorm norm;
+};
+
 /// x, of which equal runs of rows are summed
 struct SumRows {};
 
@@ -55,7 +66,7 @@ struct Update {
 }  // namespace meaning
 
 using Meaning = std::variant<std::monostate, meaning::Rectify, meaning::Gate, meaning::Conv, meaning::ConvInputGrad,
-                             meaning::ConvWeightGrad, meaning::Pool, meaning::Unpool, meaning::SumRows,
-                             meaning::OuterProduct, meaning::Update>;
+                             meaning::ConvWeightGrad, meaning::Pool, meaning::Unpool, meaning::Norm, meaning::NormGrad,
+                             meaning::SumRows, meaning::OuterProduct, meaning::Update>;
 
 }  // namespace convnet

@@ -28,11 +28,9 @@ Plan::Plan(Program program, const ArenaLayout& layout, const NVMatrix& arena, st
     : program_(std::move(program)), lanes_(lanes), conv_(conv) {
   for (std::size_t i = 0; i < program_.tensors.size(); ++i) {
     const TensorInfo& info = program_.tensors[i];
-    matrices_.push_back(layout.offsets[i] < 0
-                            ? info.memory.view()
-                            : NVMatrix::wrap(arena.data<std::uint8_t>() + layout.offsets[i], info.rows, info.cols,
-                                             NVMatrix::padded_stride(info.cols, info.dtype), info.dtype,
-                                             arena.device()));
+    matrices_.push_back(layout.offsets[i] < 0 ? info.memory.view()
+                                              : NVMatrix::place(arena.data<std::uint8_t>() + layout.offsets[i],
+                                                                info.rows, info.cols, info.dtype, arena.device()));
   }
   if (lanes_.front().on_gpu()) capture();
 }

@@ -136,8 +136,9 @@ class Planner {
     const Lane lane = draft_.lane_of(index);
     // With no gradient, decay and momentum still act.
     if (!state.grad) state.grad = draft_.add_zeros(increments.rows(), increments.cols(), increments.dtype(), lane);
-    const meaning::Update rule{{spec.momentum, spec.decay, 1 / divisor(parameter), state.grad_has_rate, state.grad_lasts},
-                               draft_.rate_column(index)};
+    const meaning::Update rule{
+        {spec.momentum, spec.decay, 1 / divisor(parameter), state.grad_has_rate, state.grad_lasts},
+        draft_.rate_column(index)};
     Op& update = draft_.add_plain(parameter.name + ".update", {state.values, true}, {draft_.clock, draft_.rates},
                                   [rule](const OpCall& op) {
                                     sgd_update(op.context, {rule.settings, {op.in(0), op.in(1), rule.rate_column}},

@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "cudaconv/conv_backend.h"
+#include "cudaconv/cpu/row_sink.h"
 #include "cudaconv/kernel/bias.h"
-#include "cudaconv/kernel/sink.h"
 #include "nvmatrix/copy.h"
 #include "nvmatrix/cpu/blas.h"
 #include "nvmatrix/cpu/parallel.h"
@@ -36,19 +36,6 @@ NVMatrix dense_real(Context& context, const NVMatrix& matrix) {
   NVMatrix result = NVMatrix::dense(matrix.rows(), matrix.cols(), real);
   nvmatrix::copy(context, matrix, result);
   return result;
-}
-
-template <class T>
-void store_row(const Sink<T>& sink, Index row, const Real<T>* values, Index cases, Real<T> bias) {
-  for (Index first = 0; first < cases; first += kLanes<T>) {
-    Pack<T> pack{};
-    if (first + kLanes<T> <= cases) {
-      for (int i = 0; i < kLanes<T>; ++i) pack[i] = values[first + i] + bias;
-    } else {
-      for (int i = 0; first + i < cases; ++i) pack[i] = values[first + i] + bias;
-    }
-    sink.store(row, first / kLanes<T>, pack);
-  }
 }
 
 // The geometry that the three passes share. R is float or double.
@@ -158,7 +145,7 @@ void forward(const ConvCall& call, const NVMatrix& x, const NVMatrix& weights, c
     const NVMatrix images = dense_real(call.context, x);
     const NVMatrix filters = dense_real(call.context, weights);
     const Patches<R> layout(shape, x.cols());
-    const Sink<T> sink(y);
+    const RowSink<T> sink(y);
     const BiasRef<R> biases(bias, shape);
     layout.for_each(shape.groups * layout.pixel_runs(), [&](Index task) {
       const Index group = task / layout.pixel_runs();
@@ -172,11 +159,11 @@ void forward(const ConvCall& call, const NVMatrix& x, const NVMatrix& weights, c
       layout.multiply(shape.group_filters(), columns, shape.bank_rows(),
                       {filters.data<R>() + layout.weight_offset(group, channels, pixels), shape.output.channels, true},
                       {patches.data(), blas_int(columns), false}, sums.data(), columns, false);
-      const R* values = sums.data();
+      R* values = sums.data();
       for (Index filter = group * shape.group_filters(); filter < (group + 1) * shape.group_filters(); ++filter) {
         for (Index pixel = pixels.begin; pixel < pixels.end; ++pixel, values += x.cols()) {
           const Index row = filter * shape.output.pixels() + pixel;
-          store_row(sink, row, values, x.cols(), biases.get(static_cast<int>(filter), row));
+          sink.store(row, values, biases.get(static_cast<int>(filter), row));
         }
       }
     });
@@ -190,7 +177,7 @@ void input_grad(const ConvCall& call, const NVMatrix& dy, const NVMatrix& weight
     const NVMatrix gradients = dense_real(call.context, dy);
     const NVMatrix filters = dense_real(call.context, weights);
     const Patches<R> layout(shape, dy.cols());
-    const Sink<T> sink(dx);
+    const RowSink<T> sink(dx);
     layout.for_each_channel_run([&](Index group, Span channels) {
       const Index rows = channels.size() * shape.input.pixels();
       std::vector<R> sums(rows * dy.cols());
@@ -205,7 +192,7 @@ void input_grad(const ConvCall& call, const NVMatrix& dy, const NVMatrix& weight
         layout.scatter_add(patches, channels, pixels, sums);
       }
       for (Index row = 0; row < rows; ++row) {
-        store_row(sink, channels.begin * shape.input.pixels() + row, &sums[row * dy.cols()], dy.cols(), R{0});
+        sink.store(channels.begin * shape.input.pixels() + row, &sums[row * dy.cols()]);
       }
     });
   });

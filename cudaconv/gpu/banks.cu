@@ -13,36 +13,53 @@ constexpr int kThreads = 256;
 constexpr int kPartsPerThread = 6;
 constexpr int kMostThreadsPerPack = 32;
 
-struct Sums {
-  const float4* banks;
-  int bank_packs, parts, weight_rows;  // a bank's biases are one more row
+// The sum of several dense matrices. One can be tiny and the terms many, so `sharers` threads take each pack.
+struct Sum {
+  Sum(const NVMatrix& result, bool accumulate, const void* memory, int term_count)
+      : terms(static_cast<const float4*>(memory)),
+        count(term_count),
+        row_packs(static_cast<int>(pack_count(result))),
+        packs(count == 0 ? 0 : checked_count(result.rows() * row_packs.value())),
+        sharers(
+            static_cast<int>(std::bit_ceil<unsigned>(std::min(ceil_div(count, kPartsPerThread), kMostThreadsPerPack)))),
+        blocks(ceil_div(packs, kThreads / sharers)),
+        sink({result, {.accumulate = accumulate}}) {}
+
+  const float4* terms;
+  int count;
   Divisor row_packs;
-  Sink<float> weights, biases;
+  int packs, sharers, blocks;
+  Sink<float> sink;
 };
 
-// A bank can be tiny and the parts many, so blockDim.y threads share the sum of each pack.
-__global__ void __launch_bounds__(kThreads) add_banks(const Sums sums) {
-  __shared__ float4 shares[kThreads];
+__device__ __forceinline__ void add_up(const Sum& job, int block, float4* shares) {
   const auto add = [](float4 a, float4 b) { return make_float4(a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w); };
-  const int pack = blockIdx.x * blockDim.x + threadIdx.x;
+  const int block_packs = kThreads / job.sharers;
+  const int share = threadIdx.x / block_packs;
+  const int pack = block * block_packs + threadIdx.x % block_packs;
   float4 sum{};
   await_earlier_kernels();
-  for (int first = threadIdx.y; pack < sums.bank_packs && first < sums.parts; first += kPartsPerThread * blockDim.y) {
+  for (int first = share; pack < job.packs && first < job.count; first += kPartsPerThread * job.sharers) {
     float4 terms[kPartsPerThread];
 #pragma unroll
     for (int i = 0; i < kPartsPerThread; ++i) {
-      const Index part = first + i * blockDim.y;
-      terms[i] = part < sums.parts ? sums.banks[part * sums.bank_packs + pack] : float4{};
+      const Index term = first + i * job.sharers;
+      terms[i] = term < job.count ? job.terms[term * job.packs + pack] : float4{};
     }
     for (const float4 term : terms) sum = add(sum, term);
   }
-  shares[threadIdx.y * blockDim.x + threadIdx.x] = sum;
+  shares[threadIdx.x] = sum;
   __syncthreads();
-  if (threadIdx.y > 0 || pack >= sums.bank_packs) return;
-  for (int share = 1; share < blockDim.y; ++share) sum = add(sum, shares[share * blockDim.x + threadIdx.x]);
-  const auto [row, column] = sums.row_packs.divide(pack);
-  const Pack<float> total{{sum.x, sum.y, sum.z, sum.w}};
-  row < sums.weight_rows ? sums.weights.store(row, column, total) : sums.biases.store(0, column, total);
+  if (share > 0 || pack >= job.packs) return;
+  for (int other = 1; other < job.sharers; ++other) sum = add(sum, shares[other * block_packs + threadIdx.x]);
+  const auto [row, column] = job.row_packs.divide(pack);
+  job.sink.store(row, column, {{sum.x, sum.y, sum.z, sum.w}});
+}
+
+__global__ void __launch_bounds__(kThreads) add_banks(const Sum biases, const Sum weights) {
+  __shared__ float4 shares[kThreads];
+  const int block = blockIdx.x;
+  block < biases.blocks ? add_up(biases, block, shares) : add_up(weights, block - biases.blocks, shares);
 }
 
 }  // namespace
@@ -50,25 +67,27 @@ __global__ void __launch_bounds__(kThreads) add_banks(const Sums sums) {
 void with_banks(const ConvCall& call, int parts, const ParameterGrads& grads,
                 const std::function<void(const Banks&)>& fill) {
   const NVMatrix& dw = grads.weights;
+  const NVMatrix* db = grads.biases;
   const Index rows = call.shape.bank_rows();
-  const bool has_biases = grads.biases != nullptr;
-  if (call.shape.local || parts == 1) {
-    return fill({dw.data<float>(), dw.stride(), rows * dw.stride(), has_biases ? grads.biases->data<float>() : nullptr,
-                 parts, 1, grads.accumulate});
+  const int weight_terms = call.shape.local || parts == 1 ? 0 : parts;
+  const int bias_terms = call.shape.local || db == nullptr ? 0 : parts * grads.bias_shares;
+  const NVMatrix terms = scratch_matrix(call.context, weight_terms * rows + bias_terms, dw.cols(), dw.dtype());
+  float* const bias_rows = terms.data<float>() + weight_terms * rows * terms.stride();
+  const NVMatrix& weight_rows = weight_terms > 0 ? terms : dw;
+  Banks banks{weight_rows.data<float>(), weight_rows.stride(), rows * weight_rows.stride(),
+              weight_terms == 0 && grads.accumulate};
+  if (db != nullptr) {
+    banks.biases = bias_terms > 0 ? bias_rows : db->data<float>();
+    banks.bias_shares = bias_terms > 0 ? grads.bias_shares : 1;
+    banks.bias_stride = bias_terms > 0 ? 1 : parts;
+    banks.bias_part_stride = bias_terms > 0 ? terms.stride() : 1;
+    banks.accumulate_biases = bias_terms == 0 && grads.accumulate;
   }
-  const Index row_packs = pack_count(dw);
-  const int bank_packs = checked_count((rows + (has_biases ? 1 : 0)) * row_packs);
-  auto* banks = static_cast<float*>(call.context.scratch(Index{parts} * bank_packs * nvmatrix::kTexelBytes));
-  const Index stride = row_packs * kLanes<float>;
-  const Index part_stride = Index{bank_packs} * kLanes<float>;
-  fill({banks, stride, part_stride, has_biases ? banks + rows * stride : nullptr, 1, part_stride, false});
-  const unsigned sharers = std::bit_ceil<unsigned>(std::min(ceil_div(parts, kPartsPerThread), kMostThreadsPerPack));
-  const dim3 threads(kThreads / sharers, sharers);
-  const Epilogue epilogue{.accumulate = grads.accumulate};
-  start(call.context, add_banks, {ceil_div<unsigned>(bank_packs, threads.x), threads},
-        Sums{reinterpret_cast<const float4*>(banks), bank_packs, parts, static_cast<int>(rows),
-             Divisor(static_cast<int>(row_packs)), Sink<float>({dw, epilogue}),
-             Sink<float>({has_biases ? *grads.biases : dw, epilogue})});
+  fill(banks);
+  if (terms.rows() == 0) return;
+  const Sum biases(db != nullptr ? *db : dw, grads.accumulate, bias_rows, bias_terms);
+  const Sum weights(dw, grads.accumulate, terms.bytes(), weight_terms);
+  start(call.context, add_banks, {static_cast<unsigned>(biases.blocks + weights.blocks), kThreads}, biases, weights);
 }
 
 }  // namespace cudaconv

@@ -14,18 +14,22 @@ struct Banks {
   float* data;
   Index stride;
   Index part_stride;
-  float* biases;  // or null
-  Index bias_stride;
-  Index bias_part_stride;
   bool accumulate;
+
+  float* biases = nullptr;
+  int bias_shares = 1;  // into which each part's sum is cut further
+  Index bias_stride = 0;
+  Index bias_part_stride = 0;
+  bool accumulate_biases = false;
 
   NVMATRIX_HD float* address(int part, int row, int filter) const {
     return data + part * part_stride + row * stride + filter;
   }
   NVMATRIX_HD void put(float* target, float value) const { *target = accumulate ? *target + value : value; }
   NVMATRIX_HD void put(int part, int row, int filter, float value) const { put(address(part, row, filter), value); }
-  NVMATRIX_HD void put_bias(int part, int filter, float value) const {
-    put(biases + part * bias_part_stride + filter * bias_stride, value);
+  NVMATRIX_HD void put_bias(int part, int share, int filter, float value) const {
+    float& target = biases[(Index{part} * bias_shares + share) * bias_part_stride + filter * bias_stride];
+    target = accumulate_biases ? target + value : value;
   }
 };
 
@@ -33,6 +37,7 @@ struct ParameterGrads {
   const NVMatrix& weights;
   const NVMatrix* biases;  // or null
   bool accumulate;
+  int bias_shares = 1;  // that the kernel can use
 };
 
 /// Has `fill` launch a kernel that writes the banks, and then makes the gradients of them.

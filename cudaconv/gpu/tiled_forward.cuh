@@ -17,7 +17,7 @@ __global__ void __launch_bounds__(Engine::kThreads, Engine::kBlocksPerMultiproce
     forward_kernel(const ForwardGeometry g, const Reader x, const Reader weights, const BiasRef<float> bias,
                    const Sink<T> y) {
   await_earlier_kernels();
- using Filters = Operand<Engine, Engine::kTileRows, true>;
+  using Filters = Operand<Engine, Engine::kTileRows, true>;
   using Images = Operand<Engine, Engine::kTileCols, true>;
   const auto [outer, row_tile] = g.row_tiles.divide(blockIdx.x);
   const auto [pixel_tile, group] = g.groups.divide(outer);

@@ -16,7 +16,7 @@ template <class Engine, class T = typename Engine::Element, class Reader = typen
 __global__ void __launch_bounds__(Engine::kThreads, Engine::kBlocksPerMultiprocessor)
     input_grad_kernel(const InputGradGeometry g, const Reader dy, const Reader weights, const Sink<T> dx) {
   await_earlier_kernels();
- using Filters = Operand<Engine, Engine::kTileRows, false>;
+  using Filters = Operand<Engine, Engine::kTileRows, false>;
   using Gradients = Operand<Engine, Engine::kTileCols, true>;
   const auto [outer, row_tile] = g.row_tiles.divide(blockIdx.x);
   const auto [pixel_tile, group] = g.groups.divide(outer);

@@ -2,9 +2,9 @@
 // pixels and cases.
 #pragma once
 
+#include "cudaconv/gpu/banks.h"
 #include "cudaconv/gpu/conv_geometry.h"
 #include "cudaconv/gpu/tiled_product.cuh"
-#include "cudaconv/gpu/banks.h"
 #include "cudaconv/gpu/weight_parts.h"
 
 namespace cudaconv::tiled {
@@ -22,7 +22,7 @@ template <class Engine, class T = typename Engine::Element, class Reader = typen
 __global__ void __launch_bounds__(Engine::kThreads, Engine::kBlocksPerMultiprocessor)
     weight_grad_kernel(const WeightGradGeometry g, const Reader x, const Reader dy, const Banks banks) {
   await_earlier_kernels();
- using Gradients = Operand<Engine, Engine::kTileRows, false>;
+  using Gradients = Operand<Engine, Engine::kTileRows, false>;
   using Images = Operand<Engine, Engine::kTileCols, false>;
   const auto [outer, row_tile] = g.row_tiles.divide(blockIdx.x);
   const auto [bank_index, col_tile] = g.col_tiles.divide(outer);

@@ -1,4 +1,5 @@
-// Max pooling of packs of bfloat16 that are never widened, by the rule of PoolKind::kMax.
+// Max pooling of packs of bfloat16 that are never widened, by the rule of PoolKind::kMax. Where the result is
+// NaN, the winner is unspecified.
 #pragma once
 
 #include "nvmatrix/kernel/pairs.h"
@@ -20,9 +21,9 @@ class PackedMax {
     using namespace nvmatrix::kernel;
     NVMATRIX_UNROLL
     for (int i = 0; i < 4; ++i) {
-      const Pair wins = greater_mask(values.word[i], best_.word[i]) | nan_mask(values.word[i]);
-      best_.word[i] = select_halves(wins, values.word[i], best_.word[i]);
-      places_.word[i] = select_halves(wins, place * kBothHalves, places_.word[i]);
+      places_.word[i] =
+          select_halves(not_at_most_mask(values.word[i], best_.word[i]), place * kBothHalves, places_.word[i]);
+      best_.word[i] = larger_pair(values.word[i], best_.word[i]);
     }
   }
 
@@ -30,7 +31,8 @@ class PackedMax {
 
   NVMATRIX_HD PlaceBytes places() const {
     using nvmatrix::kernel::pick_bytes;
-    return {{pick_bytes<0x6420>(places_.word[0], places_.word[1]), pick_bytes<0x6420>(places_.word[2], places_.word[3])}};
+    return {
+        {pick_bytes<0x6420>(places_.word[0], places_.word[1]), pick_bytes<0x6420>(places_.word[2], places_.word[3])}};
   }
 
  private:

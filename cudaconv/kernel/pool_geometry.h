@@ -126,8 +126,10 @@ class WinnerRef {
     }
   }
 
- /// For aligned bytes.
-  NVMATRIX_HD PlaceBytes load_bytes(Index row, Index pack) const { return load_aligned<PlaceBytes>(address(row, pack)); }
+  /// For aligned bytes.
+  NVMATRIX_HD PlaceBytes load_bytes(Index row, Index pack) const {
+    return load_aligned<PlaceBytes>(address(row, pack));
+  }
 
   NVMATRIX_HD void store_bytes(Index row, Index pack, const PlaceBytes& bytes) const {
     if ((pack + 1) * kLanes<T> <= cols_) return store_aligned(address(row, pack), bytes);
@@ -158,7 +160,8 @@ inline void require_winners(const Context& context, const PoolShape& shape, cons
 
 /// The side of the window if it is 2x2 or 3x3, for which there are kernels on packed bfloat16; otherwise 0.
 inline int packed_window(const PoolShape& shape, const NVMatrix& images, const NVMatrix* winners) {
-  const bool suits = images.dtype() == DType::kBFloat16 && shape.selects() && (winners == nullptr || winners->is_aligned());
+  const bool suits =
+      images.dtype() == DType::kBFloat16 && shape.selects() && (winners == nullptr || winners->is_aligned());
   return suits && (shape.window == Extent{2, 2} || shape.window == Extent{3, 3}) ? shape.window.x : 0;
 }
 

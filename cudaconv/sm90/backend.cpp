@@ -8,6 +8,16 @@ namespace {
 
 using nvmatrix::kernel::aligned;
 
+NVMatrix boxable(const ConvCall& call, const NVMatrix& weights) {
+  const ConvShape& shape = call.shape;
+  if (shape.groups == 1 || shape.group_filters() % nvmatrix::kernel::kLanes<nvmatrix::BFloat16> == 0) {
+    return aligned(call.context, weights);
+  }
+  NVMatrix apart = scratch_matrix(call.context, weights.rows() * shape.groups, shape.group_filters(), weights.dtype());
+  sm90::set_groups_apart(call, weights, apart);
+  return apart;
+}
+
 void run_image_pass(const ConvCall& call, const sm90::ImageProblem& problem, const NVMatrix& images,
                     const NVMatrix& weights, const NVMatrix* bias, const Output& out,
                     const NVMatrix* winners = nullptr) {
@@ -15,10 +25,16 @@ void run_image_pass(const ConvCall& call, const sm90::ImageProblem& problem, con
   const NVMatrix& target = out.matrix;
   const NVMatrix* gate = out.epilogue.gate;
   const auto run = [&](const Output& output) {
-    sm90::image_pass(call, problem, {aligned(context, images), aligned(context, weights), bias, winners}, output);
+    sm90::image_pass(call, problem,
+                     {aligned(context, images), problem.backward ? aligned(context, weights) : boxable(call, weights),
+                      bias, winners},
+                     output);
   };
-  if (target.is_aligned() && (gate == nullptr || (gate->is_aligned() && gate->stride() == target.stride()))) {
-    return run(out);
+  // The copy engine stores whole packs.
+  if (target.takes_whole_packs() && (gate == nullptr || gate->is_aligned())) {
+    if (gate == nullptr || !out.epilogue.accumulate) return run(out);
+    run({target, {.accumulate = true, .rectify = out.epilogue.rectify}});
+    return affine(context, target, 1, nullptr, {target, {.gate = gate}});
   }
   const NVMatrix plain(target.rows(), target.cols(), target.dtype(), target.device());
   run(plain);
@@ -39,7 +55,8 @@ void turned_input_grad(const ConvCall& call, const NVMatrix& dy, const NVMatrix&
 }
 
 void input_grad(const ConvCall& call, const NVMatrix& dy, const NVMatrix& weights, const Output& dx) {
-  const NVMatrix turned = scratch_matrix(call.context, call.shape.turned_rows(), call.shape.group_channels(), weights.dtype());
+  const NVMatrix turned =
+      scratch_matrix(call.context, call.shape.turned_rows(), call.shape.group_channels(), weights.dtype());
   turn_weights(call.context, call.shape, weights, turned);
   turned_input_grad(call, dy, turned, dx);
 }

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
+#include <numeric>
 
 #include "cudaconv/conv.h"
 
@@ -36,14 +38,30 @@ struct TapBox {
   static TapBox covering(Extent kernel, int channels, Extent taps, int most_lines, int step = 1) {
     const int most_channels = most_lines / static_cast<int>(taps.area()) / step * step;
     const int boxes = nvmatrix::ceil_div(channels, most_channels);
-    return {taps, nvmatrix::round_up(nvmatrix::ceil_div(channels, boxes), step),
-            {kernel.y / taps.y, kernel.x / taps.x}, boxes};
+    return {taps,
+            nvmatrix::round_up(nvmatrix::ceil_div(channels, boxes), step),
+            {kernel.y / taps.y, kernel.x / taps.x},
+            boxes};
   }
 
   constexpr int lines() const { return static_cast<int>(taps.area()) * channels; }
   constexpr Index boxes() const { return grid.area() * channel_boxes; }
   constexpr bool operator==(const TapBox&) const = default;
 };
+
+/// The cache lines that a line of a box touches, on average, in a matrix of that many cases.
+inline double straddle(Index cases, int line_length) {
+  const auto alignment = static_cast<double>(std::gcd(nvmatrix::round_up(cases, 8), Index{line_length}));
+  return 1 +
+         (static_cast<double>(std::min<Index>(line_length, nvmatrix::round_up(cases, 8))) - alignment) / kLineLength;
+}
+
+/// The time of work that several limits hold back: that of the worst, and somewhat more if others are near it.
+inline double overlapped(std::initializer_list<double> times) {
+  double sum = 0;
+  for (const double time : times) sum += time * time * time * time;
+  return std::sqrt(std::sqrt(sum));
+}
 
 /// The plan with the fewest estimated cycles, or the forced one.
 template <class Plans>

@@ -2,7 +2,6 @@
 
 #include <cmath>
 
-#include "cudaconv/gpu/conv_geometry.h"
 #include "cudaconv/sm90/strips.h"
 
 namespace cudaconv::sm90 {
@@ -12,22 +11,51 @@ using nvmatrix::ceil_div;
 
 constexpr int kMinStages = 3;
 
+// Cycles, fitted to an H100 with tests/tuning/time_sm90_plans.cpp.
+constexpr double kPerLaunch = 4800;
+constexpr double kPerTile = 560;
+constexpr double kPerResultColumn = 14;
+constexpr double kPerLastColumn = 1.9;  // whose store nothing hides
+constexpr double kPerSliceColumn = 0.85;
+constexpr double kPerSlice = 2.5;
+constexpr double kPerLine = 1.3;
+constexpr double kPerByte = 0.0016;
+constexpr double kPerLoad = 77;
+constexpr double kLatency = 1500;
+// With every multiprocessor busy the card is at its power limit, so all the work counts, wherever it runs.
+constexpr double kPowerPerSliceColumn = 1.1;
+constexpr double kPowerPerByte = 0.00086;
+constexpr double kPerMemoryByte = 0.083;
+
+// The share of the boxes along an axis that is not skipped, for tiles that span that many pixels.
+double useful_share(int boxes, int padding, int length, double span) {
+  const double reach = std::max(0.0, padding + 1 - std::max(span, 1.0));  // of the padding, from a tile at the edge
+  return boxes == 1 ? 1 : std::max(0.25, 1 - reach * (padding + 1) / boxes / length);
+}
+
 double estimate(const ImageProblem& problem, const ImagePlan& plan, int multiprocessors) {
   const ConvShape& shape = problem.shape;
+  const ImageShape& target = problem.target();
   const Strips strips(problem, plan);
   const Index copies = Index{shape.groups} * ceil_div(problem.group_rows(), plan.row_boxes() * kSliceRows);
-  const double steps =
-      static_cast<double>(plan.box.boxes()) / static_cast<double>(problem.backward ? shape.stride.area() : 1);
-  const auto tile_cycles = [&](int slabs) {
-    const double columns = plan.columns(slabs);
-    const double lines = plan.row_boxes() * plan.box.lines() + plan.image_loads() * plan.image_lines();
-    const double step = std::max({plan.slices() * std::max(columns, 32 + columns / 2), plan.loaded_bytes() / 40.0,
-                                  lines * 2.5, 40.0 * (plan.row_boxes() + plan.image_loads()),
-                                  1500.0 / (plan.stages() - 1)});
-    return steps * step + 300 + columns;
-  };
   const Index wide = strips.wide().tiles * copies;
   const Index all = strips.tiles() * copies;
+  const double span = 1.0 * plan.strips * plan.width / static_cast<double>(ceil_div(problem.cases, plan.slab_cases));
+  const double useful = useful_share(plan.box.grid.y, shape.padding.y, target.height, plan.rows()) *
+                        useful_share(plan.box.grid.x, shape.padding.x, target.width, span);
+  const double steps =
+      static_cast<double>(plan.box.boxes()) / static_cast<double>(problem.backward ? shape.stride.area() : 1);
+  // With few waves, some block gets only tiles that skip nothing.
+  const double most_steps = steps * (useful + (1 - useful) / static_cast<double>(ceil_div(all, multiprocessors)));
+  const double lines = plan.row_boxes() * plan.box.lines() +
+                       plan.image_loads() * plan.image_lines() * straddle(problem.cases, plan.slab_cases);
+  const auto tile_cycles = [&](int slabs) {
+    const double step =
+        overlapped({plan.slices() * (plan.columns(slabs) * kPerSliceColumn + kPerSlice),
+                    lines * kPerLine + plan.loaded_bytes() * kPerByte,
+                    (plan.row_boxes() + plan.image_loads()) * kPerLoad, kLatency / (plan.stages() - 1)});
+    return most_steps * step + kPerTile + plan.columns(slabs) * kPerResultColumn;
+  };
   const double wide_cycles = tile_cycles(strips.wide().slabs);
   const double narrow_cycles = tile_cycles(strips.narrow().slabs);
   double longest = 0;
@@ -39,7 +67,16 @@ double estimate(const ImageProblem& problem, const ImagePlan& plan, int multipro
     };
     longest = std::max(longest, share(wide) * wide_cycles + (share(all) - share(wide)) * narrow_cycles);
   }
-  return longest + 8 * plan.columns(plan.width);
+  const auto columns = static_cast<double>(wide * plan.columns(strips.wide().slabs) +
+                                           (all - wide) * plan.columns(strips.narrow().slabs));
+  const double power =
+      steps * useful *
+      (columns * plan.slices() * kPowerPerSliceColumn + static_cast<double>(all) * plan.loaded_bytes() * kPowerPerByte);
+  const double memory =
+      2.0 * static_cast<double>(problem.cases * (problem.source().size() + target.size() / plan.rows() / plan.rows())) *
+      kPerMemoryByte;
+  return kPerLaunch + overlapped({longest, power / multiprocessors, memory / multiprocessors}) +
+         plan.columns(plan.width) * kPerLastColumn;
 }
 
 // For each size of stage, the box that wastes least.
@@ -73,8 +110,9 @@ void add_cuts(const ImageProblem& problem, ImagePlan plan, std::vector<ImagePlan
     for (plan.width = step; plan.width <= most; plan.width += step) plans.push_back(plan);
     return;
   }
-  const int unit = problem.pooled ? 2 : 1;
-  const int units = problem.target().width / unit;
+  const int unit = problem.pooled ? 4 : 1;
+  const int units = problem.target().width / (problem.pooled ? 2 : 1);
+  plan.pooled = problem.pooled;
   for (int width = 1; width <= std::min(most / unit, units); ++width) {
     plan.pieces = ceil_div(units, width);
     plan.width = width * unit;
@@ -83,11 +121,6 @@ void add_cuts(const ImageProblem& problem, ImagePlan plan, std::vector<ImagePlan
 }
 
 }  // namespace
-
-int ImageProblem::group_rows() const {
-  constexpr int kFiltersPerPack = 8;
-  return backward ? shape.group_channels() : covered_filters(shape, kFiltersPerPack);
-}
 
 std::ostream& operator<<(std::ostream& out, const ImagePlan& plan) {
   return out << "slab=" << plan.slab_cases << " strips=" << plan.strips << " width=" << plan.width
@@ -103,9 +136,10 @@ std::vector<ImagePlan> image_plans(const ImageProblem& problem, int multiprocess
   std::vector<ImagePlan> plans;
   for (const int slab_cases : {64, 32, 16}) {
     // The copy engine is slow at the shortest lines, so they have to save something.
-    if (slab_cases == 16 && nvmatrix::round_up(problem.cases, 16) == nvmatrix::round_up(problem.cases, 32)) continue;
+    const bool saves = nvmatrix::round_up(problem.cases, 16) < nvmatrix::round_up(problem.cases, 32);
+    if (slab_cases == 16 && (problem.pooled || !saves)) continue;
     for (const int strips : {1, 2}) {
-      if (strips == 1 && (problem.pooled || problem.group_rows() <= kSliceRows)) continue;
+      if (strips == 1 && problem.group_rows() <= kSliceRows) continue;
       for (const TapBox& box : boxes) add_cuts(problem, {slab_cases, strips, 0, box}, plans);
       if (!may_slide) continue;
       const TapBox row = TapBox::covering(shape.kernel, problem.source().channels / shape.groups, {1, shape.kernel.x},

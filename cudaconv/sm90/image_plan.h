@@ -14,6 +14,7 @@ namespace cudaconv::sm90 {
 
 inline constexpr int kMaxSlices = 5;  // in a stage
 inline constexpr int kMaxImageLoads = 8;
+inline constexpr int kRecordBytes = 3 * 1024;  // of shared memory, for the schedule
 
 struct ImageProblem {
   ConvShape shape;
@@ -24,8 +25,7 @@ struct ImageProblem {
   const ImageShape& source() const { return backward ? shape.output : shape.input; }
   const ImageShape& target() const { return backward ? shape.input : shape.output; }
 
-  /// The rows that the tiles of one group must cover.
-  int group_rows() const;
+  int group_rows() const { return target().channels / shape.groups; }
 };
 
 struct ImagePlan {
@@ -41,8 +41,12 @@ struct ImagePlan {
   /// A stage holds a strip's input once, for all the taps of one row of the kernel, and each tap starts one slab on.
   bool slides = false;
 
+  /// A strip is two rows deep, and its slabs go down each column in turn.
+  bool pooled = false;
+
   double cycles = 0;
 
+  constexpr int rows() const { return pooled ? 2 : 1; }
   constexpr int row_boxes() const { return 3 - strips; }
   constexpr int slices() const { return (box.lines() + kSliceDepth - 1) / kSliceDepth; }
   constexpr int slab_line_bytes() const { return slab_cases * 2; }
@@ -51,8 +55,8 @@ struct ImagePlan {
   // A stage is the boxes of weights, and then those of images: one for each strip if it slides, or else each slab.
   constexpr int weight_box_bytes() const { return slices() * kSliceDepth * kLineBytes; }
   constexpr int image_loads() const { return slides ? strips : strips * width; }
-  constexpr int image_pixels_across() const { return slides ? width + box.taps.x - 1 : box.taps.x; }
-  constexpr int image_lines() const { return box.taps.y * image_pixels_across() * box.channels; }
+  constexpr Extent image_pixels() const { return slides ? Extent{rows(), width / rows() + box.taps.x - 1} : box.taps; }
+  constexpr int image_lines() const { return static_cast<int>(image_pixels().area()) * box.channels; }
   constexpr int image_box_bytes() const { return nvmatrix::round_up(image_lines(), kSliceDepth) * slab_line_bytes(); }
   constexpr int loaded_bytes() const {
     return row_boxes() * box.lines() * kLineBytes + image_loads() * image_lines() * slab_line_bytes();
@@ -61,9 +65,11 @@ struct ImagePlan {
     return nvmatrix::round_up(row_boxes() * weight_box_bytes() + image_loads() * image_box_bytes(), kSwizzleAlignment);
   }
 
-  /// Where a warpgroup leaves its results for the warps that store them.
-  constexpr int result_bytes() const { return nvmatrix::ceil_div(columns(width), kLineLength) * kSliceRows * kLineBytes; }
-  constexpr int stages() const { return std::min(kMaxStages, (kBoxSpace - 2 * result_bytes()) / stage_bytes()); }
+  /// Where a warpgroup leaves its results. Pooled ones and their winners each have half of it.
+  constexpr int result_bytes() const { return columns(width) * kSliceRows * 2 / rows(); }
+  constexpr int stages() const {
+    return std::min(kMaxStages, (kBoxSpace - kRecordBytes - 2 * result_bytes()) / stage_bytes());
+  }
 };
 
 std::ostream& operator<<(std::ostream& out, const ImagePlan& plan);

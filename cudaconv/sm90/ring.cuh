@@ -29,8 +29,10 @@ struct SharedSpace {
   SharedAddress barriers, boxes;
 };
 
-/// The same across the warp, in a way that the compiler can see.
-__device__ inline int warp_index() { return __shfl_sync(~0U, threadIdx.x / kWarpSize, 0); }
+/// A value that is the same across the warp, in a way that the compiler can see.
+__device__ inline int uniform(int value) { return __shfl_sync(~0U, value, 0); }
+
+__device__ inline int warp_index() { return uniform(threadIdx.x / kWarpSize); }
 __device__ inline int lane_index() { return threadIdx.x % kWarpSize; }
 
 /// One thread's place in a ring. The filler and the emptiers walk the same stages in the same order.
@@ -62,7 +64,7 @@ class Ring {
   /// For a warp that has finished reading the stage.
   __device__ void release(int stage) const {
     __syncwarp();
- if (lane_index() == 0) ptx::barrier_arrive(emptied(stage));
+    if (lane_index() == 0) ptx::barrier_arrive(emptied(stage));
   }
 
   __device__ SharedAddress filled(int stage) const { return barriers_ + kBytesPerStage * stage; }

@@ -28,29 +28,31 @@ class Strips {
       : slabs_per_pixel_(checked_count(nvmatrix::ceil_div(problem.cases, plan.slab_cases))),
         flat_(problem.shape, problem.backward, slabs_per_pixel_.value(), plan.strips * plan.width),
         along_rows_(plan.pieces > 0),
-        pooled_(problem.pooled),
+        shift_(plan.pooled ? 1 : 0),
         strips_(plan.strips),
-        height_(problem.target().height) {
+        height_(problem.target().height / plan.rows()) {
     if (!along_rows_) {
       wide_ = {checked_count(flat_.tiles()), plan.width, 0, {}};
       return;
     }
-    const int unit = pooled_ ? 2 : 1;
-    const int units = problem.target().width / unit;
-    const auto run = [&](int pieces, int slabs, int first_x) {
-      const Index strips = Index{height_ / unit * unit} * pieces * slabs_per_pixel_.value();
-      return Run{checked_count(nvmatrix::ceil_div(strips, strips_)), slabs, first_x, Divisor(std::max(pieces, 1))};
+    // A row is cut into pixels, or if it is pooled into windows.
+    const int side = plan.rows();
+    const int units = problem.target().width / side;
+    const int widest = plan.width / side / side;
+    const auto run = [&](int pieces, int width, int first) {
+      const Index strips = Index{height_} * pieces * slabs_per_pixel_.value();
+      return Run{checked_count(nvmatrix::ceil_div(strips, strips_)), width * side * side, first * side,
+                 Divisor(std::max(pieces, 1))};
     };
-    const int narrow_pieces = plan.width / unit * plan.pieces - units;
-    wide_ = run(plan.pieces - narrow_pieces, plan.width, 0);
-    narrow_ = run(narrow_pieces, plan.width - unit, (plan.pieces - narrow_pieces) * plan.width);
+    const int narrow_pieces = widest * plan.pieces - units;
+    wide_ = run(plan.pieces - narrow_pieces, widest, 0);
+    narrow_ = run(narrow_pieces, widest - 1, (plan.pieces - narrow_pieces) * widest);
   }
 
   const Run& wide() const { return wide_; }
   const Run& narrow() const { return narrow_; }
   Index tiles() const { return Index{wide_.tiles} + narrow_.tiles; }
 
-  /// The two strips of a pooled tile lie one above the other.
   NVMATRIX_HD Strip strip(int tile, int which) const {
     if (!along_rows_) {
       const PixelTiling::Tile start = flat_.tile(tile);
@@ -58,14 +60,16 @@ class Strips {
     }
     const Run& run = tile < wide_.tiles ? wide_ : narrow_;
     const int within = tile < wide_.tiles ? tile : tile - wide_.tiles;
-    const auto [outer, index] = slabs_per_pixel_.divide(pooled_ ? within : within * strips_ + which);
+    const auto [outer, index] = slabs_per_pixel_.divide(within * strips_ + which);
     const auto [y, piece] = run.pieces.divide(outer);
-    return {{pooled_ ? 2 * y + which : y, run.first_x + piece * run.slabs, index}, run.slabs};
+    return {{y << shift_, run.first_x + (piece * run.slabs >> shift_), index}, run.slabs};
   }
 
   NVMATRIX_HD Slab slab(const Strip& strip, int i) const {
     const PixelTiling::Tile& start = strip.start;
-    Slab slab = along_rows_ ? Slab{start.y, start.x + i, start.first_slab, start.y < height_} : flat_.slab(start, i);
+    Slab slab = along_rows_ ? Slab{start.y + (i & shift_), start.x + (i >> shift_), start.first_slab,
+                                   start.y >> shift_ < height_}
+                            : flat_.slab(start, i);
     slab.valid = slab.valid && i < strip.slabs;
     return slab;
   }
@@ -75,7 +79,8 @@ class Strips {
 
   Divisor slabs_per_pixel_;
   PixelTiling flat_;
-  bool along_rows_, pooled_;
+  bool along_rows_;
+  int shift_;  // 1 if pooled
   int strips_, height_;
   Run wide_, narrow_;
 };

@@ -35,15 +35,22 @@ std::array<To, sizeof...(Values)> array_of(Values... values) {
 CUtensorMap tensor_map(const NVMatrix& matrix, const ImageShape& plane, const BoxShape& box) {
   static const Encode encoder = find_encoder();
   const Index row = matrix.stride() * size_of(matrix.dtype());
-  const auto sizes =
+  auto sizes =
       array_of<cuuint64_t>(matrix.cols(), plane.channels, plane.width, plane.height, matrix.rows() / plane.size());
-  const auto strides = array_of<cuuint64_t>(row * plane.pixels(), row, row * plane.width, row * plane.size());
-  const auto box_sizes = array_of<cuuint32_t>(box.line_length, box.channels, box.pixels.x, box.pixels.y, 1);
+  auto strides = array_of<cuuint64_t>(row * plane.pixels(), row, row * plane.width, row * plane.size());
+  auto box_sizes = array_of<cuuint32_t>(box.line_length, box.channels, box.pixels.x, box.pixels.y, 1);
   const auto element_steps = array_of<cuuint32_t>(1, 1, 1, 1, 1);
+  if (box.y_first) {
+    std::swap(sizes[2], sizes[3]);
+    std::swap(strides[1], strides[2]);
+    std::swap(box_sizes[2], box_sizes[3]);
+  }
+  const bool is_bytes = matrix.dtype() == DType::kUInt8;
   CUtensorMap map;
   const CUresult status =
-      encoder(&map, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, sizes.size(), matrix.bytes(), sizes.data(), strides.data(),
-              box_sizes.data(), element_steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle_of(box.line_length),
+      encoder(&map, is_bytes ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, sizes.size(),
+              matrix.bytes(), sizes.data(), strides.data(), box_sizes.data(), element_steps.data(),
+              CU_TENSOR_MAP_INTERLEAVE_NONE, is_bytes ? CU_TENSOR_MAP_SWIZZLE_NONE : swizzle_of(box.line_length),
               CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (status != CUDA_SUCCESS) {
     throw nvmatrix::DeviceError("the driver refused a tensor map of ", matrix, " as ", plane, " (error ", status, ')');

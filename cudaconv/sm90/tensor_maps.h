@@ -1,4 +1,4 @@
-// How the copy engine sees images and weights: as five-dimensional bfloat16 tensors. Whatever lies outside a dimension
+// How the copy engine sees images and weights: as five-dimensional tensors. Whatever lies outside a dimension
 // arrives as zero. That gives a convolution's padding, and keeps a row's padding and the other groups' channels out of
 // every sum.
 #pragma once
@@ -10,9 +10,10 @@
 namespace cudaconv::sm90 {
 
 struct BoxShape {
-  int line_length;  // 64, 32 or 16 columns; the swizzle spans one line
+  int line_length;  // 64, 32 or 16 columns; the swizzle spans one line, but bytes have none
   int channels;
   Extent pixels{1, 1};
+  bool y_first = false;  // swaps the dimensions x and y
 };
 
 /// The matrix, which must be aligned, is a stack of planes of that shape: an image's groups, or banks of filters.

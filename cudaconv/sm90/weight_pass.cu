@@ -1,6 +1,7 @@
 // The weight gradient as an implicit product; see weight_plan.h. A is the output's gradient, one line a filter; B is
 // images, one line for each tap and channel. Sums of lines that a box lacks are never stored. While the tensor cores
-// work, the warps that wait for them add up the lines of A, which is the bias gradient.
+// work, the warps that wait for them add up the lines of A, which is the bias gradient. The warpgroups
+// that see the same A take its steps in turn.
 #include "cudaconv/gpu/banks.h"
 #include "cudaconv/gpu/conv_geometry.h"
 #include "cudaconv/gpu/pixel_tiling.h"
@@ -15,6 +16,8 @@ namespace {
 
 using nvmatrix::BFloat16;
 using namespace nvmatrix::kernel;
+
+constexpr int kMostBiasShares = 16;
 
 struct Work {
   int part, group;
@@ -43,6 +46,7 @@ struct WeightPass {
   // From the plan.
   int filter_boxes, tap_boxes, run_length, slab_cases, columns, box_lines, window, stages;
   int slot_bytes, slot_load_bytes;
+  int merged_cases;  // of one pixel if rows are merged, and else 0
 
   __device__ int slots() const { return stages + window - 1; }
 
@@ -101,7 +105,7 @@ __device__ __forceinline__ void load(const WeightPass& pass, const Space& space,
 #pragma unroll
     for (int i = 0; i < kMaxWarpgroups; ++i) corners[i] = pass.corner(work.first_box + i);
     for (Runs runs = pass.runs_of(work.part); runs.next < runs.end; runs.next += runs.stride) {
- const Run run = pass.run(runs.next);
+      const Run run = pass.run(runs.next);
 #pragma unroll 1
       for (int step = -older; step < run.length; ++step) {
         const int stage = ring.wait_until_free();
@@ -120,14 +124,15 @@ __device__ __forceinline__ void load(const WeightPass& pass, const Space& space,
 #pragma unroll
           for (int i = 0; i < kMaxWarpgroups; ++i) {
             if (i >= pass.tap_boxes) break;
-            ptx::load_box(space.window(slot + older - copy * pass.slots(), i), pass.image_map, filled, run.first_case,
-                          corners[i].channel, pass.g.left(run.x + step) + older + corners[i].x,
+            const int x = pass.g.left(run.x + step) + older + corners[i].x;
+            ptx::load_box(space.window(slot + older - copy * pass.slots(), i), pass.image_map, filled,
+                          run.first_case + x * pass.merged_cases, corners[i].channel, pass.merged_cases > 0 ? 0 : x,
                           pass.g.top(run.y) + corners[i].y, work.group);
           }
         }
         slot = slot + 1 == pass.slots() ? 0 : slot + 1;
- }
- }
+      }
+    }
   });
 }
 
@@ -152,9 +157,9 @@ struct Multiplier {
     return sum;
   }
 
-  // Returns the lane's share of the bias gradient.
+  // Returns the lane's share of the bias gradient, from step `bias_wait` on; or from none, if that is negative.
   template <int kSlices, int kSums>
-  __device__ __forceinline__ float multiply(int part, bool sums_bias, float (&sums)[kSums]) {
+  __device__ __forceinline__ float multiply(int part, int bias_wait, float (&sums)[kSums]) {
     constexpr std::uint64_t kLayout = ptx::operand_layout(kLineBytes, 16);
     constexpr int kSliceBytes = kSliceDepth * sizeof(BFloat16);
     const auto next_slot = [&] { slot = slot + 1 == pass.slots() ? 0 : slot + 1; };
@@ -178,7 +183,10 @@ struct Multiplier {
       const int stage = ring.wait_until_full();
       start_slices<kSlices, false>(sums, ptx::operand_after(kLayout, space.gradients(stage, filter_box)), kSliceBytes,
                                    ptx::operand_after(kLayout, space.window(slot, tap_box)), kSliceBytes);
-      if (sums_bias) bias += sum_gradients<kSlices>(stage);
+      if (bias_wait-- == 0) {
+        bias += sum_gradients<kSlices>(stage);
+        bias_wait = pass.banks.bias_shares - 1;
+      }
       ptx::wgmma_wait<1>();
       if (previous >= 0) ring.release(previous);
       previous = stage;
@@ -220,11 +228,13 @@ struct Multiplier {
   template <int kColumns>
   __device__ __forceinline__ void run() {
     pass.for_each_item([&](const Work& work) {
-      const bool sums_bias = pass.banks.biases != nullptr && work.first_box + tap_box == 0;
+      const int share = work.first_box + tap_box;
+      const bool sums_bias = pass.banks.biases != nullptr && share < pass.banks.bias_shares;
       float sums[kColumns / 2] = {};
       float bias = 0;
- with_constant<1, kLineLength / kSliceDepth>(
-          pass.slab_cases / kSliceDepth, [&]<int kSlices>() { bias = multiply<kSlices>(work.part, sums_bias, sums); });
+      with_constant<1, kLineLength / kSliceDepth>(pass.slab_cases / kSliceDepth, [&]<int kSlices>() {
+        bias = multiply<kSlices>(work.part, sums_bias ? share : -1, sums);
+      });
       if (pass.banks.accumulate) {
         for_each_sum(work, sums, [](float& place, float sum) { place += sum; });
       } else {
@@ -233,14 +243,14 @@ struct Multiplier {
       bias += __shfl_xor_sync(~0U, bias, kRowsPerWarp);
       const int filter = work.first_filter + filter_box * kSliceRows + first_row + lane_index();
       if (sums_bias && lane_index() < kRowsPerWarp && filter < pass.g.group_filters) {
-        pass.banks.put_bias(work.part, work.group * pass.g.group_filters + filter, bias);
+        pass.banks.put_bias(work.part, share, work.group * pass.g.group_filters + filter, bias);
       }
     });
   }
 };
 
 template <int kMostWarpgroups, int kMostColumns>
-__global__ void __launch_bounds__(kMostWarpgroups * kGroupThreads + kWarpSize, 1)
+__global__ void __launch_bounds__(kMostWarpgroups* kGroupThreads + kWarpSize, 1)
     weight_kernel(const __grid_constant__ WeightPass pass) {
   const Space space(pass);
   Ring ring(space.barriers, pass.stages);
@@ -271,45 +281,53 @@ void weight_pass(const ConvCall& call, const NVMatrix& x, const NVMatrix& dy, co
                  bool accumulate) {
   const ConvShape& shape = call.shape;
   const int multiprocessors = nvmatrix::gpu_info(x.device()).multiprocessors;
-  const WeightPlan plan = choose(weight_plans(shape, x.cols(), multiprocessors), call.tile);
+  const bool dense = x.stride() == x.cols() && dy.stride() == dy.cols();
+  const WeightPlan plan = choose(weight_plans(shape, x.cols(), dense, multiprocessors), call.tile);
   const TapBox& box = plan.box;
   const int items = checked_count(Index{plan.parts.count()} * plan.tiles);
   const auto kernel = plan.warpgroups() == kMaxWarpgroups ? weight_kernel<kMaxWarpgroups, kMaxColumnsOfThree>
                                                           : weight_kernel<kMaxWarpgroups - 1, kMaxColumns>;
-  with_banks(call, plan.parts.count(), {dw, db, accumulate}, [&](const Banks& banks) {
-    const WeightPass pass{
-        .gradient_map =
-            tensor_map(dy, {shape.group_filters(), shape.output.height, shape.output.width}, {kLineLength, kSliceRows}),
-        .image_map = tensor_map(x, {shape.group_channels(), shape.input.height, shape.input.width},
-                                {kLineLength, box.channels, plan.slides ? Extent{1, 1} : box.taps}),
-        .g = ConvGeometry(shape),
-        .banks = banks,
-        .parts = plan.parts,
-        .box_grid = ImageRows({box.channel_boxes, box.grid.y, box.grid.x}),
-        .tiles = Divisor(plan.tiles),
-        .row_tiles = Divisor(plan.row_tiles),
-        .column_tiles = Divisor(plan.column_tiles),
-        .slabs = Divisor(static_cast<int>(nvmatrix::ceil_div(x.cols(), plan.slab_cases))),
-        .pieces = Divisor(nvmatrix::ceil_div(shape.output.width, plan.run_length)),
-        .box_channels = Divisor(box.channels),
-        .items = items,
-        .single_items = plan.parts.count() > plan.parts.full ? plan.parts.full * plan.tiles : 0,
-        .filter_boxes = plan.filter_boxes,
-        .tap_boxes = plan.tap_boxes,
-        .run_length = plan.run_length,
-        .slab_cases = plan.slab_cases,
-        .columns = plan.columns(),
-        .box_lines = box.lines(),
-        .window = plan.window(),
-        .stages = plan.stages(),
-        .slot_bytes = plan.slot_bytes(),
-        .slot_load_bytes = plan.slot_lines() * kLineBytes};
-    start(call.context, kernel,
-          {static_cast<unsigned>(std::min(items, multiprocessors)),
-           static_cast<unsigned>(plan.warpgroups() * kGroupThreads + kWarpSize),
-           SharedSpace::bytes_for(plan.bytes(plan.stages()))},
-          pass);
-  });
+  const auto map = [&](const NVMatrix& images, ImageShape image, const BoxShape& box_shape) {
+    image.channels /= shape.groups;
+    if (!plan.merges_rows) return tensor_map(images, image, box_shape);
+    return tensor_map(images.reshape(images.rows() / image.width, images.cols() * image.width),
+                      {image.channels, image.height, 1}, box_shape);
+  };
+  with_banks(call, plan.parts.count(),
+             {dw, db, accumulate, std::min(plan.column_tiles * plan.tap_boxes, kMostBiasShares)},
+             [&](const Banks& banks) {
+               const WeightPass pass{
+                   .gradient_map = map(dy, shape.output, {kLineLength, kSliceRows}),
+                   .image_map = map(x, shape.input, {kLineLength, box.channels, plan.slides ? Extent{1, 1} : box.taps}),
+                   .g = ConvGeometry(shape),
+                   .banks = banks,
+                   .parts = plan.parts,
+                   .box_grid = ImageRows({box.channel_boxes, box.grid.y, box.grid.x}),
+                   .tiles = Divisor(plan.tiles),
+                   .row_tiles = Divisor(plan.row_tiles),
+                   .column_tiles = Divisor(plan.column_tiles),
+                   .slabs = Divisor(plan.slabs),
+                   .pieces = Divisor(plan.merges_rows ? 1 : nvmatrix::ceil_div(shape.output.width, plan.run_length)),
+                   .box_channels = Divisor(box.channels),
+                   .items = items,
+                   .single_items = plan.parts.count() > plan.parts.full ? plan.parts.full * plan.tiles : 0,
+                   .filter_boxes = plan.filter_boxes,
+                   .tap_boxes = plan.tap_boxes,
+                   .run_length = plan.run_length,
+                   .slab_cases = plan.slab_cases,
+                   .columns = plan.columns(),
+                   .box_lines = box.lines(),
+                   .window = plan.window(),
+                   .stages = plan.stages(),
+                   .slot_bytes = plan.slot_bytes(),
+                   .slot_load_bytes = plan.slot_lines() * kLineBytes,
+                   .merged_cases = plan.merges_rows ? static_cast<int>(x.cols()) : 0};
+               start(call.context, kernel,
+                     {static_cast<unsigned>(std::min(items, multiprocessors)),
+                      static_cast<unsigned>(plan.warpgroups() * kGroupThreads + kWarpSize),
+                      SharedSpace::bytes_for(plan.bytes(plan.stages()))},
+                     pass);
+             });
 }
 
 }  // namespace cudaconv::sm90

@@ -9,31 +9,56 @@ namespace {
 
 using nvmatrix::ceil_div;
 
-constexpr int kMinStages = 3;
+// Cycles, fitted to an H100 with tests/tuning/time_sm90_plans.cpp.
+constexpr double kPerLaunch = 2900;
+constexpr double kPerPart = 2600;
+constexpr double kPerResultColumn = 3.4;
+constexpr double kPerSliceColumn = 0.5;
+constexpr double kPerSlice = 2.3;
+constexpr double kPerLoneStep = 60;  // where no other warpgroup fills the gaps
+constexpr double kPerPrimingStep = 120;
+constexpr double kPerLine = 1.8;
+constexpr double kPerLoad = 140;
+constexpr double kLatency = 3000;
+constexpr double kPerBankSum = 1100;
+constexpr double kPerBankByte = 0.00052;
+// With every multiprocessor busy the card is at its power limit, so all the work counts, wherever it runs.
+constexpr double kPowerPerSliceColumn = 0.12;
+constexpr double kPowerPerSlice = 5.7;
+constexpr double kPowerPerLine = 0.2;
+constexpr double kPerMemoryByte = 0.078;
 
 class Planner {
  public:
-  Planner(const ConvShape& shape, Index cases, int multiprocessors)
+  Planner(const ConvShape& shape, Index cases, int multiprocessors, bool merges_rows)
       : shape_(shape),
+        cases_(cases),
         blocks_(multiprocessors),
-        slabs_(ceil_div(cases, kLineLength)),
-        slab_cases_(static_cast<int>(nvmatrix::round_up(ceil_div(cases, slabs_), kSliceDepth))) {}
+        merges_rows_(merges_rows),
+        width_(merges_rows ? 1 : shape.output.width) {
+    const Index length = merges_rows ? cases * shape.output.width : cases;
+    slabs_ = ceil_div(length, kLineLength);
+    slab_cases_ = static_cast<int>(nvmatrix::round_up(ceil_div(length, slabs_), kSliceDepth));
+  }
 
   // Adds the plan with its best runs and parts, if it fits.
   void add(WeightPlan plan, std::vector<WeightPlan>& plans) const {
     const int filter_boxes = ceil_div(shape_.group_filters(), kSliceRows);
-    // A warpgroup holds the last stage of a run while it waits for the whole first window of the next.
-    if (plan.stages() < std::max(kMinStages, plan.window() + 1)) return;
+    // A warpgroup holds the last stage of a run while it waits for the whole first window of the next,
+    // and one more is needed to keep loads under way.
+    if (plan.stages() < plan.window() + 2) return;
     if (plan.filter_boxes > filter_boxes || plan.tap_boxes > plan.box.boxes()) return;
     if (plan.warpgroups() == kMaxWarpgroups && plan.columns() > kMaxColumnsOfThree) return;
+    plan.merges_rows = merges_rows_;
     plan.slab_cases = slab_cases_;
+    plan.slabs = checked_count(slabs_);
     plan.row_tiles = ceil_div(filter_boxes, plan.filter_boxes);
     plan.column_tiles = checked_count(ceil_div(plan.box.boxes(), plan.tap_boxes));
     plan.tiles = checked_count(Index{shape_.groups} * plan.row_tiles * plan.column_tiles);
     constexpr int kMostPieces = 8;
     std::vector<WeightPlan> cuts;
     for (int pieces = 1; pieces <= (plan.slides ? kMostPieces : 1); ++pieces) {
-      plan.run_length = plan.slides ? ceil_div(shape_.output.width, pieces) : 1;
+      plan.run_length = plan.slides ? ceil_div(width_, pieces) : 1;
       add_parts(plan, cuts);
     }
     plans.push_back(choose(cuts, std::nullopt));
@@ -41,7 +66,7 @@ class Planner {
 
  private:
   void add_parts(WeightPlan plan, std::vector<WeightPlan>& cuts) const {
-    const int runs = checked_count(slabs_ * shape_.output.height * ceil_div(shape_.output.width, plan.run_length));
+    const int runs = checked_count(slabs_ * shape_.output.height * ceil_div(width_, plan.run_length));
     const auto add_cut = [&](int full, int shared_runs) {
       plan.parts = {full, shared_runs, runs};
       plan.cycles = estimate(plan);
@@ -62,27 +87,39 @@ class Planner {
   double estimate(const WeightPlan& plan) const {
     const DepthParts& parts = plan.parts;
     const double columns = plan.columns();
-    const double pixels = static_cast<double>(shape_.output.width) / ceil_div(shape_.output.width, plan.run_length);
+    const double pixels = static_cast<double>(width_) / ceil_div(width_, plan.run_length);
     const double image_lines = plan.tap_boxes * plan.slot_lines();
     const double lines = plan.filter_boxes * kSliceRows + image_lines;
-    const double products = plan.warpgroups() * (slab_cases_ / 32.0) * std::max(columns, 32 + columns / 2);
+    const double slices = 1.0 * plan.warpgroups() * slab_cases_ / kSliceDepth;
+    const double step = slices * (columns * kPerSliceColumn + kPerSlice) + (plan.warpgroups() == 1 ? kPerLoneStep : 0);
     const double priming = plan.window() - 1;
-    const double run = std::max({pixels * products, (pixels * lines + priming * image_lines) * 3.2,
-                                 (pixels + priming) * 1500.0 / (plan.stages() - 1)});
-    const double store = 500 + plan.warpgroups() * columns * 8;
+    const double run_lines = (pixels * lines + priming * image_lines) * straddle(cases_, kLineLength);
+    const double run = overlapped({pixels * step + priming * kPerPrimingStep, run_lines * kPerLine,
+                                   (pixels + priming) * (plan.filter_boxes + plan.tap_boxes) * kPerLoad,
+                                   (pixels + priming) * kLatency / (plan.stages() - 1)});
+    const double store = kPerPart + plan.warpgroups() * columns * kPerResultColumn;
     const Index waves = ceil_div(Index{parts.full} * plan.tiles, blocks_);
     double longest = static_cast<double>(waves) * (ceil_div(parts.shared_runs, parts.full) * run + store);
     if (parts.count() > parts.full) {
       const int rounds = ceil_div(plan.tiles, blocks_ - parts.full * plan.tiles);
       longest = std::max(longest, rounds * ((parts.runs - parts.shared_runs) * run + store));
     }
-    if (shape_.local || parts.count() == 1) return longest;
+    const double power =
+        1.0 * plan.tiles * parts.runs *
+        (pixels * slices * (columns * kPowerPerSliceColumn + kPowerPerSlice) + run_lines * kPowerPerLine);
+    const double memory =
+        2.0 * static_cast<double>(cases_ * (shape_.input.size() + shape_.output.size())) * kPerMemoryByte;
+    const double sums = kPerLaunch + overlapped({longest, power / blocks_, memory / blocks_});
+    if (shape_.local || parts.count() == 1) return sums;
     const double bank_bytes = 4.0 * static_cast<double>(shape_.bank_rows()) * shape_.output.channels;
-    return longest + 3000 + (parts.count() + 1) * bank_bytes / 2000;
+    return sums + kPerBankSum + (parts.count() + 1) * bank_bytes * kPerBankByte;
   }
 
   const ConvShape& shape_;
+  Index cases_;
   int blocks_;
+  bool merges_rows_;
+  int width_;
   Index slabs_;
   int slab_cases_;
 };
@@ -91,12 +128,12 @@ class Planner {
 
 std::ostream& operator<<(std::ostream& out, const WeightPlan& plan) {
   return out << "filter_boxes=" << plan.filter_boxes << " tap_boxes=" << plan.tap_boxes << " slides=" << plan.slides
-             << " taps=" << plan.box.taps.area() << " channels=" << plan.box.channels << " run=" << plan.run_length
-             << " tiles=" << plan.tiles << " parts=" << plan.parts.full << " last=" << plan.parts.runs - plan.parts.shared_runs
-             << " stages=" << plan.stages();
+             << " merges=" << plan.merges_rows << " taps=" << plan.box.taps.area() << " channels=" << plan.box.channels
+             << " run=" << plan.run_length << " tiles=" << plan.tiles << " parts=" << plan.parts.full
+             << " last=" << plan.parts.runs - plan.parts.shared_runs << " stages=" << plan.stages();
 }
 
-std::vector<WeightPlan> weight_plans(const ConvShape& shape, Index cases, int multiprocessors) {
+std::vector<WeightPlan> weight_plans(const ConvShape& shape, Index cases, bool dense, int multiprocessors) {
   constexpr int kSwizzledLines = kSwizzleAlignment / kLineBytes;
   const bool may_slide = !shape.local && shape.stride.x == 1 && shape.kernel.x > 1;
   std::vector<std::pair<TapBox, bool>> boxes;
@@ -110,12 +147,18 @@ std::vector<WeightPlan> weight_plans(const ConvShape& shape, Index cases, int mu
     for (const Extent taps : {Extent{1, 1}, Extent{1, shape.kernel.x}, shape.kernel}) add_box(taps, most_lines, false);
     if (may_slide) add_box({1, shape.kernel.x}, most_lines, true);
   }
-  const Planner planner(shape, cases, multiprocessors);
+  const bool may_merge =
+      dense && !shape.local && shape.stride.x == 1 && cases % kLineLength != 0 &&
+      cases * (Index{shape.output.width} + shape.input.width + shape.padding.x + shape.kernel.x) <= kMaxRows;
   std::vector<WeightPlan> plans;
   for (const auto& [box, slides] : boxes) {
-    for (int warpgroups = 1; warpgroups <= kMaxWarpgroups; ++warpgroups) {
-      planner.add({warpgroups, 1, box, slides}, plans);
-      if (warpgroups > 1) planner.add({1, warpgroups, box, slides}, plans);
+    for (const bool merges_rows : {false, true}) {
+      if (merges_rows && (!may_merge || box.taps.area() > 1)) continue;
+      const Planner planner(shape, cases, multiprocessors, merges_rows);
+      for (int warpgroups = 1; warpgroups <= kMaxWarpgroups; ++warpgroups) {
+        planner.add({warpgroups, 1, box, slides}, plans);
+        if (warpgroups > 1) planner.add({1, warpgroups, box, slides}, plans);
+      }
     }
   }
   return plans;

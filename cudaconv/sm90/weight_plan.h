@@ -38,8 +38,13 @@ struct WeightPlan {
   bool slides = false;
   int run_length = 1;
 
+  /// A whole row of pixels is taken as one run of cases, so that lines are full whatever the batch size. It needs a
+  /// stride of 1, boxes of one tap, and no gap between the rows of the matrices.
+  bool merges_rows = false;
+
   // What follows from these and the problem.
   int slab_cases = 0;
+  int slabs = 0;  // at each pixel, or in each merged row
   int row_tiles = 0;
   int column_tiles = 0;
   int tiles = 0;
@@ -67,7 +72,7 @@ struct WeightPlan {
 
 std::ostream& operator<<(std::ostream& out, const WeightPlan& plan);
 
-/// Never empty.
-std::vector<WeightPlan> weight_plans(const ConvShape& shape, Index cases, int multiprocessors);
+/// Never empty. `dense` says that the rows of the images and of their gradients have no gaps.
+std::vector<WeightPlan> weight_plans(const ConvShape& shape, Index cases, bool dense, int multiprocessors);
 
 }  // namespace cudaconv::sm90

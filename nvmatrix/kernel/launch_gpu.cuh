@@ -49,13 +49,13 @@ __global__ void __launch_bounds__(kBlockThreads)
   const Index row = first_row + Index{blockIdx.x} * blockDim.y + threadIdx.y;
   const Index col = first_col + Index{blockIdx.y} * blockDim.x + threadIdx.x;
   await_earlier_kernels();
- if (row < rows && col < cols) body(row, col);
+  if (row < rows && col < cols) body(row, col);
 }
 
 template <class Body>
 __global__ void __launch_bounds__(kBlockThreads) team_kernel(Index first_item, const Body body) {
   await_earlier_kernels();
- body(BlockTeam{}, first_item + blockIdx.x);
+  body(BlockTeam{}, first_item + blockIdx.x);
 }
 
 inline unsigned threads_for(Index work) {

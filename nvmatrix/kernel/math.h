@@ -40,15 +40,6 @@ NVMATRIX_HD R positive_pow(R base, R exponent) {
   return std::pow(base, exponent);
 }
 
-/// a / b, likewise to within two units in the last place.
-template <class R>
-NVMATRIX_HD R quick_divide(R a, R b) {
-#ifdef __CUDA_ARCH__
-  if constexpr (std::is_same_v<R, float>) return __fdividef(a, b);
-#endif
-  return a / b;
-}
-
 struct Plus {
   template <class R>
   NVMATRIX_HD R operator()(R a, R b) const {

@@ -5,10 +5,8 @@
 
 #ifdef __CUDA_ARCH__
 #define NVMATRIX_UNROLL _Pragma("unroll")
-#define NVMATRIX_UNROLL_EVERYWHERE NVMATRIX_UNROLL
 #else
 #define NVMATRIX_UNROLL
-#define NVMATRIX_UNROLL_EVERYWHERE
 #endif
 
 namespace nvmatrix::kernel {

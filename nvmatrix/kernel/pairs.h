@@ -15,8 +15,8 @@ NVMATRIX_HD Pair mask_of(bool low, bool high) { return (low ? 0xffffU : 0) | (hi
 NVMATRIX_HD Pair select_halves(Pair mask, Pair if_set, Pair if_clear) { return (if_set & mask) | (if_clear & ~mask); }
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
-#define NVMATRIX_ON_PAIRS(instruction, a, b, elsewhere)                \
-  Pair result;                                                         \
+#define NVMATRIX_ON_PAIRS(instruction, a, b, elsewhere)            \
+  Pair result;                                                     \
   asm(instruction " %0, %1, %2;" : "=r"(result) : "r"(a), "r"(b)); \
   return result
 #else
@@ -28,17 +28,21 @@ NVMATRIX_HD Pair greater_mask(Pair a, Pair b) {
   NVMATRIX_ON_PAIRS("set.gt.u32.bf16x2", a, b, mask_of(low_of(a) > low_of(b), high_of(a) > high_of(b)));
 }
 
-NVMATRIX_HD Pair nan_mask(Pair a) {
-  NVMATRIX_ON_PAIRS("set.nan.u32.bf16x2", a, a, mask_of(is_nan(low_of(a)), is_nan(high_of(a))));
+/// It also holds where either is NaN.
+NVMATRIX_HD Pair not_at_most_mask(Pair a, Pair b) {
+  NVMATRIX_ON_PAIRS("set.gtu.u32.bf16x2", a, b, ~mask_of(low_of(a) <= low_of(b), high_of(a) <= high_of(b)));
 }
 
 NVMATRIX_HD Pair add_pairs(Pair a, Pair b) {
   NVMATRIX_ON_PAIRS("add.rn.bf16x2", a, b, to_bfloat16_pair(low_of(a) + low_of(b), high_of(a) + high_of(b)));
 }
 
-NVMATRIX_HD Pair rectify_pair(Pair a) {
-  NVMATRIX_ON_PAIRS("max.NaN.bf16x2", a, 0U, a & (greater_mask(a, 0) | nan_mask(a)));
+NVMATRIX_HD Pair larger_pair(Pair a, Pair b) {
+  NVMATRIX_ON_PAIRS("max.NaN.bf16x2", a, b,
+                    select_halves(greater_mask(a, b) | mask_of(is_nan(low_of(a)), is_nan(high_of(a))), a, b));
 }
+
+NVMATRIX_HD Pair rectify_pair(Pair a) { return larger_pair(a, 0); }
 
 #undef NVMATRIX_ON_PAIRS
 

@@ -4,8 +4,6 @@
 
 #include <cuda_runtime.h>
 
-#include <cstdlib>
-
 #include "nvmatrix/cuda/check.h"
 
 namespace nvmatrix::kernel {
@@ -18,35 +16,52 @@ __device__ inline void await_earlier_kernels() {
 #endif
 }
 
-/// Lets the next kernel take its place beside this one. Without this call it does so as this one's blocks end.
-__device__ inline void admit_next_kernel() {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.launch_dependents;");
-#endif
-}
-
 struct Blocks {
   dim3 count;
   dim3 threads;
   int shared_bytes = 0;
+  bool together = false;  // they wait for each other, so they must all be resident at once
 };
 
-template <class... Parameters, class... Arguments>
-void start(Context& context, void (*kernel)(Parameters...), const Blocks& blocks, const Arguments&... arguments) {
+/// Loads the kernel and lets it have that much shared memory. Returns whether it awaits earlier kernels, which
+/// depends on the code that was loaded: a new GPU can be running the PTX of an old one.
+template <class Kernel>
+bool prepare(Context& context, Kernel* kernel, int shared_bytes) {
   constexpr int kFirstThatAwaits = 90;
-  cudaLaunchAttribute early{.id = cudaLaunchAttributeProgrammaticStreamSerialization, .pad = {}, .val = {}};
-  const cudaLaunchConfig_t config{blocks.count,           blocks.threads, static_cast<std::size_t>(blocks.shared_bytes),
-                                  gpu::activate(context), &early,         1};
-  // What counts is the code that was loaded: a new GPU can be running the PTX of an old one.
+  gpu::activate(context);
   cudaFuncAttributes loaded{};
   gpu::check(cudaFuncGetAttributes(&loaded, kernel), "loading a kernel");
-  early.val.programmaticStreamSerializationAllowed = loaded.ptxVersion >= kFirstThatAwaits && !std::getenv("NO_PDL") ? 1 : 0;
-  if (blocks.shared_bytes > loaded.maxDynamicSharedSizeBytes) {
+  if (shared_bytes > loaded.maxDynamicSharedSizeBytes) {
     // All that there is, so that launches of other sizes from other threads cannot lower it again.
     const auto most = static_cast<int>(gpu_info(context.device()).shared_bytes - loaded.sharedSizeBytes);
     gpu::check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, most),
                "reserving shared memory");
   }
+  return loaded.ptxVersion >= kFirstThatAwaits;
+}
+
+/// The most blocks that can be resident at once.
+template <class Kernel>
+int resident_blocks(Context& context, Kernel* kernel, int threads, int shared_bytes) {
+  prepare(context, kernel, shared_bytes);
+  int each = 0;
+  gpu::check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&each, kernel, threads, shared_bytes), "sizing a grid");
+  return each * gpu_info(context.device()).multiprocessors;
+}
+
+template <class... Parameters, class... Arguments>
+void start(Context& context, void (*kernel)(Parameters...), const Blocks& blocks, const Arguments&... arguments) {
+  const bool awaits = prepare(context, kernel, blocks.shared_bytes);
+  cudaLaunchAttribute attribute{};
+  if (blocks.together) {
+    attribute.id = cudaLaunchAttributeCooperative;
+    attribute.val.cooperative = 1;
+  } else {
+    attribute.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attribute.val.programmaticStreamSerializationAllowed = awaits ? 1 : 0;
+  }
+  const cudaLaunchConfig_t config{blocks.count,           blocks.threads, static_cast<std::size_t>(blocks.shared_bytes),
+                                  gpu::activate(context), &attribute,     1};
   gpu::check(cudaLaunchKernelEx(&config, kernel, arguments...), "launching a kernel");
 }
 

@@ -107,9 +107,7 @@ void bind_norm(py::module_& module) {
              shared_context(x.device()).use([&](Context& context) { cross_map_norm_forward(context, norm, x, y); });
            })
       .def("backward", [](const CrossMapNorm& norm, Matrix x, Matrix dy, Matrix dx) {
-        shared_context(x.device()).use([&](Context& context) {
-          cross_map_norm_backward(context, norm, x, dy, dx);
-        });
+        shared_context(x.device()).use([&](Context& context) { cross_map_norm_backward(context, norm, x, dy, dx); });
       });
 }
 

@@ -35,7 +35,7 @@ Program training_program(const Sections& sections, Fusion fusion, Backend backen
 std::vector<std::string> main_lane(const Sections& sections, bool fused) {
   std::vector<std::string> labels;
   for (const Op& op : training_program(sections, fused ? Fusion::kAll : Fusion::kNone).ops) {
-    if (op.lane == Lane::kMain ) labels.push_back(op.label);
+    if (op.lane == Lane::kMain) labels.push_back(op.label);
   }
   return labels;
 }
@@ -71,6 +71,18 @@ TEST(Fusion, Sm90PoolsInConvolutionsSumsBiasesInGradientsAndMultipliesInUpdates)
   Sections shared = kPooledNet;
   shared.emplace_back("other type=cost.sum2 inputs=conv0");
   EXPECT_NE(find_op(training_program(shared, Fusion::kAll, Backend::kSm90), "pool.forward"), nullptr);
+}
+
+TEST(Fusion, UnpoolsInNormalisationsOnAGpu) {
+  NEEDS_GPU();
+  const Sections sections = {"conv type=conv filters=21 filterSize=3 padding=1 neuron=relu initW=0.3 inputs=images",
+                             "norm type=cmrnorm size=5 scale=0.5 pow=0.75 inputs=conv",
+                             "pool type=pool pool=max sizeX=3 stride=2 rounding=up inputs=norm",
+                             "cost type=cost.sum2 inputs=pool"};
+  const Program program = training_program(sections, Fusion::kExact, Backend::kSimt);
+  EXPECT_NE(find_op(program, "pool.backward+norm.backward"), nullptr);
+  EXPECT_TRUE(after_training(sections, {.device = Device::gpu(0), .fusion = Fusion::kExact}) ==
+              after_training(sections, {.device = Device::gpu(0), .fusion = Fusion::kNone}));
 }
 
 TEST(Fusion, OnTensorCoresChangesOnlyTheRounding) {

@@ -112,15 +112,6 @@ void for_each_graph(const Check& check) {
   }
 }
 
-std::map<std::string, std::vector<double>> after_training(const Sections& sections, const RunOptions& options) {
-  Net net = make_net(sections, options);
-  net.train(make_data(30));
-  Context host(Device::cpu());
-  std::map<std::string, std::vector<double>> weights;
-  for (const auto& [name, matrix] : net.state_dict()) weights[name] = nvmatrix::to_vector<double>(host, matrix);
-  return weights;
-}
-
 void expect_fusion_changes_nothing(Device device, Fusion fusion, const char* precision) {
   for_each_graph([&](const Sections& sections) {
     EXPECT_TRUE(after_training(sections, {.device = device, .precision = precision, .fusion = fusion}) ==

@@ -61,7 +61,8 @@ struct Reference {
         dy(random_grid(p.shape.output.size(), p.cases, dtype)),
         y(dy.rows, p.cases),
         dx(x.rows, p.cases),
-        dw(weights.rows, weights.cols), db(1, bias.cols) {
+        dw(weights.rows, weights.cols),
+        db(1, bias.cols) {
     for (Index i = 0; i < dy.rows * p.cases; ++i) {
       const Index owner = i / p.cases / (dy.rows / bias.cols);
       y.add(i / p.cases, i % p.cases, bias(0, owner));
@@ -102,7 +103,8 @@ class Conv : public OnTarget {
   }
 
   static auto weight_tiles(const Problem& p) {
-    return tiles([&](int multiprocessors) { return sm90::weight_plans(p.shape, p.cases, multiprocessors); });
+    return tiles(
+        [&](int multiprocessors) { return sm90::weight_plans(p.shape, p.cases, p.cases % 8 == 0, multiprocessors); });
   }
 
   void check(const Problem& p) {
@@ -119,8 +121,9 @@ class Conv : public OnTarget {
         ASSERT_EQ(context().counters(), expected_counters(p.shape, pass));
       }
     };
-    check_pass("forward", image_tiles({p.shape, p.cases}), want.y, dtype(),
-               [&](const NVMatrix& y, ConvOptions how) { conv_forward(context(), p.shape, x, weights, &bias, y, how); });
+    check_pass("forward", image_tiles({p.shape, p.cases}), want.y, dtype(), [&](const NVMatrix& y, ConvOptions how) {
+      conv_forward(context(), p.shape, x, weights, &bias, y, how);
+    });
     check_pass("input_grad", image_tiles({p.shape, p.cases, true}), want.dx, dtype(),
                [&](const NVMatrix& dx, ConvOptions how) { conv_input_grad(context(), p.shape, dy, weights, dx, how); });
     check_pass("weight_grad", weight_tiles(p), want.dw, real(), [&](const NVMatrix& dw, ConvOptions how) {
@@ -233,9 +236,9 @@ TEST_P(Sm90Conv, SmallPoolingInTheConvolutionEqualsPoolingAfterIt) {
     for (double& value : grid.values) value = std::round(value);
     return upload(context(), grid, type);
   };
-  for (const Problem& p : {problem(33, {3, 6, 14}, 70, {3, 3}, {1, 1}, {1, 1}),
-                           problem(128, {24, 5, 11}, 17, {3, 3}, {1, 1}, {1, 1}),
-                           problem(9, {34, 9, 41}, 10, {2, 2}, {2, 2}, {0, 0}, 2)}) {
+  for (const Problem& p :
+       {problem(33, {3, 6, 14}, 70, {3, 3}, {1, 1}, {1, 1}), problem(128, {24, 5, 11}, 17, {3, 3}, {1, 1}, {1, 1}),
+        problem(9, {34, 9, 41}, 10, {2, 2}, {2, 2}, {0, 0}, 2)}) {
     const ImageShape& image = p.shape.output;
     const PoolShape pool{PoolKind::kMax, image, {image.height / 2, image.width / 2}, {2, 2}, {2, 2}};
     const NVMatrix x = whole(p.shape.input.size(), p.cases, dtype());
@@ -266,6 +269,9 @@ TEST_P(Conv, SmallEpiloguesAddRectifyAndGate) {
                  {y, {.accumulate = true, .rectify = true}}, options());
     conv_input_grad(context(), p.shape, matrix(want.dy), matrix(want.weights), {dx, {.gate = &gate}}, options());
     conv_weight_grad(context(), p.shape, matrix(want.x), matrix(want.dy), dw, true, options());
+    const NVMatrix both = matrix(want.x);
+    conv_input_grad(context(), p.shape, matrix(want.dy), matrix(want.weights),
+                    {both, {.accumulate = true, .gate = &gate}}, options());
     for (Index i = 0; i < y.size(); ++i) {
       want.y.add(i / p.cases, i % p.cases, want.dy.values[i]);
       want.y.values.values[i] = std::max(want.y.values.values[i], 0.0);
@@ -275,6 +281,8 @@ TEST_P(Conv, SmallEpiloguesAddRectifyAndGate) {
     EXPECT_TRUE(matches(context(), y, want.y, 1));  // sm90 rounds its sum before it adds the old value
     EXPECT_TRUE(matches(context(), dx, want.dx));
     EXPECT_TRUE(matches(context(), dw, want.dw));
+    for (Index i = 0; i < dx.size(); ++i) want.dx.add(i / p.cases, i % p.cases, std::max(want.x.values[i], 0.0));
+    EXPECT_TRUE(matches(context(), both, want.dx, 1));
   }
 }
 
@@ -333,7 +341,7 @@ TEST(Sm90Plans, SmallProblemsGetSmallTilesAndSmallBatchesShortSlabs) {
 TEST(Sm90Plans, AWeightGradientUsesNearlyAllMultiprocessors) {
   for (const int channels : {64, 192, 256, 512}) {
     const Problem p = problem(128, {channels, 28, 28}, channels, {3, 3}, {1, 1}, {1, 1});
-    const auto plan = sm90::choose(sm90::weight_plans(p.shape, p.cases, kMultiprocessors), std::nullopt);
+    const auto plan = sm90::choose(sm90::weight_plans(p.shape, p.cases, true, kMultiprocessors), std::nullopt);
     const double longest = nvmatrix::ceil_div(plan.tiles * plan.parts.full, kMultiprocessors) *
                            nvmatrix::ceil_div(plan.parts.shared_runs, plan.parts.full);
     EXPECT_GT(plan.tiles * plan.parts.runs / longest, 0.9 * kMultiprocessors) << plan;

@@ -70,8 +70,34 @@ TEST_P(Pointwise, NormOnEveryRaggedBatchAndChannelCount) {
   }
 }
 
+class PooledNorm : public Pointwise {};
+const std::vector<Target> kBFloat16OnTheGpu = {{Backend::kAuto, DType::kBFloat16}};
+RUN_ON(PooledNorm, kBFloat16OnTheGpu);
+
+TEST_P(PooledNorm, SmallOnesGiveTheBitsOfTheSeparateOperations) {
+  for (const auto& [channels, size, start] : {std::array{21, 5, 0}, {140, 4, -1}, {1, 9, -2}}) {
+    const CrossMapNorm norm{.image = {channels, 6, 9}, .size = size, .scale = 0.5, .power = 0.75};
+    const PoolShape pool{PoolKind::kMax, norm.image, {3, 5}, {3, 3}, {2, 2}, {start, start}};
+    const Grid values = random_grid(norm.image.size(), 33, dtype()),
+               slopes = random_grid(pool.output().size(), 33, dtype());
+    const NVMatrix x = matrix(values), dy = matrix(slopes), between = blank(values);
+    const NVMatrix want_y = blank(slopes), y = blank(slopes), want_dx = blank(values), dx = blank(values);
+    const NVMatrix want_winners(y.rows(), 33, DType::kUInt8, device()), winners(y.rows(), 33, DType::kUInt8, device());
+    cross_map_norm_forward(context(), norm, x, between);
+    pool_forward(context(), pool, between, want_y, &want_winners);
+    pool_backward(context(), pool, dy, &want_winners, between);
+    cross_map_norm_backward(context(), norm, x, between, want_dx);
+    norm_pool_forward(context(), norm, pool, x, y, &winners);
+    norm_pool_backward(context(), norm, pool, x, dy, winners, dx);
+    EXPECT_TRUE(matches(context(), y, download(context(), want_y)));
+    EXPECT_TRUE(matches(context(), winners, download(context(), want_winners)));
+    EXPECT_TRUE(matches(context(), dx, download(context(), want_dx)));
+  }
+}
+
 TEST_P(Pointwise, SmallNormsWithEvenBlockedAndWideWindows) {
-  for (const int channels : {3, 9, 43}) check_norm(9, {.image = {channels, 2, 3}, .size = 9, .scale = 0.5, .power = 0.75});
+  for (const int channels : {3, 9, 43, 130, 300, 600})
+    check_norm(9, {.image = {channels, 2, 3}, .size = 9, .scale = 0.5, .power = 0.75});
   check_norm(9, {.image = {7, 2, 3}, .size = 4, .scale = 0.5, .power = 0.6});
   check_norm(9, {.image = {7, 2, 3}, .size = 3, .blocked = true, .scale = 0.5, .power = 0.75});
   check_norm(9, {.image = {3, 2, 3}, .size = 9, .scale = 0.5, .power = 0});

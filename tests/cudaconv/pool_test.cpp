@@ -114,7 +114,11 @@ TEST_P(Pool, SmallSquareWindowsFromEveryStart) {
     for (int start = 1 - side; start <= 3; ++start) {
       const Extent all{(6 - start) / 2, (9 - start) / 2};
       for (const Extent outputs : {all, Extent{1, 2}}) {
-        check(9, {.input = {2, 5, 8}, .outputs = outputs, .window = {side, side}, .stride = {2, 2}, .start = {start, start}});
+        check(9, {.input = {2, 5, 8},
+                  .outputs = outputs,
+                  .window = {side, side},
+                  .stride = {2, 2},
+                  .start = {start, start}});
       }
     }
     check(9, {.input = {2, 5, 8}, .outputs = {5, 3}, .window = {side, side}, .stride = {1, 3}});
@@ -124,7 +128,8 @@ TEST_P(Pool, SmallSquareWindowsFromEveryStart) {
 TEST_P(Pool, SmallSquareMaximumShowsNan) {
   const NVMatrix y = poisoned(context(), 1, 2, dtype());
   pool_forward(context(), {.input = {1, 2, 2}, .outputs = {1, 1}, .window = {2, 2}, .stride = {2, 2}},
-               upload(context(), {4, 2, {1, -HUGE_VAL, std::nan(""), -HUGE_VAL, 2, -HUGE_VAL, 0, -HUGE_VAL}}, dtype()), y);
+               upload(context(), {4, 2, {1, -HUGE_VAL, std::nan(""), -HUGE_VAL, 2, -HUGE_VAL, 0, -HUGE_VAL}}, dtype()),
+               y);
   EXPECT_TRUE(matches(context(), y, {1, 2, {std::nan(""), -HUGE_VAL}}));
 }
 

@@ -54,9 +54,11 @@ Grid random_grid(Index rows, Index cols, DType dtype) {
 }
 
 NVMatrix poisoned(Context& context, Index rows, Index cols, DType dtype) {
-  const NVMatrix padded(rows, NVMatrix::padded_stride(cols, dtype), dtype, context.device());
-  nvmatrix::fill(context, padded, std::nan(""));
-  return padded.slice_cols(0, cols);
+  NVMatrix matrix(rows, cols, dtype, context.device());
+  nvmatrix::fill(context,
+                 NVMatrix::wrap(matrix.bytes(), rows, matrix.stride(), matrix.stride(), dtype, matrix.device()),
+                 std::nan(""));
+  return matrix;
 }
 
 NVMatrix upload(Context& context, const Grid& grid, DType dtype) {

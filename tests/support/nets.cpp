@@ -48,6 +48,16 @@ convnet::Dataset make_data(Index cases) {
   return convnet::Dataset(std::move(matrices));
 }
 
+std::map<std::string, std::vector<double>> after_training(const Sections& sections,
+                                                          const convnet::RunOptions& options) {
+  convnet::Net net = make_net(sections, options);
+  net.train(make_data(30));
+  Context host(Device::cpu());
+  std::map<std::string, std::vector<double>> weights;
+  for (const auto& [name, matrix] : net.state_dict()) weights[name] = nvmatrix::to_vector<double>(host, matrix);
+  return weights;
+}
+
 void expect_right_gradients(const Sections& sections) {
   convnet::Net net = make_net(sections, exact());
   // Equal biases over inputs of zero make exact ties, where a maximum has no derivative.
@@ -92,8 +102,9 @@ void expect_fusion_changes_only_rounding(const Sections& sections) {
     net.train(make_data(kBatchSize));
     std::map<std::string, std::vector<double>> result;
     for (const auto& [name, after] : net.state_dict()) {
-      std::ranges::transform(nvmatrix::to_vector<double>(host, after), nvmatrix::to_vector<double>(host, before.at(name)),
-                             std::back_inserter(result[name]), std::minus());
+      std::ranges::transform(nvmatrix::to_vector<double>(host, after),
+                             nvmatrix::to_vector<double>(host, before.at(name)), std::back_inserter(result[name]),
+                             std::minus());
     }
     return result;
   };

@@ -15,6 +15,9 @@ convnet::Net make_net(const Sections& sections, const convnet::RunOptions& optio
 /// For such a net, in values that bfloat16 holds exactly.
 convnet::Dataset make_data(Index cases);
 
+/// The parameters after a few steps.
+std::map<std::string, std::vector<double>> after_training(const Sections& sections, const convnet::RunOptions& options);
+
 /// On the CPU in float64, against central differences.
 void expect_right_gradients(const Sections& sections);
 

@@ -19,14 +19,19 @@ constexpr int kMultiprocessorsOfAnH100 = 132;
 template <class Plans, class Run>
 void report(Context& context, const std::string& label, const Plans& plans, double slack, const Run& run) {
   const double best = sm90::choose(plans, std::nullopt).cycles;
+  std::vector<int> tiles;
   for (int tile = 0; tile < std::ssize(plans); ++tile) {
-    if (slack > 0 && plans[tile].cycles > slack * best) continue;
-    std::cout << label << ' ' << plans[tile] << " cycles=" << plans[tile].cycles;
-    if (slack > 0) {
-      nvmatrix::Timer timer(context, [&] { run(ConvOptions{Backend::kSm90, tile}); });
-      std::cout << " us=" << timer.seconds() * 1e6;
-    }
-    std::cout << '\n';
+    if (slack == 0 || plans[tile].cycles <= slack * best) tiles.push_back(tile);
+  }
+  // There and back, since the clock drifts as the card warms up.
+  std::vector<double> seconds(plans.size());
+  for (Index i = 0; slack > 0 && i < 2 * std::ssize(tiles); ++i) {
+    const int tile = tiles[std::min(i, 2 * std::ssize(tiles) - 1 - i)];
+    seconds[tile] += nvmatrix::Timer(context, [&] { run(ConvOptions{Backend::kSm90, tile}); }).seconds() / 2;
+  }
+  for (const int tile : tiles) {
+    std::cout << label << ' ' << plans[tile] << " cycles=" << plans[tile].cycles << " us=" << seconds[tile] * 1e6
+              << '\n';
   }
 }
 
@@ -48,7 +53,7 @@ void time_layer(Context& context, const ConvShape& shape, Index cases, double sl
                        shape.kernel.x, ',', shape.stride.x, ',', shape.padding.x);
   report(context, layer + " forward", sm90::image_plans({shape, cases}, count), slack,
          [&](const ConvOptions& how) { conv_forward(context, shape, x, weights, nullptr, y, how); });
-  report(context, layer + " weight_grad", sm90::weight_plans(shape, cases, count), slack,
+  report(context, layer + " weight_grad", sm90::weight_plans(shape, cases, cases % 8 == 0, count), slack,
          [&](const ConvOptions& how) { conv_weight_grad(context, shape, x, dy, dw, false, how); });
   const bool is_like_forward = shape.input == shape.output;
   if (is_like_forward || shape.input.channels <= 3) return;

@@ -1,4 +1,4 @@
-// The tensor memory accelerator: one thread copies a whole box from global to shared memory.
+// The tensor memory accelerator: one thread copies a whole box between global and shared memory.
 #pragma once
 
 #include <cuda.h>
@@ -18,9 +18,19 @@ __device__ inline void load_box(SharedAddress target, const CUtensorMap& map, Sh
       : "memory");
 }
 
-__device__ inline void prefetch_map(const CUtensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
+/// What lies past the tensor's ends is left out, but a line that ends inside 16 bytes is stored up to their end.
+__device__ inline void store_box(const CUtensorMap& map, SharedAddress source, int c0, int c1, int c2, int c3, int c4) {
+  asm volatile("cp.async.bulk.tensor.5d.global.shared::cta.bulk_group [%0, {%2, %3, %4, %5, %6}], [%1];" ::"l"(&map),
+               "r"(source), "r"(c0), "r"(c1), "r"(c2), "r"(c3), "r"(c4)
+               : "memory");
+}
 
-__device__ inline void prefetch_line(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+/// After this, the sources of all the caller's stores may be written again.
+__device__ inline void wait_until_stores_have_read() {
+  asm volatile("cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;" ::: "memory");
+}
+
+__device__ inline void prefetch_map(const CUtensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
 
 /// True in one thread of a converged warp. Unlike a test of the lane, it tells the compiler that one thread runs.
 __device__ inline bool elect_one() {

@@ -14,9 +14,7 @@ constexpr std::uint64_t operand_layout(int line_bytes, int side_bytes) {
 }
 
 /// The address field does not carry into the next, as shared memory is smaller than it can count.
-__device__ inline std::uint64_t operand_after(std::uint64_t operand, unsigned bytes) {
-  return operand + bytes / 16;
-}
+__device__ inline std::uint64_t operand_after(std::uint64_t operand, unsigned bytes) { return operand + bytes / 16; }
 
 /// Orders earlier register accesses before the products that follow.
 __device__ inline void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
@@ -37,13 +35,21 @@ __device__ inline void pin(float (&sums)[kCount]) {
 }
 
 #define CUDACONV_NAMES_32 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
-#define CUDACONV_NAMES_64 CUDACONV_NAMES_32 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
-#define CUDACONV_NAMES_96 CUDACONV_NAMES_64 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
-#define CUDACONV_NAMES_128 CUDACONV_NAMES_96 ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
-#define CUDACONV_NAMES_160 CUDACONV_NAMES_128 ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79"
-#define CUDACONV_NAMES_192 CUDACONV_NAMES_160 ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
-#define CUDACONV_NAMES_224 CUDACONV_NAMES_192 ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111"
-#define CUDACONV_NAMES_256 CUDACONV_NAMES_224 ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
+#define CUDACONV_NAMES_64 \
+  CUDACONV_NAMES_32 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define CUDACONV_NAMES_96 \
+  CUDACONV_NAMES_64 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
+#define CUDACONV_NAMES_128 \
+  CUDACONV_NAMES_96 ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define CUDACONV_NAMES_160 \
+  CUDACONV_NAMES_128 ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79"
+#define CUDACONV_NAMES_192 \
+  CUDACONV_NAMES_160 ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
+#define CUDACONV_NAMES_224 \
+  CUDACONV_NAMES_192 ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111"
+#define CUDACONV_NAMES_256                                                                                          \
+  CUDACONV_NAMES_224 ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, " \
+                     "%127"
 #define CUDACONV_4(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3])
 #define CUDACONV_16(i) CUDACONV_4(i), CUDACONV_4(i + 4), CUDACONV_4(i + 8), CUDACONV_4(i + 12)
 #define CUDACONV_SUMS_32 CUDACONV_16(0)
@@ -54,12 +60,13 @@ __device__ inline void pin(float (&sums)[kCount]) {
 #define CUDACONV_SUMS_192 CUDACONV_SUMS_160, CUDACONV_16(80)
 #define CUDACONV_SUMS_224 CUDACONV_SUMS_192, CUDACONV_16(96)
 #define CUDACONV_SUMS_256 CUDACONV_SUMS_224, CUDACONV_16(112)
-#define CUDACONV_WGMMA(n, operands, along) \
-  template <bool kAlongSides> \
-  __device__ inline void wgmma(float (&sums)[n / 2], std::uint64_t a, std::uint64_t b) { \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.bf16.bf16 {" CUDACONV_NAMES_##n "}, " operands ", 1, 1, 1, " along ", " along ";" \
-                 : CUDACONV_SUMS_##n \
-                 : "l"(a), "l"(b), "n"(int{kAlongSides})); \
+#define CUDACONV_WGMMA(n, operands, along)                                                       \
+  template <bool kAlongSides>                                                                    \
+  __device__ inline void wgmma(float (&sums)[n / 2], std::uint64_t a, std::uint64_t b) {         \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.bf16.bf16 {" CUDACONV_NAMES_##n \
+                 "}, " operands ", 1, 1, 1, " along ", " along ";"                               \
+                 : CUDACONV_SUMS_##n                                                             \
+                 : "l"(a), "l"(b), "n"(int{kAlongSides}));                                       \
   }
 
 // wgmma(sums, a, b) is sums[64, n] += a[64, 16] * b[16, n], in bfloat16 with float sums. kAlongSides says that the

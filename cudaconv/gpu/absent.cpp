@@ -1,0 +1,26 @@
+// Stands in for norm_tiles.cu in a build without CUDA, where has_norm_tiles() is never true of a matrix.
+#include "cudaconv/gpu/norm_tiles.h"
+
+namespace cudaconv {
+
+// NOLINTBEGIN(readability-named-parameter)
+void norm_tiles_forward(Context&, const CrossMapNorm&, const NVMatrix&, const Output&) {
+  throw nvmatrix::DeviceError("this build has no CUDA");
+}
+
+void norm_tiles_backward(Context&, const CrossMapNorm&, const NVMatrix&, const NVMatrix&, const Output&) {
+  throw nvmatrix::DeviceError("this build has no CUDA");
+}
+
+void norm_tiles_pooled_forward(Context&, const CrossMapNorm&, const PoolShape&, const NVMatrix&, const Output&,
+                               const NVMatrix*) {
+  throw nvmatrix::DeviceError("this build has no CUDA");
+}
+
+void norm_tiles_pooled_backward(Context&, const CrossMapNorm&, const PoolShape&, const NVMatrix&, const NVMatrix&,
+                                const NVMatrix&, const Output&) {
+  throw nvmatrix::DeviceError("this build has no CUDA");
+}
+// NOLINTEND(readability-named-parameter)
+
+}  // namespace cudaconv

@@ -1,0 +1,110 @@
+// The epilogue of the image kernel. A warpgroup finishes its sums in registers and leaves them in shared memory, one
+// box of 64 rows for each slab, from where the copy engine stores them while the next tile is multiplied. What the
+// epilogue reads from global memory has been loaded into those same boxes.
+#pragma once
+
+#include "cudaconv/kernel/packed_max.h"
+#include "cudaconv/sm90/ptx/shared.cuh"
+#include "cudaconv/sm90/ring.cuh"
+
+namespace cudaconv::sm90 {
+
+using namespace nvmatrix::kernel;
+
+/// What the boxes hold beforehand.
+enum class Operand : std::uint8_t { kNone, kOldValues, kGate };
+
+class Results {
+ public:
+  /// `biases` are those of the thread's two rows.
+  __device__ Results(SharedAddress boxes, int slab_shift, int first_row, float2 biases)
+      : slab_shift_(slab_shift), first_row_(first_row), biases_(biases) {
+    const int line = (first_row + lane_index() % kRowsPerWarp) << (slab_shift + 1);
+    line_ = boxes + line;
+    swizzle_ = (line / kLineBytes & pack_mask()) ^ lane_index() / kRowsPerWarp;
+  }
+
+  template <int kSums>
+  __device__ __forceinline__ void leave(const float (&sums)[kSums], Operand operand, bool rectify) const {
+    if (operand == Operand::kNone && rectify) {
+      for_each_chunk<kSums>([&](int first) { return rounded<true>(sums, first); });
+    } else if (operand == Operand::kNone) {
+      for_each_chunk<kSums>([&](int first) { return rounded<false>(sums, first); });
+    } else {
+      for_each_chunk<kSums>([&](int first) {
+        const Texel held = ptx::load_matrices(chunk(first / kSumsPerChunk));
+        Texel values = rounded<false>(sums, first);
+        for (int i = 0; i < 4; ++i) {
+          Pair& pair = values.word[i];
+          pair = operand == Operand::kGate ? pair & greater_mask(held.word[i], 0) : add_pairs(pair, held.word[i]);
+          if (rectify) pair = rectify_pair(pair);
+        }
+        return values;
+      });
+    }
+  }
+
+  /// Each four slabs are a 2x2 window, column by column. The maxima are followed by a box of winners for each.
+  template <int kSlabCases, int kSums>
+  __device__ __forceinline__ void leave_pooled(const float (&sums)[kSums], SharedAddress winners, bool rectify) const {
+    constexpr int kSlabSums = kSlabCases / 2;
+    const SharedAddress own_winners = winners + (first_row_ + lane_index() / 4) * kSlabCases + lane_index() % 4 * 2;
+    for_each_chunk<kSums / 4>([&](int first) {
+      const int window = first / kSlabSums;
+      const int origin = first + 3 * window * kSlabSums;
+      PackedMax max(rounded<false>(sums, origin), 0);
+      max.offer(rounded<false>(sums, origin + 2 * kSlabSums), 1);
+      max.offer(rounded<false>(sums, origin + kSlabSums), 2);
+      max.offer(rounded<false>(sums, origin + 3 * kSlabSums), 3);
+      const PlaceBytes places = max.places();
+      Texel best = max.best();
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const int row = window * kSliceRows + i % 2 * 8;
+        ptx::store_half_word(own_winners + row * kSlabCases + first % kSlabSums * 2 + i / 2 * 8,
+                             places.word[i / 2] >> i % 2 * 16);
+        if (rectify) best.word[i] = rectify_pair(best.word[i]);
+      }
+      return best;
+    });
+  }
+
+ private:
+  // A chunk is a warp's 16 rows by 16 columns: four 8x8 matrices, of which a thread has one pair each.
+  static constexpr int kSumsPerChunk = 8;
+
+  __device__ int pack_mask() const { return (1 << (slab_shift_ - 3)) - 1; }
+
+  // The row of a matrix that the lane names.
+  __device__ SharedAddress chunk(int index) const {
+    const int slab = index >> (slab_shift_ - 4);
+    return line_ + (slab * kSliceRows << (slab_shift_ + 1)) + ((2 * index & pack_mask()) ^ swizzle_) * sizeof(Texel);
+  }
+
+  template <bool kRectify, int kSums>
+  __device__ __forceinline__ Texel rounded(const float (&sums)[kSums], int first) const {
+    Texel values;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const float bias = i % 2 == 0 ? biases_.x : biases_.y;
+      const float low = sums[first + 2 * i] + bias;
+      const float high = sums[first + 2 * i + 1] + bias;
+      values.word[i] = kRectify ? ptx::to_rectified_pair(low, high) : to_bfloat16_pair(low, high);
+    }
+    return values;
+  }
+
+  template <int kSums, class Make>
+  __device__ __forceinline__ void for_each_chunk(const Make& make) const {
+#pragma unroll
+    for (int first = 0; first < kSums; first += kSumsPerChunk) {
+      ptx::store_matrices(chunk(first / kSumsPerChunk), make(first));
+    }
+  }
+
+  SharedAddress line_;
+  int slab_shift_, first_row_, swizzle_;
+  float2 biases_;
+};
+
+}  // namespace cudaconv::sm90
