@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "convnet/train/weights.h"
+#include "convnet/train/whitening.h"
 #include "nvmatrix/copy.h"
 #include "nvmatrix/elementwise.h"
 #include "nvmatrix/reduce.h"
@@ -14,6 +16,23 @@ namespace {
 constexpr Index kMaxBatchSize = Index{1} << 24;
 
 Weights weights_of(const Graph& graph, Runner& runner) { return {graph, runner.memory(), runner.context()}; }
+
+// Empty for all the cases as they are.
+std::vector<std::int32_t> order_of(const TrainOptions& options, const Dataset& data, Index batch_size,
+                                   std::uint64_t seed) {
+  const Index count = options.cases.empty() ? data.cases() : std::ssize(options.cases);
+  const Index kept = options.drop_last && count > batch_size ? count / batch_size * batch_size : count;
+  std::vector<std::int32_t> order;
+  if (options.shuffle_round) {
+    order = random_order(count, seed, "order of cases", *options.shuffle_round);
+  } else if (kept < count || !options.cases.empty()) {
+    order.resize(count);
+    std::iota(order.begin(), order.end(), 0);
+  }
+  if (!order.empty()) order.resize(kept);
+  for (std::int32_t& place : order) place = options.cases.empty() ? place : options.cases[place];
+  return order;
+}
 
 }  // namespace
 
@@ -87,9 +106,28 @@ CostReport Net::train(const Dataset& data, const TrainOptions& options, const Po
   Sweep training = sweep(Mode::kTrain, data, false, poll);
   training.progress_begin = options.progress_begin;
   training.progress_end = options.progress_end;
-  if (options.shuffle_round)
-    training.order = random_order(data.cases(), runner_->seed(), "order of cases", *options.shuffle_round);
-  return collect_costs(*graph_, runner_->run(data, std::move(training)), data.cases());
+  training.round = options.epoch;
+  training.order = order_of(options, data, batch_size_, runner_->seed());
+  const Index cases = training.order.empty() ? data.cases() : std::ssize(training.order);
+  if (step() == 0) whiten(data, training.order);
+  return collect_costs(*graph_, runner_->run(data, std::move(training)), cases);
+}
+
+void Net::whiten(const Dataset& data, const std::vector<std::int32_t>& order) {
+  for (int i = 0; i < std::ssize(graph_->parameters()); ++i) {
+    const Parameter& parameter = graph_->parameters()[i];
+    // Filters that were loaded are not 0, and stay.
+    if (parameter.spec->start != Start::kWhitening || magnitudes(i).first != 0) continue;
+    weights_of(*graph_, *runner_).set_values(i, whitening_filters(*graph_, *runner_, parameter, data, order));
+  }
+}
+
+void Net::reset(std::uint64_t seed, const InitFunction& init_function) {
+  weights_of(*graph_, *runner_).initialize(seed, init_function);
+  runner_->restart(seed);
+  record_.position = {};
+  record_.train_history.clear();
+  record_.test_history.clear();
 }
 
 CostReport Net::evaluate(const Dataset& data, bool multiview, const Poll& poll) {

@@ -37,6 +37,10 @@ struct TrainOptions {
 
   /// If set, the cases come in an order that follows from the seed and this number.
   std::optional<Index> shuffle_round;
+
+  std::vector<std::int32_t> cases{};  // those to train on; empty for all
+  bool drop_last = false;             // leaves out a short last minibatch, unless it is the only one
+  Index epoch = 0;                    // on which alternating flips depend
 };
 
 /// One thread uses a net at a time.
@@ -71,6 +75,10 @@ class Net {
     runner_->feeder().check(data, std::vector<bool>(graph_->nodes().size(), true));
   }
 
+  /// Starts a new run: new weights, no optimiser state and no history. Plans, data on the GPU, preprocessing and
+  /// random connections stay.
+  void reset(std::uint64_t seed, const InitFunction& init_function = {});
+
   /// Once through the data, in minibatches; the last may be short. The costs come from the changing weights.
   CostReport train(const Dataset& data, const TrainOptions& options = {}, const Poll& poll = {});
 
@@ -97,6 +105,7 @@ class Net {
 
  private:
   void start(const RunOptions& options, std::uint64_t seed, Index step);
+  void whiten(const Dataset& data, const std::vector<std::int32_t>& order);
   Sweep sweep(Mode mode, const Dataset& data, bool multiview, const Poll& poll) const;
 
   std::unique_ptr<Graph> graph_;

@@ -33,8 +33,9 @@ std::string obstacle(Backend backend, nvmatrix::Device device, DType dtype) {
 const ConvBackend& choose(Context& context, const ConvShape& shape, std::string_view pass, const ConvOptions& options,
                           DType dtype) {
   const Backend backend = resolve_backend(options.backend, context.device(), dtype);
-  ++context.counters()[nvmatrix::concat(shape.local ? "local." : "conv.", pass, '.', name_of(backend))];
-  return *implementation(backend);
+  const std::string_view name = shape.is_depthwise() ? "depthwise" : name_of(backend);
+  ++context.counters()[nvmatrix::concat(shape.local ? "local." : "conv.", pass, '.', name)];
+  return *(shape.is_depthwise() ? depthwise_backend() : implementation(backend));
 }
 
 void require_weights(const Context& context, const ConvShape& shape, const NVMatrix& weights, DType dtype,
@@ -67,8 +68,8 @@ void require_weight_grad(const Context& context, const ConvShape& shape, const N
 }
 
 template <class Function>
-bool has(Backend backend, Function ConvBackend::* form) {
-  return implementation(backend) != nullptr && implementation(backend)->*form != nullptr;
+bool has(Backend backend, const ConvShape& shape, Function ConvBackend::* form) {
+  return !shape.is_depthwise() && implementation(backend) != nullptr && implementation(backend)->*form != nullptr;
 }
 
 template <class Function>
@@ -152,13 +153,17 @@ void conv_weight_grad(Context& context, const ConvShape& shape, const NVMatrix& 
 
 bool can_pool_in_conv(Backend backend, const ConvShape& shape, const PoolShape& pool) {
   const Extent two{2, 2};
-  return has(backend, &ConvBackend::pooled_forward) && !shape.local && pool.kind == PoolKind::kMax &&
+  return has(backend, shape, &ConvBackend::pooled_forward) && !shape.local && pool.kind == PoolKind::kMax &&
          pool.input == shape.output && pool.window == two && pool.stride == two && pool.start == Extent{0, 0} &&
          pool.outputs == Extent{shape.output.height / 2, shape.output.width / 2};
 }
 
-bool can_use_turned_weights(Backend backend) { return has(backend, &ConvBackend::turned_input_grad); }
-bool can_sum_biases(Backend backend) { return has(backend, &ConvBackend::weight_and_bias_grad); }
+bool can_use_turned_weights(Backend backend, const ConvShape& shape) {
+  return has(backend, shape, &ConvBackend::turned_input_grad);
+}
+bool can_sum_biases(Backend backend, const ConvShape& shape) {
+  return has(backend, shape, &ConvBackend::weight_and_bias_grad);
+}
 
 void conv_pool_forward(Context& context, const ConvShape& shape, const PoolShape& pool, const NVMatrix& x,
                        const NVMatrix& weights, const NVMatrix* bias, const Output& y, const NVMatrix* winners,

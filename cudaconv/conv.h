@@ -26,6 +26,7 @@ struct ConvShape {
 
   constexpr int group_channels() const { return input.channels / groups; }
   constexpr int group_filters() const { return output.channels / groups; }
+  constexpr bool is_depthwise() const { return groups > 1 && group_channels() == 1 && !local; }
   constexpr Index bank_rows() const { return group_channels() * kernel.area(); }
   constexpr Index weight_rows() const { return bank_rows() * (local ? output.pixels() : 1); }
 
@@ -57,6 +58,7 @@ struct ConvOptions {
 };
 
 // Each call adds 1 to the context's counter "<conv|local>.<forward|input_grad|weight_grad>.<back end>".
+// Depthwise convolutions have kernels of their own on every back end, which count as "depthwise".
 
 /// cuda-convnet's filterActs. `bias` is null, or a row with one value for each filter or for each output.
 void conv_forward(Context& context, const ConvShape& shape, const NVMatrix& x, const NVMatrix& weights,
@@ -74,8 +76,8 @@ void conv_weight_grad(Context& context, const ConvShape& shape, const NVMatrix& 
 // `backend` is a resolved one.
 
 bool can_pool_in_conv(Backend backend, const ConvShape& shape, const PoolShape& pool);
-bool can_use_turned_weights(Backend backend);
-bool can_sum_biases(Backend backend);
+bool can_use_turned_weights(Backend backend, const ConvShape& shape);
+bool can_sum_biases(Backend backend, const ConvShape& shape);
 
 /// conv_forward, then pool_forward into `y`. The convolution's own output is never stored.
 void conv_pool_forward(Context& context, const ConvShape& shape, const PoolShape& pool, const NVMatrix& x,

@@ -1,5 +1,6 @@
 #include "cudaconv/neuron.h"
 
+#include "cudaconv/kernel/neuron_maths.h"
 #include "cudaconv/kernel/sink.h"
 #include "nvmatrix/kernel/launch.h"
 
@@ -8,56 +9,9 @@ namespace {
 
 using Kind = Neuron::Kind;
 
-// Above this, cuda-convnet's soft ReLU is the identity; trained models have seen the small step.
-constexpr int kSoftReluKnee = 4;
-
-template <class R>
-struct NeuronMaths {
-  explicit NeuronMaths(const Neuron& neuron)
-      : kind(neuron.kind), a(static_cast<R>(neuron.a)), b(static_cast<R>(neuron.b)) {}
-
-  NVMATRIX_HD R value(R x) const {
-    switch (kind) {
-      case Kind::kLogistic: return 1 / (1 + std::exp(-x));
-      case Kind::kRelu: return rectify(x);
-      case Kind::kBoundedRelu: return smaller(rectify(x), a);
-      case Kind::kSoftRelu: return x > kSoftReluKnee ? x : std::log1p(std::exp(x));
-      case Kind::kAbs: return std::abs(x);
-      case Kind::kSquare: return x * x;
-      case Kind::kSqrt: return std::sqrt(x);
-      case Kind::kTanh: return a * std::tanh(b * x);
-      case Kind::kLinear: return a * x + b;
-      case Kind::kLog: return std::log(a + x);
-      case Kind::kDoubleRelu: return x - a * std::tanh(x / a);
-      default: return x;
-    }
-  }
-
-  // `s` is the input or the output, as Neuron::slope_needs_input() says.
-  NVMATRIX_HD R gradient(R s, R dy) const {
-    switch (kind) {
-      case Kind::kLogistic: return dy * s * (1 - s);
-      case Kind::kRelu: return s > 0 ? dy : 0;
-      case Kind::kBoundedRelu: return s > 0 && s < a ? dy : 0;
-      case Kind::kSoftRelu: return s > kSoftReluKnee ? dy : -dy * std::expm1(-s);
-      case Kind::kAbs: return s > 0 ? dy : -dy;
-      case Kind::kSquare: return dy * 2 * s;
-      case Kind::kSqrt: return dy / (2 * s);
-      case Kind::kTanh: return dy * b * (a - s * s / a);
-      case Kind::kLinear: return dy * a;
-      case Kind::kLog: return dy / (a + s);
-      case Kind::kDoubleRelu: return dy * std::tanh(s / a) * std::tanh(s / a);
-      default: return dy;
-    }
-  }
-
-  Kind kind;
-  R a, b;
-};
-
 template <class T>
 struct Forward {
-  NeuronMaths<Real<T>> maths;
+  NeuronMaths<T> maths;
   Ref<T> x;
   Sink<T> y;
 
@@ -71,7 +25,7 @@ struct Forward {
 
 template <class T>
 struct Backward {
-  NeuronMaths<Real<T>> maths;
+  NeuronMaths<T> maths;
   Ref<T> saved, dy;
   Sink<T> dx;
 
@@ -105,7 +59,7 @@ void neuron_forward(Context& context, const Neuron& neuron, const NVMatrix& x, c
   require_images(context, x, flat_shape(x), x, "neuron_forward: x");
   require_output(context, y, flat_shape(x), x, "neuron_forward: y");
   with_float_type(x.dtype(), [&]<class T>() {
-    launch(context, x.rows(), pack_count(x), Forward<T>{NeuronMaths<Real<T>>(neuron), Ref<T>(x), Sink<T>(y)});
+    launch(context, x.rows(), pack_count(x), Forward<T>{NeuronMaths<T>(neuron), Ref<T>(x), Sink<T>(y)});
   });
 }
 
@@ -115,7 +69,7 @@ void neuron_backward(Context& context, const Neuron& neuron, const NVMatrix& sav
   require_images(context, saved, flat_shape(dy), dy, "neuron_backward: the saved values");
   require_output(context, dx, flat_shape(dy), dy, "neuron_backward: dx");
   with_float_type(dy.dtype(), [&]<class T>() {
-    NeuronMaths<Real<T>> maths(neuron);
+    NeuronMaths<T> maths(neuron);
     // The stored output reaches the bound as it was rounded, which may be below the bound itself.
     if (neuron.kind == Kind::kBoundedRelu) maths.a = static_cast<Real<T>>(static_cast<T>(maths.a));
     launch(context, dy.rows(), pack_count(dy), Backward<T>{maths, Ref<T>(saved), Ref<T>(dy), Sink<T>(dx)});

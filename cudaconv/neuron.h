@@ -19,6 +19,9 @@ struct Neuron {
     kLinear,
     kLog,
     kDoubleRelu,
+    kLeakyRelu,
+    kSilu,
+    kGelu,
   };
 
   Kind kind = Kind::kIdent;
@@ -27,7 +30,8 @@ struct Neuron {
 
   /// Whether the slope is found from the input. Otherwise it is found from the output, and the input can be dropped.
   constexpr bool slope_needs_input() const {
-    return kind == Kind::kAbs || kind == Kind::kSquare || kind == Kind::kLog || kind == Kind::kDoubleRelu;
+    return kind == Kind::kAbs || kind == Kind::kSquare || kind == Kind::kLog || kind == Kind::kDoubleRelu ||
+           kind == Kind::kLeakyRelu || kind == Kind::kSilu || kind == Kind::kGelu;
   }
 };
 

@@ -41,13 +41,19 @@ bool has_v2_features(const IniFile& definition, const IniFile& parameters) {
          has_value(parameters, "epsW", {"const", "linear", "exp", "dexp"});
 }
 
-}  // namespace
-
-const IniSection* net_section(const IniFile& definition) {
-  const auto found = std::ranges::find_if(definition.sections(), [](const IniSection& section) {
-    return lower(section.name) == "net" && !section.entries.contains("type");
+const IniSection* special_section(const IniFile& definition, std::string_view name) {
+  const auto found = std::ranges::find_if(definition.sections(), [&](const IniSection& section) {
+    return lower(section.name) == name && !section.entries.contains("type");
   });
   return found == definition.sections().end() ? nullptr : &*found;
+}
+
+}  // namespace
+
+const IniSection* net_section(const IniFile& definition) { return special_section(definition, "net"); }
+
+const IniSection* run_section(const IniFile& definition) {
+  return net_section(definition) != nullptr ? special_section(definition, "run") : nullptr;
 }
 
 Dialect detect_dialect(const IniFile& definition, const IniFile& parameters) {

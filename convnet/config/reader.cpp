@@ -21,8 +21,12 @@ class Reader {
     if (std::ssize(definition_.sections()) > kMaxLayers) {
       throw ConfigError(definition_.name(), ": a net can have at most ", kMaxLayers, " layers");
     }
+    const IniSection* run = net != nullptr ? run_section(definition_) : nullptr;
     for (const IniSection& section : definition_.sections()) {
-      if (&section != net) read_layer(section);
+      if (&section != net && &section != run) read_layer(section);
+    }
+    if (run != nullptr) {
+      for (const auto& [name, entry] : run->entries) spec_.run[name] = take(definition_, run, name).value_or(Setting{});
     }
     if (spec_.layers.empty()) throw ConfigError(definition_.name(), ": the file defines no layers");
     for (LayerSpec& layer : spec_.layers) read_parameter_keys(layer);
@@ -211,10 +215,11 @@ class Reader {
     std::map<std::string, const LayerSpec*> layers;
     std::vector<std::string> names;
     for (const LayerSpec& layer : spec_.layers) layers[names.emplace_back(layer.name)] = &layer;
+    const IniSection* run = net != nullptr ? run_section(file) : nullptr;
     int suggestions_left = 20;  // each is a pass over all the layers
     for (const IniSection& section : file.sections()) {
       const auto layer = layers.find(section.name);
-      if (&section == net) continue;
+      if (&section == net || &section == run) continue;
       if (layer == layers.end()) {
         complain(concat(file.where(section.line), ": no layer is called '", section.name, "'",
                         suggestions_left-- > 0 ? suggest(section.name, names) : ""));

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <numbers>
 
 #include "convnet/config/text.h"
 
@@ -18,8 +19,10 @@ class Arguments {
       if (equals == std::string::npos) fail();
       values_[lower(trim(item.substr(0, equals)))] = item.substr(equals + 1);
     }
-    if (std::ssize(values_) != std::ranges::count(form, '=')) fail();
+    if (std::ssize(values_) != std::ranges::count(form, '=') + (has("warmup") ? 1 : 0)) fail();
   }
+
+  bool has(const std::string& name) const { return values_.contains(name); }
 
   std::vector<double> numbers(std::string_view name) const {
     const auto value = values_.find(lower(name));
@@ -54,7 +57,9 @@ Schedule Schedule::parse(std::string_view text) {
       {"linear", {Kind::kLinear, "linear[base=0.01;tgtFactor=100]"}},
       {"exp", {Kind::kExponential, "exp[base=0.01;tgtFactor=100]"}},
       {"dexp", {Kind::kEvenSteps, "dexp[base=0.01;tgtFactor=100;numSteps=3]"}},
-      {"steps", {Kind::kSteps, "steps[base=0.01;factor=10;at=0.8,0.9]"}}};
+      {"steps", {Kind::kSteps, "steps[base=0.01;factor=10;at=0.8,0.9]"}},
+      {"cosine", {Kind::kCosine, "cosine[base=0.01]"}},
+      {"piecewise", {Kind::kPiecewise, "piecewise[base=0.01;at=0,0.2,1;factors=0.1,1,0]"}}};
   Schedule schedule;
   if (const std::optional<double> number = parse_real(text)) {
     schedule.base_ = *number;
@@ -63,11 +68,25 @@ Schedule Schedule::parse(std::string_view text) {
   const std::optional<Call> call = parse_call(text);
   const auto form = call ? forms.find(call->name) : forms.end();
   if (!call || form == forms.end())
-    throw ConfigError("expected a number, or const[...], linear[...], exp[...], dexp[...] or steps[...]");
+    throw ConfigError(
+        "expected a number, or const[...], linear[...], exp[...], dexp[...], steps[...], cosine[...] or "
+        "piecewise[...]");
   const Arguments arguments(*call, form->second.second);
   schedule.kind_ = form->second.first;
   schedule.base_ = arguments.number("base");
-  if (schedule.kind_ == Kind::kConstant) return schedule;
+  if (arguments.has("warmup")) schedule.warmup_ = arguments.number("warmup");
+  if (schedule.warmup_ < 0 || schedule.warmup_ >= 1)
+    throw ConfigError("'warmup' is a share of the run, from 0 to below 1");
+  if (schedule.kind_ == Kind::kConstant || schedule.kind_ == Kind::kCosine) return schedule;
+  if (schedule.kind_ == Kind::kPiecewise) {
+    schedule.cuts_ = arguments.numbers("at");
+    schedule.factors_ = arguments.numbers("factors");
+    if (schedule.cuts_.size() != schedule.factors_.size() || !std::ranges::is_sorted(schedule.cuts_) ||
+        schedule.cuts_.front() < 0 || schedule.cuts_.back() > 1 || std::ranges::min(schedule.factors_) < 0) {
+      throw ConfigError("'at' takes rising shares of the run, from 0 to 1, and 'factors' a number from 0 up for each");
+    }
+    return schedule;
+  }
   schedule.factor_ = arguments.number(schedule.kind_ == Kind::kSteps ? "factor" : "tgtFactor");
   if (schedule.factor_ <= 0) throw ConfigError("a schedule's factor must be above 0");
   if (schedule.kind_ == Kind::kEvenSteps) schedule.levels_ = std::trunc(arguments.number("numSteps"));
@@ -80,7 +99,28 @@ Schedule Schedule::parse(std::string_view text) {
 
 double Schedule::at(double progress) const {
   const double p = std::clamp(progress, 0.0, 1.0);
+  return before_warmup(p) * (p < warmup_ ? p / warmup_ : 1);
+}
+
+bool Schedule::has_ended(double progress) const {
+  if (kind_ != Kind::kPiecewise) return false;
+  for (std::size_t i = 0; i < cuts_.size(); ++i) {
+    if (cuts_[i] > progress && factors_[i] > 0) return false;
+  }
+  return before_warmup(progress) == 0;
+}
+
+double Schedule::before_warmup(double progress) const {
+  const double p = progress;
   switch (kind_) {
+    case Kind::kCosine:
+      return base_ * (1 + std::cos(std::numbers::pi * std::max(0.0, p - warmup_) / (1 - warmup_))) / 2;
+    case Kind::kPiecewise: {
+      const auto next = static_cast<std::size_t>(std::ranges::upper_bound(cuts_, p) - cuts_.begin());
+      if (next == 0 || next == cuts_.size()) return base_ * (next == 0 ? factors_.front() : factors_.back());
+      return base_ *
+             std::lerp(factors_[next - 1], factors_[next], (p - cuts_[next - 1]) / (cuts_[next] - cuts_[next - 1]));
+    }
     case Kind::kLinear: return base_ * (1 - p) + base_ / factor_ * p;
     case Kind::kExponential: return base_ * std::pow(factor_, -p);
     case Kind::kEvenSteps: {

@@ -18,16 +18,23 @@ class Schedule {
   /// A tensor with a frozen schedule takes no step, decay, momentum or constraint.
   bool frozen() const { return base_ <= 0; }
 
+  /// Whether it stays at 0 from there on. The tensor is then frozen too.
+  bool has_ended(double progress) const;
+
   bool operator==(const Schedule&) const = default;
 
  private:
-  enum class Kind : std::uint8_t { kConstant, kLinear, kExponential, kEvenSteps, kSteps };
+  enum class Kind : std::uint8_t { kConstant, kLinear, kExponential, kEvenSteps, kSteps, kCosine, kPiecewise };
+
+  double before_warmup(double progress) const;
 
   Kind kind_ = Kind::kConstant;
   double base_ = 0;
   double factor_ = 1;
   double levels_ = 1;
+  double warmup_ = 0;
   std::vector<double> cuts_;
+  std::vector<double> factors_;  // at the cuts
 };
 
 }  // namespace convnet

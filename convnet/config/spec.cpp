@@ -21,7 +21,7 @@ std::string to_json(const NetSpec& spec) {
 NetSpec spec_from_json(std::string_view text, const std::string& where) {
   try {
     const Json json = parse_json(text);
-    NetSpec spec{parse_dialect(json.at("dialect").get<std::string>()), json.at("nominal_divisor"), {}};
+    NetSpec spec{parse_dialect(json.at("dialect").get<std::string>()), json.at("nominal_divisor"), {}, {}};
     for (const Json& entry : json.at("layers")) {
       LayerSpec& layer = spec.layers.emplace_back();
       entry.at("name").get_to(layer.name);

@@ -42,6 +42,9 @@ struct NetSpec {
   bool nominal_divisor = false;
 
   std::vector<LayerSpec> layers;  // each after its inputs
+
+  /// The file's [run] section, by lower-cased key: defaults for the command line. It is neither checked nor stored.
+  std::map<std::string, Setting> run;
 };
 
 std::string to_json(const NetSpec& spec);

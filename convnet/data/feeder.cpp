@@ -30,6 +30,9 @@ void Feeder::set_preprocessing(std::optional<Preprocessing> preprocessing) {
       throw ConfigError("the images are cropped to ", preprocessing->output(), ", but the net takes ", wanted);
     }
     mean_ = nvmatrix::clone(context_, NVMatrix::wrap(preprocessing->mean.data(), 1, std::ssize(preprocessing->mean)));
+    std::vector<float> gains = preprocessing->deviations;
+    for (float& gain : gains) gain = 1 / gain;
+    gains_ = nvmatrix::clone(context_, NVMatrix::wrap(gains.data(), 1, std::ssize(gains)));
   }
   preprocessing_ = std::move(preprocessing);
 }
@@ -93,31 +96,36 @@ void Feeder::check(const Dataset& data, const std::vector<bool>& nodes) const {
   }
 }
 
-void Feeder::start(const Dataset& data, const std::vector<bool>& nodes, std::vector<std::int32_t> order) {
+void Feeder::start(const Dataset& data, const std::vector<bool>& nodes, std::vector<std::int32_t> order, Index round) {
   check(data, nodes);
+  for (const std::int32_t row : order) {
+    if (row < 0 || row >= data.cases()) throw DataError("there is no case ", row, "; the data has ", data.cases());
+  }
+  if (device_order_.size() < std::ssize(order))
+    device_order_ = NVMatrix(1, std::ssize(order), DType::kInt32, context_.device());
+  if (!order.empty()) {
+    nvmatrix::copy(context_, NVMatrix::wrap(order.data(), 1, std::ssize(order)),
+                   device_order_.slice_cols(0, std::ssize(order)));
+  }
+  round_ = round;
   order_ = std::move(order);
   resident_ = data.resident(context_);
 }
 
 Feeder::Window Feeder::load(const Dataset& data, Index first) {
+  const Index left = (order_.empty() ? data.cases() : std::ssize(order_)) - first;
   if (resident_) {
-    if (!order_.empty()) {
-      if (device_order_.size() != data.cases())
-        device_order_ = NVMatrix(1, data.cases(), DType::kInt32, context_.device());
-      nvmatrix::copy(context_, NVMatrix::wrap(order_.data(), 1, data.cases()), device_order_);
-    }
-    point_at(data, *resident_, order_.empty() ? nullptr : device_order_.data<std::int32_t>());
-    return {first, data.cases() - first};
+    point_at(data, *resident_, order_.empty() ? nullptr : device_order_.data<std::int32_t>(), 0);
+    return {first, left};
   }
   Index case_bytes = 0;
   for (const NVMatrix& matrix : data.matrices()) case_bytes += matrix.cols() * size_of(matrix.dtype());
-  const Index cases =
-      std::min(data.cases() - first, std::max<Index>(1, kWindowBytes / case_bytes / batch_size_) * batch_size_);
+  const Index cases = std::min(left, std::max<Index>(1, kWindowBytes / case_bytes / batch_size_) * batch_size_);
   std::vector<NVMatrix> staged;
   staging_.resize(std::max(staging_.size(), data.matrices().size()));
   for (const NVMatrix& matrix : data.matrices())
     staged.push_back(stage(static_cast<int>(staged.size()), matrix, first, cases));
-  point_at(data, staged, nullptr);
+  point_at(data, staged, nullptr, first);
   return {0, cases};
 }
 
@@ -141,7 +149,8 @@ NVMatrix Feeder::stage(int index, const NVMatrix& matrix, Index first, Index cas
   return staged;
 }
 
-void Feeder::point_at(const Dataset& data, const std::vector<NVMatrix>& matrices, const std::int32_t* order) {
+void Feeder::point_at(const Dataset& data, const std::vector<NVMatrix>& matrices, const std::int32_t* order,
+                      Index first) {
   std::vector<cudaconv::CaseSource> sources(graph_.data().size());
   for (int i = 0; i < std::min<Index>(std::ssize(sources), data.input_count()); ++i) {
     sources[i].cases = AnyRef::of(matrices[i]);
@@ -152,6 +161,10 @@ void Feeder::point_at(const Dataset& data, const std::vector<NVMatrix>& matrices
     sources[0].is_image = true;
     sources[0].transform = preprocessing_->transform;
     sources[0].mean = mean_.size() > 0 ? mean_.data<float>() : nullptr;
+    sources[0].gains = gains_.size() > 0 ? gains_.data<float>() : nullptr;
+    sources[0].round = round_;
+    sources[0].first_identity = first;
+    if (!resident_ && !order_.empty()) sources[0].identities = device_order_.data<std::int32_t>() + first;
     if (data.image_sizes().size() > 0) sources[0].image_sizes = AnyRef::of(matrices.back());
   }
   nvmatrix::copy(context_, nvmatrix::bytes_of(sources.data(), std::ssize(sources)), case_sources_);

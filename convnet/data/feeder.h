@@ -30,7 +30,7 @@ class Feeder {
   void check(const Dataset& data, const std::vector<bool>& nodes) const;
 
   /// Checks the data first. `order` is empty, or has the case for each place.
-  void start(const Dataset& data, const std::vector<bool>& nodes, std::vector<std::int32_t> order);
+  void start(const Dataset& data, const std::vector<bool>& nodes, std::vector<std::int32_t> order, Index round);
 
   /// Makes the cases from place `first` on available: all of them, or a whole number of minibatches.
   /// Steps that read the previous window must have finished.
@@ -44,14 +44,15 @@ class Feeder {
   void check_labels(const Dataset& data, const Node& node, int classes) const;
   void check_image_sizes(const Dataset& data) const;
   NVMatrix stage(int index, const NVMatrix& matrix, Index first, Index cases);
-  void point_at(const Dataset& data, const std::vector<NVMatrix>& matrices, const std::int32_t* order);
+  void point_at(const Dataset& data, const std::vector<NVMatrix>& matrices, const std::int32_t* order, Index first);
 
   const Graph& graph_;
   Context& context_;
   NVMatrix case_sources_;
   Index batch_size_;
   std::optional<Preprocessing> preprocessing_;
-  NVMatrix mean_;
+  NVMatrix mean_, gains_;
+  Index round_ = 0;
   std::shared_ptr<const std::vector<NVMatrix>> resident_;
   std::vector<std::int32_t> order_;
   NVMatrix device_order_;

@@ -1,6 +1,7 @@
 #include "convnet/data/preprocessing.h"
 
 #include <algorithm>
+#include <limits>
 
 namespace convnet {
 
@@ -22,6 +23,21 @@ void Preprocessing::validate() const {
   if (transform.colour_noise < 0 || (transform.colour_noise > 0 && stored.channels != 3)) {
     throw ConfigError("colour noise must be at least 0, and needs images of 3 channels");
   }
+  if (!deviations.empty() && (std::ssize(deviations) != stored.channels ||
+                              !std::ranges::all_of(deviations, [](float value) { return value > 0; }))) {
+    throw ConfigError("each of the ", stored.channels, " channels needs a deviation above 0");
+  }
+  const auto check_range = [](const char* name, double value, double most) {
+    if (!(value >= 0 && value <= most)) throw ConfigError(name, " must be from 0 to ", most, ", not ", value);
+  };
+  const int side = std::min(transform.crop.y, transform.crop.x);
+  check_range("random_resize", transform.random_resize, 1);
+  check_range("random_shift", transform.random_shift, side - 1);
+  check_range("cutout", transform.cutout, side);
+  check_range("brightness", transform.brightness, std::numeric_limits<float>::max());
+  check_range("contrast", transform.contrast, 1);
+  check_range("saturation", transform.saturation, 1);
+  if (transform.saturation > 0 && stored.channels != 3) throw ConfigError("saturation needs images of 3 channels");
   const auto is_place = [](const cudaconv::View& view) {
     return view.y >= 0 && view.y <= 2 && view.x >= 0 && view.x <= 2;
   };

@@ -12,6 +12,7 @@ struct Preprocessing {
   cudaconv::ImageTransform transform;
   std::vector<float> mean;            // of the crop; empty for none
   std::vector<cudaconv::View> views;  // of a multiview test
+  std::vector<float> deviations;      // of the channels; empty for none
 
   ImageShape output() const { return {transform.stored.channels, transform.crop.y, transform.crop.x}; }
 

@@ -50,7 +50,8 @@ void GraphBuilder::add_layer(LayerSpec& spec) {
 void GraphBuilder::add_node(LayerSpec& spec, const Options& options, std::vector<int> inputs,
                             const std::string& origin) {
   Node node{spec.name, spec.type, origin, std::move(inputs), {}, {}, {}, 1, nullptr};
-  LayerSetup setup{options, spec, {}, graph_.spec_, graph_.data_, options_.seed, options_.init_function};
+  LayerSetup setup{options,         spec, {}, graph_.spec_, graph_.data_, options_.seed, options_.init_function,
+                   options_.classes};
   for (const int input : node.inputs) {
     Node& producer = graph_.nodes_[input];
     producer.consumers.push_back(static_cast<int>(graph_.nodes_.size()));

@@ -14,7 +14,9 @@ Graph::Graph(NetSpec spec, std::vector<Shape> data, const GraphOptions& options)
 
 Index Graph::parameter_count() const {
   Index count = 0;
-  for (const Parameter& parameter : parameters_) count += parameter.spec->rows * parameter.spec->cols;
+  for (const Parameter& parameter : parameters_) {
+    if (!parameter.spec->is_statistic) count += parameter.spec->rows * parameter.spec->cols;
+  }
   return count;
 }
 

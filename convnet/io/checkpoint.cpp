@@ -69,6 +69,14 @@ Json json_of(const Preprocessing& preprocessing) {
           {"shift", t.shift},
           {"colour_noise", t.colour_noise},
           {"colour_basis", t.colour_basis},
+          {"alternate_flip", t.alternate_flip},
+          {"random_resize", t.random_resize},
+          {"brightness", t.brightness},
+          {"contrast", t.contrast},
+          {"saturation", t.saturation},
+          {"random_shift", t.random_shift},
+          {"cutout", t.cutout},
+          {"deviations", preprocessing.deviations},
           {"views", views}};
 }
 
@@ -84,6 +92,14 @@ Preprocessing preprocessing_from(const Json& json, StateDict& tensors) {
   json.at("shift").get_to(t.shift);
   json.at("colour_noise").get_to(t.colour_noise);
   json.at("colour_basis").get_to(t.colour_basis);
+  t.alternate_flip = json.value("alternate_flip", t.alternate_flip);
+  t.random_resize = json.value("random_resize", t.random_resize);
+  t.brightness = json.value("brightness", t.brightness);
+  t.contrast = json.value("contrast", t.contrast);
+  t.saturation = json.value("saturation", t.saturation);
+  t.random_shift = whole<int>(json.value("random_shift", Json(0)));
+  t.cutout = whole<int>(json.value("cutout", Json(0)));
+  preprocessing.deviations = json.value("deviations", preprocessing.deviations);
   for (const Json& view : json.at("views"))
     preprocessing.views.push_back({whole<int>(view.at(0)), whole<int>(view.at(1)), view.at(2).get<bool>()});
   if (const auto mean = tensors.extract(kMeanTensor)) {

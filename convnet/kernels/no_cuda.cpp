@@ -3,8 +3,8 @@
 
 namespace convnet {
 
-void sgd_update_by_product(Context& /*context*/, const SgdStep& /*step*/, const NVMatrix& /*x*/, const NVMatrix& /*dy*/,
-                           const SgdState& /*state*/) {
+void sgd_update_by_product(Context& /*context*/, const UpdateStep& /*step*/, const NVMatrix& /*x*/,
+                           const NVMatrix& /*dy*/, const UpdateState& /*state*/) {
   throw DeviceError("this build has no CUDA");
 }
 

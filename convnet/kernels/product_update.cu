@@ -119,8 +119,8 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, 5)
 
 }  // namespace
 
-void sgd_update_by_product(Context& context, const SgdStep& step, const NVMatrix& x, const NVMatrix& dy,
-                           const SgdState& state) {
+void sgd_update_by_product(Context& context, const UpdateStep& step, const NVMatrix& x, const NVMatrix& dy,
+                           const UpdateState& state) {
   nvmatrix::require(context, x, state.values.rows(), x.cols(), DType::kBFloat16, "the update: x");
   nvmatrix::require(context, dy, state.values.cols(), x.cols(), DType::kBFloat16, "the update: dy");
   const Index across = nvmatrix::ceil_div(dy.rows(), kWarps * kWarpSide);

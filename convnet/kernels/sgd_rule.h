@@ -12,6 +12,7 @@ class SgdRule {
   /// What multiplies the gradient, and the weights.
   struct Steps {
     R gradient, decay;
+    R rate;
   };
 
   struct State {
@@ -19,9 +20,9 @@ class SgdRule {
   };
 
   /// The matrices own their padding, so a last, partial pack is taken whole.
-  SgdRule(const SgdStep& step, const SgdState& state)
+  SgdRule(const UpdateStep& step, const UpdateState& state)
       : step_(step),
-        momentum_(static_cast<R>(step.momentum)),
+        momentum_(static_cast<R>(step.optimizer.momentum)),
         values_(state.values.data<R>()),
         increments_(state.increments.data<R>()),
         stride_(state.values.stride()),
@@ -31,7 +32,9 @@ class SgdRule {
   NVMATRIX_HD Steps steps() const {
     const auto rate = static_cast<R>(step_.rate.get());
     const auto scale = static_cast<R>(step_.gradient_scale);
-    return {step_.gradient_has_rate ? scale : rate * scale, rate * static_cast<R>(step_.decay)};
+    const auto decay = static_cast<R>(step_.optimizer.decay);
+    if (is_nesterov()) return {scale, decay, rate};
+    return {step_.gradient_has_rate ? scale : rate * scale, rate * decay, rate};
   }
 
   NVMATRIX_HD State load(Index row, Index pack) const {
@@ -43,9 +46,20 @@ class SgdRule {
     auto& [weights, changes] = state;
     NVMATRIX_UNROLL
     for (int i = 0; i < kLanes<R>; ++i) {
-      changes[i] = momentum_ * changes[i] - steps.gradient * slopes[i] - steps.decay * weights[i];
-      weights[i] += changes[i];
+      if (is_nesterov()) {
+        const R slope = steps.gradient * slopes[i] + steps.decay * weights[i];
+        changes[i] = momentum_ * changes[i] + slope;
+        weights[i] -= steps.rate * (slope + momentum_ * changes[i]);
+      } else {
+        changes[i] = momentum_ * changes[i] - steps.gradient * slopes[i] - steps.decay * weights[i];
+        weights[i] += changes[i];
+      }
     }
+    store(row, pack, state);
+  }
+
+  NVMATRIX_HD void store(Index row, Index pack, const State& state) const {
+    const auto& [weights, changes] = state;
     store_aligned(increments_ + row * stride_ + pack * kLanes<R>, narrow(changes));
     store_aligned(values_ + row * stride_ + pack * kLanes<R>, narrow(weights));
     if constexpr (std::is_same_v<R, float>) {
@@ -58,7 +72,9 @@ class SgdRule {
  private:
   using BFloat16 = nvmatrix::BFloat16;
 
-  SgdStep step_;
+  NVMATRIX_HD bool is_nesterov() const { return step_.optimizer.kind == Optimizer::Kind::kNesterov; }
+
+  UpdateStep step_;
   R momentum_;
   R* values_;
   R* increments_;

@@ -45,6 +45,7 @@ struct LogregNumbers {
   Ref<R> probabilities, logits, numbers;
   Index classes;
   int top_k;  // 0 for none
+  R smoothing;
 
   template <class Team>
   NVMATRIX_HD void operator()(Team team, Index col) const {
@@ -53,7 +54,11 @@ struct LogregNumbers {
     const int above = over_rows(team, classes, 0, Plus{}, [&](Index row) { return probabilities.get(row, col) > own; });
     const int equal =
         over_rows(team, classes, 0, Plus{}, [&](Index row) { return probabilities.get(row, col) == own; });
-    const R loss = own < std::numeric_limits<R>::min() ? loss_past_underflow(team, label, col) : -std::log(own);
+    R loss = own < std::numeric_limits<R>::min() ? loss_past_underflow(team, label, col) : -std::log(own);
+    if (smoothing > 0 && !is_nan(own)) {
+      const R total = over_rows(team, classes, R{0}, Plus{}, [&](Index row) { return logits.get(row, col); });
+      loss += smoothing * (logits.get(label, col) - total / static_cast<R>(classes));
+    }
     if (team.rank() > 0) return;
     const auto error = [&](int k) {
       return equal == 0 ? R{1} : 1 - smaller(larger(static_cast<R>(k - above) / static_cast<R>(equal), R{0}), R{1});
@@ -79,11 +84,11 @@ template <class T>
 struct LogregBackward {
   const std::int32_t* labels;
   Ref<Real<T>> probabilities;
-  Real<T> scale;
+  Real<T> scale, own_share, others_share;
   GradientRef<T> dx;
 
   NVMATRIX_HD void operator()(Index row, Index col) const {
-    dx.put(row, col, scale * (probabilities.get(row, col) - (labels[col] == row ? 1 : 0)));
+    dx.put(row, col, scale * (probabilities.get(row, col) - (labels[col] == row ? own_share : others_share)));
   }
 };
 
@@ -105,21 +110,26 @@ void softmax_backward(Context& context, const NVMatrix& probabilities, const NVM
 }
 
 void logreg_numbers(Context& context, const NVMatrix& labels, const NVMatrix& probabilities, const NVMatrix* logits,
-                    int top_k, const NVMatrix& numbers) {
+                    int top_k, double smoothing, const NVMatrix& numbers) {
   with_real_type(probabilities.dtype(), [&]<class R>() {
-    launch_teams(context, labels.cols(), probabilities.rows(),
-                 LogregNumbers<R>{labels.data<std::int32_t>(), Ref<R>(probabilities), optional_ref<R>(logits),
-                                  Ref<R>(numbers), probabilities.rows(), numbers.rows() > 2 ? top_k : 0});
+    launch_teams(
+        context, labels.cols(), probabilities.rows(),
+        LogregNumbers<R>{labels.data<std::int32_t>(), Ref<R>(probabilities), optional_ref<R>(logits), Ref<R>(numbers),
+                         probabilities.rows(), numbers.rows() > 2 ? top_k : 0, static_cast<R>(smoothing)});
   });
 }
 
 void logreg_backward(Context& context, const NVMatrix& labels, const NVMatrix& probabilities, double scale,
-                     const NVMatrix& dx, bool accumulate) {
+                     double smoothing, const NVMatrix& dx, bool accumulate) {
   with_float_type(dx.dtype(), [&]<class T>() {
-    launch(
-        context, dx.rows(), dx.cols(),
-        LogregBackward<T>{
-            labels.data<std::int32_t>(), Ref<Real<T>>(probabilities), static_cast<Real<T>>(scale), {dx, accumulate}});
+    const double spread = smoothing / static_cast<double>(dx.rows());
+    launch(context, dx.rows(), dx.cols(),
+           LogregBackward<T>{labels.data<std::int32_t>(),
+                             Ref<Real<T>>(probabilities),
+                             static_cast<Real<T>>(scale),
+                             static_cast<Real<T>>(1 - smoothing + spread),
+                             static_cast<Real<T>>(spread),
+                             {dx, accumulate}});
   });
 }
 

@@ -14,10 +14,10 @@ void softmax_backward(Context& context, const NVMatrix& probabilities, const NVM
 /// One column a case: -log p(label), the top-1 error and, if `numbers` has a third row, the top-k error. With the
 /// `logits`, the first stays exact where the probability underflows. A label out of range gives NaN.
 void logreg_numbers(Context& context, const NVMatrix& labels, const NVMatrix& probabilities, const NVMatrix* logits,
-                    int top_k, const NVMatrix& numbers);
+                    int top_k, double smoothing, const NVMatrix& numbers);
 
 /// The gradient at the logits: scale * (probabilities - the label's indicator).
 void logreg_backward(Context& context, const NVMatrix& labels, const NVMatrix& probabilities, double scale,
-                     const NVMatrix& dx, bool accumulate);
+                     double smoothing, const NVMatrix& dx, bool accumulate);
 
 }  // namespace convnet

@@ -30,6 +30,43 @@ struct Sgd {
   }
 };
 
+template <class R>
+struct AdamW {
+  static constexpr R kEpsilon = 1e-8;
+
+  SgdRule<R> storage;
+  UpdateStep step;
+  UpdateCount count;
+  Ref<R> gradient, squares;
+
+  NVMATRIX_HD void operator()(Index row, Index pack) const {
+    const Index updates = (step.rate.clock->state.step * count.passes + count.pass + 1) / count.period;
+    // 1 - beta ^ updates, without the cancellation.
+    const auto filled = [&](R rest) {
+      return rest >= 1 ? R{1} : -std::expm1(static_cast<R>(updates) * std::log1p(-rest));
+    };
+    const auto rate = static_cast<R>(step.rate.get());
+    const auto mean_share = static_cast<R>(1 - step.optimizer.momentum);
+    const auto square_share = static_cast<R>(1 - step.optimizer.beta2);
+    const R mean_gain = 1 / filled(mean_share);
+    const R square_gain = 1 / filled(square_share);
+    const Pack<R> slopes = gradient.load(row, pack);
+    Pack<R> mean_squares = squares.load(row, pack);
+    auto state = storage.load(row, pack);
+    NVMATRIX_UNROLL
+    for (int i = 0; i < kLanes<R>; ++i) {
+      const R slope = static_cast<R>(step.gradient_scale) * slopes[i];
+      state.changes[i] += mean_share * (slope - state.changes[i]);
+      mean_squares[i] += square_share * (slope * slope - mean_squares[i]);
+      const R direction = state.changes[i] * mean_gain / (std::sqrt(mean_squares[i] * square_gain) + kEpsilon);
+      state.weights[i] -= rate * (direction + static_cast<R>(step.optimizer.decay) * state.weights[i]);
+    }
+    storage.store(row, pack, state);
+    squares.store(row, pack, mean_squares);
+    if (step.clears_gradient) gradient.store(row, pack, {});
+  }
+};
+
 // One team takes one filter.
 template <class R>
 struct Constrain {
@@ -82,10 +119,18 @@ void advance_clock(Context& context, const NVMatrix& clock, Index cases, bool co
   launch(context, 1, 1, AdvanceClock{static_cast<Clock*>(clock.bytes()), cases, count_step ? 1 : 0});
 }
 
-void sgd_update(Context& context, const SgdStep& step, const NVMatrix& gradient, const SgdState& state) {
+void sgd_update(Context& context, const UpdateStep& step, const NVMatrix& gradient, const UpdateState& state) {
   with_real_type(gradient.dtype(), [&]<class R>() {
     launch(context, gradient.rows(), pack_count(gradient),
            Sgd<R>{SgdRule<R>(step, state), step.clears_gradient, Ref<R>(gradient)});
+  });
+}
+
+void adamw_update(Context& context, const UpdateStep& step, UpdateCount count, const NVMatrix& gradient,
+                  const UpdateState& state, const NVMatrix& squares) {
+  with_real_type(gradient.dtype(), [&]<class R>() {
+    launch(context, gradient.rows(), pack_count(gradient),
+           AdamW<R>{SgdRule<R>(step, state), step, count, Ref<R>(gradient), Ref<R>(squares)});
   });
 }
 

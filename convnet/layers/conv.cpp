@@ -22,7 +22,8 @@ class ConvLayer final : public WeightedLayer {
         setup.spec.fail_at("", "its inputs must give one output, but give ", shapes_.front().output, " and ",
                            shape.output);
       }
-      read_constraint(setup, input, shape, add_weights(setup, shape.weight_rows(), shape.output.channels).constraint);
+      read_constraint(setup, input, shape,
+                      add_weights(setup, shape.weight_rows(), shape.output.channels, &shape).constraint);
       info_.flops += 2.0 * static_cast<double>(shape.bank_rows()) * static_cast<double>(shape.output.size());
     }
     info_.title = local ? "locally-connected" : "convolutional";
@@ -36,7 +37,7 @@ class ConvLayer final : public WeightedLayer {
       const std::optional<ImageMap>& picked = connections_[i];
       const Tensor images = pass.keep(picked ? pass.temporary(picked->output.size(), pass.storage()) : pass.input(i));
       if (picked) picked->forward(pass, pass.input(i), {images});
-      const Tensor bias = i == 0 ? pass.parameter(bias_index()) : Tensor{};
+      const Tensor bias = i == 0 ? biases(pass) : Tensor{};
       describe(pass.add("forward", {pass.output(), i > 0}, {images, pass.parameter(i), bias},
                         [shape = shapes_[i]](const OpCall& op) {
                           cudaconv::conv_forward(op.context, shape, op.in(0), op.in(1), op.optional_in(2), op.output(),
@@ -79,31 +80,35 @@ class ConvLayer final : public WeightedLayer {
   ConvShape read_shape(const LayerSetup& setup, int input, bool local) const {
     const std::optional<ImageMap>& picked = connections_[input];
     const Options& options = setup.options;
-    const auto square = [&](const char* key) {
-      return Extent{options.integer(key, input), options.integer(key, input)};
+    const auto sides = [&](const char* key) {
+      const std::string down = concat(key, 'Y');
+      return Extent{options.integer(options.has(down) ? down : key, input), options.integer(key, input)};
     };
     ConvShape shape{picked ? picked->output : setup.image(input),
                     {},
-                    square("filterSize"),
-                    square("stride"),
-                    square("padding"),
+                    sides("filterSize"),
+                    sides("stride"),
+                    sides("padding"),
                     options.integer("groups", input),
                     local};
     if (shape.input.channels % shape.groups != 0) {
       options.fail("groups", "groups=", shape.groups, " does not divide its ", shape.input.channels, " input channels");
     }
-    const auto outputs = [&](int length) {
+    const auto outputs = [&](int length, int Extent::* axis) {
       if (options.integer("modulesX") > 0) return options.integer("modulesX");
-      const Index padded = length + Index{2} * shape.padding.x;
+      const Index padded = length + Index{2} * shape.padding.*axis;
       const Index count =
-          cudaconv::window_count(padded, shape.kernel.x, shape.stride.x, options.text("rounding") == "up");
-      if (count < 1)
-        options.fail("filterSize", "filterSize=", shape.kernel.x, " exceeds its input, which is ", padded,
-                     " wide with the padding");
+          cudaconv::window_count(padded, shape.kernel.*axis, shape.stride.*axis, options.text("rounding") == "up");
+      const bool is_down = axis == &Extent::y && options.has("filterSizeY");
+      const char* key = is_down ? "filterSizeY" : "filterSize";
+      if (count < 1) {
+        options.fail(key, key, '=', shape.kernel.*axis, " exceeds its input, which is ", padded,
+                     is_down ? " high" : " wide", " with the padding");
+      }
       return setup.checked_size(count);
     };
     shape.output = {setup.checked_size(Index{options.integer("filters", input)} * shape.groups),
-                    outputs(shape.input.height), outputs(shape.input.width)};
+                    outputs(shape.input.height, &Extent::y), outputs(shape.input.width, &Extent::x)};
     shape.validate();
     return shape;
   }
@@ -128,6 +133,17 @@ Keys window_keys() {
               Key::integer("filterSize", "the side of a filter").from(1).per_input(),
               Key::integer("padding", "the zeros added on each side").from(0).per_input().otherwise("0"),
               Key::integer("stride", "the step between windows").from(1).per_input().otherwise("1"),
+              Key::integer("filterSizeY", "a filter's height, where it is not `filterSize`")
+                  .from(1)
+                  .per_input()
+                  .otherwise("")
+                  .only_in(kV3),
+              Key::integer("paddingY", "the zeros above and below, likewise")
+                  .from(0)
+                  .per_input()
+                  .otherwise("")
+                  .only_in(kV3),
+              Key::integer("strideY", "the step down, likewise").from(1).per_input().otherwise("").only_in(kV3),
               Key::integer("groups", "the groups of channels, each with filters of its own")
                   .from(1)
                   .per_input()

@@ -11,7 +11,12 @@ namespace {
 class FcLayer final : public WeightedLayer {
  public:
   FcLayer(const LayerSetup& setup, bool split) : parts_(split ? setup.options.integer("parts") : 1) {
-    const int outputs = setup.options.integer("outputs");
+    if (!setup.options.has("outputs")) {
+      if (setup.classes < 1)
+        setup.spec.fail_at("", "with no outputs= it needs the data's number of classes, which is not known");
+      setup.spec.settings["outputs"].text = std::to_string(setup.classes);
+    }
+    const int outputs = setup.options.has("outputs") ? setup.options.integer("outputs") : setup.classes;
     for (const LayerSetup::Input& input : setup.inputs) {
       if (input.shape.size() % parts_ != 0) {
         setup.options.fail("parts", "parts=", parts_, " does not divide the ", input.shape.size(), " values of '",
@@ -35,8 +40,8 @@ class FcLayer final : public WeightedLayer {
     for (int i = 0; i < input_count(); ++i) {
       multiply(pass.add("forward", {product, i > 0}, {pass.parameter(i), pass.input(i)}, {}), {.transpose_a = true});
     }
-    pass.add("bias", {pass.output()}, {product, pass.parameter(bias_index())}, [units](const OpCall& op) {
-      cudaconv::affine(op.context, op.in(0).slice_rows(0, units), 1, &op.in(1), op.output());
+    pass.add("bias", {pass.output()}, {product, biases(pass)}, [units](const OpCall& op) {
+      cudaconv::affine(op.context, op.in(0).slice_rows(0, units), 1, op.optional_in(1), op.output());
     });
   }
 
@@ -81,7 +86,11 @@ class FcLayer final : public WeightedLayer {
 LayerTypes fc_types() {
   return {
       {"fc", "A fully connected layer. Several inputs have a matrix each, and are summed.", 1, kMaxLayerInputs,
-       Keys{Key::integer("outputs", "the number of units").from(1)} + WeightedLayer::keys(),
+       Keys{Key::integer("outputs", "the number of units; by default the data's classes")
+                .from(1)
+                .otherwise("")
+                .required_in(kOld)} +
+           WeightedLayer::keys(),
        make_layer<FcLayer, false>},
       {"sfc", "Cuts each input into equal parts, and connects each part fully to units of its own.", 1, kMaxLayerInputs,
        Keys{Key::integer("outputs", "the units of each part").from(1),

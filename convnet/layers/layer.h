@@ -8,6 +8,7 @@
 #include "convnet/config/options.h"
 #include "convnet/kernels/update.h"
 #include "convnet/random.h"
+#include "cudaconv/conv.h"
 
 namespace convnet {
 
@@ -36,22 +37,26 @@ enum class InputKind : std::uint8_t {
 
 enum class OutputKind : std::uint8_t { kStorage, kWideIfWanted, kWide };
 
+enum class Start : std::uint8_t { kNormal, kUniform, kIdentity, kWhitening };
+
 struct ParameterSpec {
-  std::string name;  // "weights.0" or "biases"
-  bool is_bias = false;
-  Index rows = 1;  // as users see it; a bias is always kept as one row
+  std::string name;           // such as "weights.0" or "biases"
+  bool is_bias = false;       // or another vector: kept as one row, and never in bfloat16
+  bool is_statistic = false;  // the layer itself keeps it up to date, and it has no gradient
+  Index rows = 1;             // as users see it
   Index cols = 1;
 
-  double initial = 0;  // the deviation of weights, or the value of biases
+  Start start = Start::kNormal;
+  double initial = 0;  // the deviation or the bound of weights, or the value of a vector
   std::string init_function;
+  std::optional<cudaconv::ConvShape> conv;  // if they are a convolution's filters
 
   std::string source_layer;  // if not empty, the matrix is that layer's
   int source_index = 0;
   bool takes_owners_rate = false;  // then its own rate only switches its part of the gradient on or off
 
   Schedule rate;
-  double momentum = 0;
-  double decay = 0;
+  Optimizer optimizer;
   int update_period = 0;
   Constraint constraint;
 };
@@ -96,6 +101,7 @@ struct LayerSetup {
   const std::vector<Shape>& data;  // by dataIdx
   std::uint64_t seed;
   const InitFunction& init_function;
+  int classes;  // of the data; 0 if unknown
 
   int input_count() const { return static_cast<int>(inputs.size()); }
 

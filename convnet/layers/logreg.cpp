@@ -14,7 +14,8 @@ class LogregCost final : public Cost {
   explicit LogregCost(const LayerSetup& setup)
       : Cost(setup, "logistic regression", setup.options.integer("topk") > 0 ? 3 : 2,
              static_cast<int>(setup.inputs[kProbabilities].shape.size())),
-        top_k_(setup.options.integer("topk")) {
+        top_k_(setup.options.integer("topk")),
+        smoothing_(setup.options.real("smoothing")) {
     const LayerSetup::Input& labels = setup.inputs[kLabels];
     if (labels.shape.size() != 1 || setup.inputs[kProbabilities].spec->type != "softmax") {
       setup.spec.fail_at(
@@ -30,22 +31,24 @@ class LogregCost final : public Cost {
 
   void forward(LayerPass& pass) const override {
     const Tensor logits = pass.multiview() ? Tensor{} : pass.input_before(kProbabilities);
-    pass.add_cost(numbers(), {pass.input(kLabels), pass.input(kProbabilities), logits}, [k = top_k_](const OpCall& op) {
-      logreg_numbers(op.context, op.in(0), op.in(1), op.optional_in(2), k, op.out());
-    });
+    pass.add_cost(numbers(), {pass.input(kLabels), pass.input(kProbabilities), logits},
+                  [k = top_k_, smoothing = pass.training() ? smoothing_ : 0](const OpCall& op) {
+                    logreg_numbers(op.context, op.in(0), op.in(1), op.optional_in(2), k, smoothing, op.out());
+                  });
   }
 
   void backward(LayerPass& pass) const override {
     if (!pass.wants_grad(kProbabilities)) return;
     pass.add("backward", pass.grad_before(kProbabilities), {pass.input(kLabels), pass.input(kProbabilities)},
-             [scale = coeff()](const OpCall& op) {
-               logreg_backward(op.context, op.in(0), op.in(1), scale, op.out(), op.accumulates());
+             [scale = coeff(), smoothing = smoothing_](const OpCall& op) {
+               logreg_backward(op.context, op.in(0), op.in(1), scale, smoothing, op.out(), op.accumulates());
              })
         .has_epilogue = false;
   }
 
  private:
   int top_k_;
+  double smoothing_;
 };
 
 }  // namespace
@@ -60,7 +63,13 @@ LayerTypes logreg_types() {
                                    .parameter()
                                    .otherwise("1")
                                    .otherwise_in(kV1, "0")
-                                   .only_in(kV2 | kV3)},
+                                   .only_in(kV2 | kV3),
+                               Key::real("smoothing",
+                                         "in training, the share of the label's weight that is spread over all classes")
+                                   .range(0, 1)
+                                   .parameter()
+                                   .otherwise("0")
+                                   .only_in(kV3)},
            make_layer<LogregCost>}};
 }
 

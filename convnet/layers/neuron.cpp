@@ -55,7 +55,10 @@ const std::vector<NeuronForm>& neuron_forms() {
       {"tanh", Kind::kTanh, 2, "a * tanh(b * x)"},
       {"linear", Kind::kLinear, 2, "a * x + b"},
       {"log", Kind::kLog, 1, "log(a + x)"},
-      {"drelu", Kind::kDoubleRelu, 1, "x - a * tanh(x / a)"}};
+      {"drelu", Kind::kDoubleRelu, 1, "x - a * tanh(x / a)"},
+      {"leaky", Kind::kLeakyRelu, 1, "x above 0, and a * x below"},
+      {"silu", Kind::kSilu, 0, "x * logistic(x)"},
+      {"gelu", Kind::kGelu, 0, "x * (1 + erf(x / sqrt(2))) / 2"}};
   return forms;
 }
 
@@ -79,7 +82,7 @@ void NeuronLayer::forward(LayerPass& pass) const {
   Op& added = pass.add("forward", {pass.output()}, {pass.input(0)}, [neuron = neuron_](const OpCall& op) {
     cudaconv::neuron_forward(op.context, neuron, op.in(0), op.output());
   });
-  if (neuron_.kind == Kind::kRelu) added.meaning = meaning::Rectify{};
+  added.meaning = meaning::Neuron{neuron_};
 }
 
 void NeuronLayer::backward(LayerPass& pass) const {
@@ -89,7 +92,7 @@ void NeuronLayer::backward(LayerPass& pass) const {
       pass.add("backward", pass.input_grad(0), {pass.output_grad(), saved}, [neuron = neuron_](const OpCall& op) {
         cudaconv::neuron_backward(op.context, neuron, op.in(1), op.in(0), op.output());
       });
-  if (neuron_.kind == Kind::kRelu) added.meaning = meaning::Gate{};
+  added.meaning = meaning::NeuronGrad{neuron_};
 }
 
 LayerTypes neuron_types() {

@@ -57,10 +57,10 @@ class PoolLayer final : public Layer {
     return shape_.selects() && shares_ties_ && pass.storage() != DType::kBFloat16;
   }
 
-  static int count_windows(const LayerSetup& setup, const char* size_key, const char* count_key, int length) {
+  static int count_windows(const LayerSetup& setup, const char* size_key, const char* count_key, Index length) {
     const Options& options = setup.options;
     if (options.integer(count_key) > 0) return options.integer(count_key);
-    const Index count = cudaconv::window_count(Index{length} - options.integer("start"), options.integer(size_key),
+    const Index count = cudaconv::window_count(length - options.integer("start"), options.integer(size_key),
                                                options.integer("stride"), options.text("rounding") == "up");
     if (count < 1)
       options.fail(size_key, "a window of ", options.integer(size_key), " does not fit in its input of ", length);
@@ -69,12 +69,24 @@ class PoolLayer final : public Layer {
 
   static PoolShape spatial_shape(const LayerSetup& setup, const ImageShape& image) {
     const Options& options = setup.options;
-    const auto square = [&](const char* key) { return Extent{options.integer(key), options.integer(key)}; };
     PoolKind kind = options.text("pool") == "max" ? PoolKind::kMax : PoolKind::kMaxAbs;
     if (options.text("pool") == "avg") kind = options.flag("sum") ? PoolKind::kSum : PoolKind::kAverage;
-    const Extent outputs{count_windows(setup, "sizeX", "outputsX", image.height),
-                         count_windows(setup, "sizeX", "outputsX", image.width)};
-    return {kind, image, outputs, square("sizeX"), square("stride"), square("start")};
+    const int size = options.integer("sizeX");
+    if (size == 0 && setup.net.dialect != Dialect::kV3) options.fail("sizeX", "sizeX starts at 1");
+    if (size == 0) return {kind, image, {1, 1}, {image.height, image.width}, {1, 1}};
+    if (!options.has("stride")) options.fail("sizeX", "the key 'stride' is missing (the step between windows)");
+    const int padding = options.integer("padding");
+    if (padding >= size) options.fail("padding", "padding=", padding, " must be less than sizeX=", size);
+    const int stride = options.integer("stride");
+    const int start = -setup.checked_size(Index{padding} - options.integer("start"));
+    const auto outputs = [&](int length) {
+      const int count = count_windows(setup, "sizeX", "outputsX", length + Index{2} * padding);
+      // Rounding up can add a window that starts in the padding.
+      const bool is_empty =
+          padding > 0 && options.integer("outputsX") == 0 && start + Index{count - 1} * stride >= length;
+      return is_empty ? count - 1 : count;
+    };
+    return {kind, image, {outputs(image.height), outputs(image.width)}, {size, size}, {stride, stride}, {start, start}};
   }
 
   static PoolShape cross_map_shape(const LayerSetup& setup, const ImageShape& image) {
@@ -92,8 +104,8 @@ class PoolLayer final : public Layer {
 };
 
 Keys shared_keys() {
-  return {channels_key(), Key::integer("stride", "the step between windows").from(1),
-          Key::integer("start", "where the first window starts; it may be negative").otherwise("0"), rounding_key(),
+  return {channels_key(), Key::integer("start", "where the first window starts; it may be negative").otherwise("0"),
+          rounding_key(),
           Key::choice("ties", {"first", "all"},
                       "which of a window's equal maxima get its gradient; in bf16 it is always one")
               .otherwise("first")
@@ -109,7 +121,12 @@ LayerTypes pool_types() {
        "Pools windows of each channel. A window is clipped to the image, and an average divides by what is left.", 1, 1,
        Keys{Key::choice("pool", {"max", "avg", "maxabs"},
                         "the largest value, the mean, or the value of largest magnitude"),
-            Key::integer("sizeX", "the side of a window").from(1),
+            Key::integer("sizeX", "the side of a window; in our dialect, 0 for the whole image").from(0),
+            Key::integer("stride", "the step between windows; needed unless `sizeX` is 0")
+                .from(1)
+                .otherwise("")
+                .required_in(kOld),
+            Key::integer("padding", "how far windows may reach past each edge").from(0).otherwise("0").only_in(kV3),
             Key::integer("outputsX", "the side of the output, or 0 to have it worked out").from(0).otherwise("0"),
             Key::flag("sum", "makes `avg` a sum").otherwise("false").only_in(kV2 | kV3)} +
            shared_keys(),
@@ -117,6 +134,7 @@ LayerTypes pool_types() {
       {"cmpool", "Takes the maximum over windows of channels, at each pixel.", 1, 1,
        Keys{Key::choice("pool", {"max"}, "the largest value").otherwise("max"),
             Key::integer("size", "the channels in a window").from(1),
+            Key::integer("stride", "the step between windows").from(1),
             Key::integer("outputs", "the output's channels, or 0 to have them worked out").from(0).otherwise("0")} +
            shared_keys(),
        make_layer<PoolLayer, true>}};

@@ -38,6 +38,7 @@ LayerTypes fc_types();
 LayerTypes pool_types();
 LayerTypes cross_map_norm_types();
 LayerTypes spatial_norm_types();
+LayerTypes batch_norm_types();
 LayerTypes neuron_types();
 LayerTypes dropout_types();
 LayerTypes combine_types();

@@ -54,8 +54,11 @@ void Draft::bind_parameters() {
   for (std::size_t i = 0; i < memory.parameters.size(); ++i) {
     ParameterMemory& stored = memory.parameters[i];
     ParameterState& state = parameters.emplace_back();
-    state.learns =
-        key.mode == Mode::kGradient || (key.mode == Mode::kTrain && !graph.parameters()[i].spec->rate.frozen());
+    const ParameterSpec& spec = *graph.parameters()[i].spec;
+    bool is_wanted = stored.accumulator.size() > 0 && !spec.rate.frozen();
+    for (std::size_t place = i; place < key.due.size(); place += graph.parameters().size())
+      is_wanted = is_wanted || key.due[place];
+    state.learns = !spec.is_statistic && (key.mode == Mode::kGradient || (key.mode == Mode::kTrain && is_wanted));
     state.values = program.add_tensor(stored.values);
     if (stored.narrow.size() > 0) state.narrow = program.add_tensor(stored.narrow);
     const NVMatrix& lasting = key.mode == Mode::kGradient ? stored.probe : stored.accumulator;
@@ -67,7 +70,8 @@ void Draft::bind_parameters() {
       ParameterState& state = parameters[node.parameters[i]];
       const ParameterSpec& use = node.info().parameters[i];
       const bool rates_differ = state.grad_lasts || use.rate != graph.parameters()[node.parameters[i]].spec->rate;
-      if (rates_differ && keeps_own_rate(node, use)) state.grad_has_rate = true;
+      const bool is_classic = graph.parameters()[node.parameters[i]].spec->optimizer.kind == Optimizer::Kind::kSgd;
+      if (rates_differ && is_classic && keeps_own_rate(node, use)) state.grad_has_rate = true;
     }
   }
 }
@@ -131,7 +135,9 @@ Index Draft::rate_column(int parameter) const {
 // Two lanes in turn, so that one layer's update does not hold up the next layer's gradient.
 Lane Draft::lane_of(int parameter) const {
   if (graph.parameters().at(parameter).spec->is_bias) return Lane::kSums;
-  return parameter / 2 % 2 == 0 ? Lane::kEvenWeights : Lane::kOddWeights;
+  const auto matrices_before = std::count_if(graph.parameters().begin(), graph.parameters().begin() + parameter,
+                                             [](const Parameter& other) { return !other.spec->is_bias; });
+  return matrices_before % 2 == 0 ? Lane::kEvenWeights : Lane::kOddWeights;
 }
 
 }  // namespace convnet

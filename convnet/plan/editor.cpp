@@ -50,6 +50,20 @@ bool Editor::written_between(Place first, Place last, Tensor tensor, bool or_rea
   });
 }
 
+bool Editor::can_alias(Place place, Tensor tensor, Tensor original) {
+  if (info(tensor).memory.size() > 0 || info(original).memory.size() > 0) return false;
+  bool tensor_changed = false, original_changed = false;
+  for (++place; place != ops_.end(); ++place) {
+    const Use of_tensor = use_of(*place, tensor);
+    const Use of_original = use_of(*place, original);
+    tensor_changed = tensor_changed || of_tensor.writes > 0;
+    original_changed = original_changed || of_original.writes > 0;
+    if (tensor_changed && of_original.reads + of_original.writes > 0) return false;
+    if (original_changed && of_tensor.reads + of_tensor.writes > 0) return false;
+  }
+  return true;
+}
+
 void Editor::rename(Tensor from, Tensor to) {
   for (Op& op : ops_) {
     Op::for_each_tensor(op, [&](Tensor& tensor, bool /*written*/) {

@@ -7,6 +7,9 @@
 
 namespace convnet {
 
+/// Whether nothing has been folded into its epilogue.
+inline bool is_plain(const Op& op) { return !op.rectify && !op.gate; }
+
 /// Holds the operations while it lives. Places stay valid across changes.
 class Editor {
  public:
@@ -20,7 +23,8 @@ class Editor {
   /// Gives the operations back.
   void finish();
 
-  /// Calls rule(place, meaning) for each operation of that kind, which the rule may erase.
+  /// Calls rule(place, meaning) for each operation of that kind, which the rule may erase or move. It may also
+  /// erase and move earlier ones.
   template <class Kind, class Rule>
   void for_each(const Rule& rule) {
     for (auto next = ops_.begin(); next != ops_.end();) {
@@ -39,6 +43,11 @@ class Editor {
   /// Whether an operation between the two writes the tensor, or with `or_reads` touches it at all.
   static bool written_between(Place first, Place last, Tensor tensor, bool or_reads = false);
 
+  /// Whether the tensor can become another name for `original` after `place`: neither is written while the other is
+  /// still wanted.
+  bool can_alias(Place place, Tensor tensor, Tensor original);
+
+  void move(Place op, Place before) { ops_.splice(before, ops_, op); }
   Place begin() { return ops_.begin(); }
   Place insert(Place before, Op op) { return ops_.insert(before, std::move(op)); }
   void erase(Place place) { ops_.erase(place); }

@@ -1,6 +1,7 @@
 #include "convnet/plan/fusion.h"
 
 #include "convnet/plan/editor.h"
+#include "convnet/plan/fuse_batch_norms.h"
 #include "cudaconv/neuron.h"
 
 namespace convnet {
@@ -15,17 +16,26 @@ constexpr Index kMostCasesInAnUpdate = 384;
 // The fused kernel normalises each value for every window over it, which pays only if it saves a trip to memory.
 constexpr Index kLeastValuesToPoolInANorm = Index{1} << 23;
 
-bool is_plain(const Op& op) { return !op.rectify && !op.gate; }
+// Sums and their gradients start by copying, which is mostly not needed.
+void drop_copies(Editor& editor) {
+  editor.for_each<meaning::Copy>([&](Place copy, meaning::Copy /*meaning*/) {
+    const Tensor from = copy->inputs.front();
+    const Tensor to = copy->result.tensor;
+    if (copy->result.accumulate || editor.writer(copy, to) || !editor.can_alias(copy, to, from)) return;
+    editor.erase(copy);
+    editor.rename(to, from);
+  });
+}
 
 // A ReLU, forward or backward, becomes the epilogue of the operation before it.
 template <class Kind>
 void fold_relus(Editor& editor) {
-  editor.for_each<Kind>([&](Place relu, Kind /*meaning*/) {
-    if (relu->result.accumulate || !is_plain(*relu)) return;
+  editor.for_each<Kind>([&](Place relu, const Kind& what) {
+    if (what.neuron.kind != cudaconv::Neuron::Kind::kRelu || relu->result.accumulate || !is_plain(*relu)) return;
     const Tensor input = relu->inputs.front();
     const std::optional<Place> source = editor.sole_source(relu, input);
     if (!source || !(*source)->has_epilogue || !is_plain(**source)) return;
-    if constexpr (std::is_same_v<Kind, meaning::Gate>) {
+    if constexpr (std::is_same_v<Kind, meaning::NeuronGrad>) {
       if (Editor::written_between(*source, relu, relu->inputs.at(1))) return;
       (*source)->gate = relu->inputs.at(1);
     } else {
@@ -43,10 +53,11 @@ void gate_before_unpooling(Editor& editor) {
     if (!unpool->gate || unpool->result.accumulate || !what.shape.selects()) return;
     const std::optional<Place> pool = editor.writer(unpool, unpool->inputs.at(1));
     if (!pool || (*pool)->inputs.front() != unpool->gate) return;
+    if (Editor::written_between(*pool, unpool, (*pool)->result.tensor)) return;
     const TensorInfo& dy = editor.info(unpool->inputs.front());
     Op gate;
     gate.label = unpool->label;
-    gate.meaning = meaning::Gate{};
+    gate.meaning = meaning::NeuronGrad{{cudaconv::Neuron::Kind::kRelu}};
     gate.inputs = {unpool->inputs.front(), (*pool)->result.tensor};
     gate.result = {editor.add_tensor(dy.rows, dy.cols, dy.dtype)};
     gate.run = [](const OpCall& op) {
@@ -59,8 +70,9 @@ void gate_before_unpooling(Editor& editor) {
 }
 
 // The weights are turned on a side lane, as soon as they are known, and not while the backward pass waits.
-void turn_weights_early(Editor& editor) {
+void turn_weights_early(Editor& editor, Backend backend) {
   editor.for_each<meaning::ConvInputGrad>([&](Place grad, const meaning::ConvInputGrad& what) {
+    if (!cudaconv::can_use_turned_weights(backend, what.shape)) return;
     const Tensor weights = grad->inputs.at(1);
     Op turn;
     turn.label = grad->label;
@@ -107,6 +119,7 @@ void pool_in_norms(Editor& editor, Device device) {
     const auto* norm = source ? (*source)->as<meaning::Norm>() : nullptr;
     if (norm == nullptr || !is_plain(**source) || (*source)->result.accumulate) return;
     const TensorInfo& values = editor.info(pool->inputs.front());
+    if (Editor::written_between(*source, pool, (*source)->inputs.front())) return;
     if (values.rows * values.cols < kLeastValuesToPoolInANorm) return;
     if (!cudaconv::can_pool_norm(device, values.dtype, norm->norm, pooling.shape)) return;
     pool->run = [norm = norm->norm, pooling](const OpCall& op) {
@@ -124,6 +137,7 @@ void unpool_in_norms(Editor& editor, Device device) {
     const std::optional<Place> source = editor.sole_source(grad, grad->inputs.at(1));
     const auto* unpool = source ? (*source)->as<meaning::Unpool>() : nullptr;
     if (unpool == nullptr || !is_plain(**source) || (*source)->result.accumulate) return;
+    if (Editor::written_between(*source, grad, (*source)->inputs.front())) return;
     if (!cudaconv::can_pool_norm(device, editor.info(grad->result.tensor).dtype, what.norm, unpool->shape)) return;
     grad->run = [what, pool = unpool->shape](const OpCall& op) {
       cudaconv::norm_pool_backward(op.context, what.norm, pool, op.in(0), op.in(1), op.in(2), op.output());
@@ -135,14 +149,15 @@ void unpool_in_norms(Editor& editor, Device device) {
   });
 }
 
-void sum_biases_in_weight_grads(Editor& editor) {
+void sum_biases_in_weight_grads(Editor& editor, Backend backend) {
   editor.for_each<meaning::SumRows>([&](Place sum, meaning::SumRows /*meaning*/) {
     const Tensor dy = sum->inputs.front();
     for (auto place = sum; place != editor.begin();) {
       const auto* grad = (--place)->as<meaning::ConvWeightGrad>();
       if (grad == nullptr || place->inputs.at(1) != dy) continue;
       const cudaconv::ConvShape shape = grad->shape;
-      if (editor.info(sum->result.tensor).cols != (shape.local ? shape.output.size() : shape.output.channels) ||
+      if (!cudaconv::can_sum_biases(backend, shape) ||
+          editor.info(sum->result.tensor).cols != (shape.local ? shape.output.size() : shape.output.channels) ||
           place->result.accumulate != sum->result.accumulate || Editor::written_between(place, sum, dy) ||
           Editor::written_between(place, sum, sum->result.tensor, true)) {
         return;
@@ -185,17 +200,19 @@ void multiply_in_updates(Editor& editor) {
 void fuse(Program& program, Fusion fusion, Backend backend) {
   if (fusion == Fusion::kNone) return;
   Editor editor(program);
-  fold_relus<meaning::Rectify>(editor);
-  fold_relus<meaning::Gate>(editor);
+  drop_copies(editor);
+  fuse_batch_norms(editor);
+  fold_relus<meaning::Neuron>(editor);
+  fold_relus<meaning::NeuronGrad>(editor);
   gate_before_unpooling(editor);
-  fold_relus<meaning::Gate>(editor);
+  fold_relus<meaning::NeuronGrad>(editor);
   const Device device = backend == Backend::kCpu ? Device::cpu() : Device::gpu(0);  // only its kind matters
   pool_in_norms(editor, device);
   unpool_in_norms(editor, device);
-  if (cudaconv::can_use_turned_weights(backend)) turn_weights_early(editor);
+  turn_weights_early(editor, backend);
   if (fusion == Fusion::kAll) {
     pool_in_convs(editor, backend);
-    if (cudaconv::can_sum_biases(backend)) sum_biases_in_weight_grads(editor);
+    sum_biases_in_weight_grads(editor, backend);
     if (backend == Backend::kSm80 || backend == Backend::kSm90) multiply_in_updates(editor);
   }
   editor.finish();

@@ -110,8 +110,10 @@ void LayerPass::add_overwriting(std::string_view label, Target result, std::vect
 }
 
 void LayerPass::add_scaled(std::string_view label, Target to, Tensor from, double scale) {
-  add(label, to, {from},
-      [scale](const OpCall& op) { cudaconv::affine(op.context, op.in(0), scale, nullptr, op.output()); });
+  Op& op = add(label, to, {from}, [scale](const OpCall& call) {
+    cudaconv::affine(call.context, call.in(0), scale, nullptr, call.output());
+  });
+  if (scale == 1) op.meaning = meaning::Copy{};
 }
 
 Op& LayerPass::add_parameter_grad(std::string_view label, int parameter, std::vector<Tensor> inputs, Run run) {
@@ -135,6 +137,12 @@ Op& LayerPass::add_parameter_grad(std::string_view label, int parameter, std::ve
   }
   return op;
 }
+
+Target LayerPass::vector_grad(int parameter) {
+  return learns(parameter) ? draft_.parameter_grad(node_.parameters.at(parameter)) : Target{};
+}
+
+bool LayerPass::updates() const { return draft_.key.mode == Mode::kTrain; }
 
 void LayerPass::add_cost(int numbers, std::vector<Tensor> inputs, Run run) {
   const Tensor per_case = temporary(numbers, real_dtype(storage()));

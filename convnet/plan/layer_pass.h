@@ -85,6 +85,12 @@ class LayerPass {
   /// `run` writes OpCall::out(), adding to it if OpCall::accumulates().
   Op& add_parameter_grad(std::string_view label, int parameter, std::vector<Tensor> inputs, Run run);
 
+  /// Where to put the gradient of a vector that no other layer shares; unset if it does not learn.
+  Target vector_grad(int parameter);
+
+  /// Whether this is a step of real training, and not a test or a gradient check.
+  bool updates() const;
+
   /// `run` writes `numbers` rows for each case, in float32 or float64, which are then added to the cost's sums.
   void add_cost(int numbers, std::vector<Tensor> inputs, Run run);
 

@@ -4,17 +4,40 @@
 #include <variant>
 
 #include "convnet/kernels/update.h"
+#include "cudaconv/batch_norm.h"
 #include "cudaconv/conv.h"
 #include "cudaconv/cross_map_norm.h"
 
 namespace convnet {
 namespace meaning {
 
-/// max(0, x)
-struct Rectify {};
+/// x
+struct Neuron {
+  cudaconv::Neuron neuron;
+};
 
-/// x where the gate is positive, and else 0
-struct Gate {};
+/// dy, and the neuron's input or output
+struct NeuronGrad {
+  cudaconv::Neuron neuron;
+};
+
+/// x, unchanged
+struct Copy {};
+
+struct BatchNorm {
+  enum Inputs : std::uint8_t { kX, kScales, kBiases, kMeans, kVariances, kResidual };
+  enum SideResults : std::uint8_t { kMoments, kSigns };
+
+  cudaconv::BatchNorm norm;
+};
+
+/// The result is unset if the input wants no gradient.
+struct BatchNormGrad {
+  enum Inputs : std::uint8_t { kX, kScales, kBiases, kMoments, kSigns, kDy };
+  enum SideResults : std::uint8_t { kScalesGrad, kBiasesGrad, kResidualGrad };
+
+  cudaconv::BatchNorm norm;
+};
 
 /// x, weights, bias
 struct Conv {
@@ -59,14 +82,15 @@ struct OuterProduct {};
 
 /// The clock, the rates. The side results are the gradient, the increments and the narrow weights.
 struct Update {
-  SgdSettings settings;
+  UpdateSettings settings;
   Index rate_column;
 };
 
 }  // namespace meaning
 
-using Meaning = std::variant<std::monostate, meaning::Rectify, meaning::Gate, meaning::Conv, meaning::ConvInputGrad,
-                             meaning::ConvWeightGrad, meaning::Pool, meaning::Unpool, meaning::Norm, meaning::NormGrad,
-                             meaning::SumRows, meaning::OuterProduct, meaning::Update>;
+using Meaning = std::variant<std::monostate, meaning::Neuron, meaning::NeuronGrad, meaning::Copy, meaning::BatchNorm,
+                             meaning::BatchNormGrad, meaning::Conv, meaning::ConvInputGrad, meaning::ConvWeightGrad,
+                             meaning::Pool, meaning::Unpool, meaning::Norm, meaning::NormGrad, meaning::SumRows,
+                             meaning::OuterProduct, meaning::Update>;
 
 }  // namespace convnet

@@ -20,6 +20,7 @@ NetMemory::NetMemory(const Graph& graph, DType storage_type, Context& context)
     ParameterMemory& memory = parameters.emplace_back();
     memory.values = NVMatrix(rows, cols, real_dtype(storage), context.device());
     memory.increments = zeros(rows, cols, real_dtype(storage));
+    if (spec.optimizer.kind == Optimizer::Kind::kAdamW) memory.squares = zeros(rows, cols, real_dtype(storage));
     if (storage == DType::kBFloat16 && !spec.is_bias) memory.narrow = NVMatrix(rows, cols, storage, context.device());
     if (parameter.period > graph.span(graph.nodes()[parameter.owner]))
       memory.accumulator = zeros(rows, cols, real_dtype(storage));

@@ -12,6 +12,7 @@ inline constexpr Index kMaxRunSteps = 128;
 struct ParameterMemory {
   NVMatrix values;
   NVMatrix increments;
+  NVMatrix squares;      // for AdamW
   NVMatrix narrow;       // weights in bfloat16, in a net that computes in it
   NVMatrix accumulator;  // the gradient so far, if the update period spans several of its passes
   NVMatrix probe;        // the gradient for checks; made on first use

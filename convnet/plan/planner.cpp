@@ -4,6 +4,7 @@
 
 #include "convnet/plan/draft.h"
 #include "convnet/plan/layer_pass.h"
+#include "convnet/plan/updates.h"
 #include "cudaconv/neuron.h"
 #include "nvmatrix/copy.h"
 
@@ -115,7 +116,8 @@ class Planner {
       for (int index = 0; key_.mode == Mode::kTrain && index < std::ssize(node.parameters); ++index) {
         const int parameter = node.parameters[index];
         const bool owns = graph_.parameters()[parameter].spec == &node.info().parameters[index];
-        if (owns && key_.due.at(pass * graph_.parameters().size() + parameter)) add_update(parameter);
+        if (owns && key_.due.at(pass * graph_.parameters().size() + parameter))
+          add_update(draft_, parameter, pass, divisor(graph_.parameters()[parameter]));
       }
     }
   }
@@ -128,34 +130,6 @@ class Planner {
     return parameter.period * (parameter.spec->is_bias ? std::ceil(per_pass) : per_pass);
   }
 
-  void add_update(int index) {
-    const Parameter& parameter = graph_.parameters()[index];
-    const ParameterSpec& spec = *parameter.spec;
-    Draft::ParameterState& state = draft_.parameters[index];
-    const NVMatrix& increments = draft_.memory.parameters[index].increments;
-    const Lane lane = draft_.lane_of(index);
-    // With no gradient, decay and momentum still act.
-    if (!state.grad) state.grad = draft_.add_zeros(increments.rows(), increments.cols(), increments.dtype(), lane);
-    const meaning::Update rule{
-        {spec.momentum, spec.decay, 1 / divisor(parameter), state.grad_has_rate, state.grad_lasts},
-        draft_.rate_column(index)};
-    Op& update = draft_.add_plain(parameter.name + ".update", {state.values, true}, {draft_.clock, draft_.rates},
-                                  [rule](const OpCall& op) {
-                                    sgd_update(op.context, {rule.settings, {op.in(0), op.in(1), rule.rate_column}},
-                                               op.side(0), {op.out(), op.side(1), op.optional_side(2)});
-                                  });
-    update.meaning = rule;
-    update.side_results = {state.grad, draft_.program.add_tensor(increments), state.narrow};
-    update.lane = lane;
-    if (!state.grad_lasts) state.grad = {};
-    if (!spec.constraint.active()) return;
-    Op& constraint = draft_.add_plain(
-        parameter.name + ".constrain", {state.values, true}, {},
-        [&spec](const OpCall& op) { constrain(op.context, spec.constraint, op.out(), op.optional_side(0)); });
-    constraint.side_results = {state.narrow};
-    constraint.lane = lane;
-  }
-
   Draft& draft_;
   const Graph& graph_;
   const PlanKey& key_;
@@ -164,11 +138,13 @@ class Planner {
 
 }  // namespace
 
-std::vector<bool> updates_due(const Graph& graph, Index step) {
+std::vector<bool> updates_due(const Graph& graph, Index step, double progress) {
   std::vector<bool> due;
   for (int pass = 0; pass < graph.passes(); ++pass) {
     for (const Parameter& parameter : graph.parameters()) {
-      due.push_back(!parameter.spec->rate.frozen() && (step * graph.passes() + pass + 1) % parameter.period == 0);
+      const Schedule& rate = parameter.spec->rate;
+      due.push_back(!rate.frozen() && !rate.has_ended(progress) &&
+                    (step * graph.passes() + pass + 1) % parameter.period == 0);
     }
   }
   return due;

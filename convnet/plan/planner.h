@@ -8,7 +8,7 @@
 namespace convnet {
 
 /// The PlanKey::due of a training step.
-std::vector<bool> updates_due(const Graph& graph, Index step);
+std::vector<bool> updates_due(const Graph& graph, Index step, double progress = 0);
 
 /// `batch_size` is that of a full minibatch. `context` serves to upload constants.
 Program make_program(const Graph& graph, NetMemory& memory, Context& context, const PlanKey& key, Index batch_size);

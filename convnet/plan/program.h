@@ -77,8 +77,15 @@ class OpCall {
   const NVMatrix* optional_side(int i) const { return find(op_.side_results.at(i)); }
 
   const NVMatrix& out() const { return matrices_.at(op_.result.tensor.id); }
+  const NVMatrix* optional_out() const { return find(op_.result.tensor); }
   bool accumulates() const { return op_.result.accumulate; }
   cudaconv::Output output() const { return {out(), {accumulates(), op_.rectify, find(op_.gate)}}; }
+
+  /// As fusion has left it.
+  template <class Kind>
+  const Kind& meaning() const {
+    return std::get<Kind>(op_.meaning);
+  }
 
   Context& context;
   const cudaconv::ConvOptions& conv;

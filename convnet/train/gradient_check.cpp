@@ -47,6 +47,7 @@ std::vector<GradientCheck> check_gradients(Net& net, const Dataset& data, Index 
   const double centre = net.objective(data);
   std::vector<GradientCheck> checks;
   for (const Parameter& parameter : net.graph().parameters()) {
+    if (parameter.spec->is_statistic) continue;
     GradientCheck& check = checks.emplace_back();
     check.name = parameter.name;
     StateDict changed;

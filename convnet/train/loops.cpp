@@ -7,7 +7,7 @@ namespace {
 
 void train_once(Net& net, const Dataset& data, Position position, const TrainOptions& options,
                 TrainObserver& observer) {
-  observer.on_start(position, options.progress_begin, data.cases());
+  observer.on_start(position, options.progress_begin, options.cases.empty() ? data.cases() : std::ssize(options.cases));
   const CostReport costs = net.train(data, options, [&](Index cases) { observer.on_poll(cases, false); });
   net.record().position = position;
   net.record().train_history.push_back({position, costs});
@@ -39,7 +39,9 @@ void fit(Net& net, const Dataset& data, const Dataset* validation, const FitOpti
   for (int epoch = 0; epoch < options.epochs; ++epoch) {
     const Position position{net.record().position.epoch + 1};
     const std::optional<Index> round = options.shuffle ? std::optional<Index>(position.epoch) : std::nullopt;
-    train_once(net, data, position, {progress_at(epoch), progress_at(epoch + 1), round}, observer);
+    train_once(net, data, position,
+               {progress_at(epoch), progress_at(epoch + 1), round, options.cases, options.drop_last, position.epoch},
+               observer);
     if (validation != nullptr) record_test(net, net.evaluate(*validation, false, test_poll(observer)), observer);
     observer.on_end();
   }
@@ -63,8 +65,12 @@ void train_batches(Net& net, BatchProvider& provider, const BatchRun& run, Check
   const Index total = run.epochs * per_epoch;
   for (Index done = batches_done(run, net.record().position); done < total;) {
     const Position position{static_cast<int>(done / per_epoch) + 1, run.train_batches[done % per_epoch]};
-    const double progress = static_cast<double>(done) / static_cast<double>(total);
-    train_once(net, *provider.load(position, false), position, {progress, progress, std::nullopt}, observer);
+    const auto progress = [&](Index batches) { return static_cast<double>(batches) / static_cast<double>(total); };
+    const bool moves_each_step = net.graph().spec().dialect == Dialect::kV3;
+    const std::optional<Index> round = run.shuffle ? std::optional(done + 1) : std::nullopt;
+    train_once(net, *provider.load(position, false), position,
+               {progress(done), progress(moves_each_step ? done + 1 : done), round, {}, run.drop_last, position.epoch},
+               observer);
     ++done;
     if (done % run.test_freq == 0 || done == total) {
       std::vector<int> batches = run.test_batches;

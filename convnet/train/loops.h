@@ -27,6 +27,8 @@ struct FitOptions {
   bool shuffle = true;
   double progress_begin = 0;  // the stretch of the schedules that these epochs cover
   double progress_end = 1;
+  bool drop_last = false;
+  std::vector<std::int32_t> cases{};  // those to train on; empty for all
 };
 
 /// `validation` may be null.
@@ -45,9 +47,12 @@ struct BatchRun {
   int test_freq = 1;     // training batches from one test and save to the next
   bool test_one = true;  // each test takes the next test batch, and not all of them
   bool multiview = false;
+  bool shuffle = false;  // the cases within each batch
+  bool drop_last = false;
 };
 
-/// Goes on after the position in the net's record, in order and without shuffling. The last batch is always followed
+/// Goes on after the position in the net's record, batch by batch in order. In the old dialects the schedules move on
+/// once a batch, and in ours at every step. The last batch is always followed
 /// by a test of every test batch and a save.
 void train_batches(Net& net, BatchProvider& provider, const BatchRun& run, CheckpointFolder& folder,
                    TrainObserver& observer);

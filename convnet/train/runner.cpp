@@ -26,12 +26,13 @@ Runner::Runner(const Graph& graph, DType storage, const PlanOptions& options, st
 
 std::vector<double> Runner::run(const Dataset& data, Sweep sweep) {
   const bool features = sweep.key.mode == Mode::kFeatures;
+  const Index cases = sweep.order.empty() ? data.cases() : std::ssize(sweep.order);
   feeder_.start(data, features ? graph_.ancestry(sweep.key.node) : std::vector<bool>(graph_.nodes().size(), true),
-                std::move(sweep.order));
+                std::move(sweep.order), sweep.round);
   nvmatrix::fill(context(), memory_.cost_sums, 0);
-  for (Index first = 0; first < data.cases();) {
+  for (Index first = 0; first < cases;) {
     const Feeder::Window window = feeder_.load(data, first);
-    run_window(sweep, data.cases(), first, window);
+    run_window(sweep, cases, first, window);
     first += window.cases;
   }
   feeder_.finish();
@@ -39,7 +40,7 @@ std::vector<double> Runner::run(const Dataset& data, Sweep sweep) {
 }
 
 std::vector<OpTime> Runner::time_ops(const Dataset& data) {
-  feeder_.start(data, std::vector<bool>(graph_.nodes().size(), true), {});
+  feeder_.start(data, std::vector<bool>(graph_.nodes().size(), true), {}, 0);
   const Feeder::Window window = feeder_.load(data, 0);
   Plan& plan = plans_.get(graph_, memory_,
                           {Mode::kTrain, std::min(batch_size_, window.cases), {}, -1, updates_due(graph_, step_)});
@@ -63,7 +64,8 @@ void Runner::run_window(Sweep& sweep, Index total, Index first, Feeder::Window w
     if (trains) upload_rates(sweep, (first + done) / batch_size_, steps, nvmatrix::ceil_div(total, batch_size_));
     for (Index i = 0; i < steps; ++i) {
       sweep.key.cases = std::min(batch_size_, window.cases - done);
-      if (trains) sweep.key.due = updates_due(graph_, step_);
+      const double progress = sweep.progress_at((first + done) / batch_size_, nvmatrix::ceil_div(total, batch_size_));
+      if (trains) sweep.key.due = updates_due(graph_, step_, progress);
       Plan& plan = plans_.get(graph_, memory_, sweep.key);
       plan.launch();
       if (trains) ++step_;
@@ -81,8 +83,7 @@ void Runner::run_window(Sweep& sweep, Index total, Index first, Feeder::Window w
 void Runner::upload_rates(const Sweep& sweep, Index first_step, Index steps, Index total_steps) {
   std::vector<double> rates;
   for (Index step = first_step; step < first_step + steps; ++step) {
-    const double share = static_cast<double>(step) / static_cast<double>(total_steps);
-    const double progress = sweep.progress_begin + (sweep.progress_end - sweep.progress_begin) * share;
+    const double progress = sweep.progress_at(step, total_steps);
     for (const Node& node : graph_.nodes()) {
       for (const ParameterSpec& parameter : node.info().parameters) rates.push_back(parameter.rate.at(progress));
     }

@@ -12,11 +12,16 @@ using Poll = std::function<void(Index cases)>;
 
 struct Sweep {
   PlanKey key;                      // its case count and due updates are set for each step
-  std::vector<std::int32_t> order;  // of the cases; empty for as they are
+  std::vector<std::int32_t> order;  // the cases to take; empty for all, as they are
+  Index round = 0;                  // for alternating flips
   double progress_begin = 0;        // of the schedules, at the first step
   double progress_end = 0;          // and after the last
   Poll poll;
   std::function<void(Index first_case, const NVMatrix& result)> take_result;
+
+  double progress_at(Index step, Index steps) const {
+    return progress_begin + (progress_end - progress_begin) * (static_cast<double>(step) / static_cast<double>(steps));
+  }
 };
 
 class Runner {
@@ -29,6 +34,12 @@ class Runner {
 
   /// Times each operation of a training step on the first minibatch, and spoils the weights.
   std::vector<OpTime> time_ops(const Dataset& data);
+
+  /// Starts the steps again, for another seed.
+  void restart(std::uint64_t seed) {
+    seed_ = seed;
+    step_ = 0;
+  }
 
   Context& context() { return plans_.context(); }
   PlanCache& plans() { return plans_; }

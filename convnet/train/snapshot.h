@@ -16,6 +16,7 @@ using StateDict = std::map<std::string, NVMatrix>;
 
 // After a parameter's name, these name its optimiser state in a Snapshot.
 inline constexpr const char* kIncrementsSuffix = ".increments";
+inline constexpr const char* kSquaresSuffix = ".squares";
 inline constexpr const char* kAccumulatorSuffix = ".accumulator";
 
 struct Position {

@@ -24,8 +24,8 @@ LayerSpec& spec_of(Snapshot& snapshot, const Node& node) {
 
 void replace(Snapshot& snapshot, const std::string& name, NVMatrix values) {
   snapshot.tensors[name] = std::move(values);
-  snapshot.tensors.erase(name + kIncrementsSuffix);
-  snapshot.tensors.erase(name + kAccumulatorSuffix);
+  for (const char* suffix : {kIncrementsSuffix, kSquaresSuffix, kAccumulatorSuffix})
+    snapshot.tensors.erase(name + suffix);
 }
 
 void make_local(Snapshot& snapshot, const Node& node) {
@@ -71,7 +71,7 @@ void unshare_weights(Snapshot& snapshot, const std::vector<std::string>& names) 
   }
   Context host(Device::cpu());
   for (const Node& node : graph.nodes()) {
-    if (node.parameters.empty()) continue;
+    if (node.parameters.empty() || node.info().parameters.front().is_bias) continue;
     // Every source is rewritten to name the owner, since the layer that it named may now have a matrix of its own.
     std::vector<std::string> sources;
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {

@@ -17,6 +17,24 @@ void check_shape(const std::string& name, const ParameterSpec& spec, const NVMat
   }
 }
 
+void fill_start(Context& context, const ParameterSpec& spec, nvmatrix::RandomKey key, const NVMatrix& values) {
+  // Whitening filters stay 0 until there is data.
+  if (spec.is_bias || spec.start == Start::kWhitening)
+    return nvmatrix::fill(context, values, spec.is_bias ? spec.initial : 0);
+  if (spec.start == Start::kNormal) return nvmatrix::fill_normal(context, values, key, 0, spec.initial);
+  nvmatrix::fill_uniform(context, values, key, -spec.initial, spec.initial);
+  if (spec.start != Start::kIdentity || !spec.conv) return;
+  const Extent kernel = spec.conv->kernel;
+  const Index count = std::min<Index>(spec.conv->input.channels, spec.cols);
+  const Index centre = Index{kernel.y / 2} * kernel.x + kernel.x / 2;
+  nvmatrix::fill(context, values.slice_cols(0, count), 0);
+  // From one filter's 1 to the next is a channel down and a column across.
+  nvmatrix::fill(context,
+                 NVMatrix::wrap(values.slice_rows(centre, centre + 1).bytes(), count, 1,
+                                kernel.area() * values.stride() + 1, values.dtype(), values.device()),
+                 1);
+}
+
 // Each name of each parameter, sharers' included.
 std::map<std::string, int> parameter_names(const Graph& graph) {
   std::map<std::string, int> names;
@@ -39,10 +57,13 @@ void Weights::initialize(std::uint64_t seed, const InitFunction& init_function) 
     const Parameter& parameter = graph_.parameters()[i];
     const ParameterSpec& spec = *parameter.spec;
     const Node& owner = graph_.nodes()[parameter.owner];
-    const NVMatrix& values = memory_.parameters[i].values;
+    const ParameterMemory& memory = memory_.parameters[i];
+    const NVMatrix& values = memory.values;
+    for (const NVMatrix* state : {&memory.increments, &memory.squares, &memory.accumulator}) {
+      if (state->size() > 0) nvmatrix::fill(context_, *state, 0);
+    }
     if (spec.init_function.empty()) {
-      spec.is_bias ? nvmatrix::fill(context_, values, spec.initial)
-                   : nvmatrix::fill_normal(context_, values, {seed, random_stream(parameter.name)}, 0, spec.initial);
+      fill_start(context_, spec, {seed, random_stream(parameter.name)}, values);
       memory_.refresh_narrow(context_, i);
       continue;
     }
@@ -121,7 +142,9 @@ StateDict Weights::read_all() const {
     const std::string& name = graph_.parameters()[i].name;
     const ParameterMemory& memory = memory_.parameters[i];
     tensors[name] = download(i, memory.values);
+    if (graph_.parameters()[i].spec->is_statistic) continue;
     tensors[name + kIncrementsSuffix] = download(i, memory.increments);
+    if (memory.squares.size() > 0) tensors[name + kSquaresSuffix] = download(i, memory.squares);
     if (memory.accumulator.size() > 0) tensors[name + kAccumulatorSuffix] = download(i, memory.accumulator);
   }
   return tensors;
@@ -130,7 +153,7 @@ StateDict Weights::read_all() const {
 void Weights::check_all(const Graph& graph, const StateDict& tensors) {
   for (const Parameter& parameter : graph.parameters()) {
     if (!tensors.contains(parameter.name)) throw DataError("'", parameter.name, "' is missing");
-    for (const char* suffix : {"", kIncrementsSuffix, kAccumulatorSuffix}) {
+    for (const char* suffix : {"", kIncrementsSuffix, kSquaresSuffix, kAccumulatorSuffix}) {
       if (const auto found = tensors.find(parameter.name + suffix); found != tensors.end())
         check_shape(found->first, *parameter.spec, found->second);
     }
@@ -147,6 +170,7 @@ void Weights::write_all(const StateDict& tensors) const {
     };
     set_values(i, tensors.at(name));
     restore(kIncrementsSuffix, memory_.parameters[i].increments);
+    restore(kSquaresSuffix, memory_.parameters[i].squares);
     restore(kAccumulatorSuffix, memory_.parameters[i].accumulator);
   }
 }

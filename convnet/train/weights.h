@@ -11,6 +11,7 @@ class Weights {
   Weights(const Graph& graph, const NetMemory& memory, Context& context)
       : graph_(graph), memory_(memory), context_(context) {}
 
+  /// The optimiser's state too.
   void initialize(std::uint64_t seed, const InitFunction& init_function) const;
 
   /// A shared matrix is listed under each user, as views of one copy.
@@ -29,9 +30,10 @@ class Weights {
   /// One of a parameter's matrices on the CPU, in the shape that users see.
   NVMatrix download(int parameter, const NVMatrix& matrix) const;
 
+  void set_values(int parameter, const NVMatrix& values) const;
+
  private:
   void upload(const NVMatrix& from, const NVMatrix& to) const;
-  void set_values(int parameter, const NVMatrix& values) const;
 
   const Graph& graph_;
   const NetMemory& memory_;

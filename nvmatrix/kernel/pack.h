@@ -5,8 +5,10 @@
 
 #ifdef __CUDA_ARCH__
 #define NVMATRIX_UNROLL _Pragma("unroll")
+#define NVMATRIX_KEEP_LOOP _Pragma("unroll 1")
 #else
 #define NVMATRIX_UNROLL
+#define NVMATRIX_KEEP_LOOP
 #endif
 
 namespace nvmatrix::kernel {

@@ -25,7 +25,7 @@ py::list describe_nodes(const Graph& graph) {
     for (std::size_t i = 0; i < node.parameters.size(); ++i) {
       const ParameterSpec& spec = node.info().parameters[i];
       parameters.append(py::dict("name"_a = spec.name, "index"_a = node.parameters[i], "size"_a = spec.rows * spec.cols,
-                                 "shared"_a = !spec.source_layer.empty()));
+                                 "statistic"_a = spec.is_statistic, "shared"_a = !spec.source_layer.empty()));
     }
     std::vector<std::string> inputs;
     inputs.reserve(node.inputs.size());
@@ -92,6 +92,13 @@ void bind_config(py::module_& module) {
            [](NetSpec& spec, const Path& parameters, bool strict, const Warn& warn) {
              reread_parameters(spec, IniFile::read(parameters), read_options(std::nullopt, strict, warn));
            })
+      .def_property_readonly("run",
+                             [](const NetSpec& spec) {
+                               std::map<std::string, std::pair<std::string, std::string>> settings;
+                               for (const auto& [key, setting] : spec.run)
+                                 settings[key] = {setting.text, setting.where};
+                               return settings;
+                             })
       .def_property_readonly("dialect", [](const NetSpec& spec) { return name_of(spec.dialect); });
 
   py::class_<GraphOptions>(module, "GraphOptions")

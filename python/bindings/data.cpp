@@ -9,36 +9,52 @@ namespace {
 using Basis = std::array<std::array<float, 3>, 3>;
 using ViewTuple = std::tuple<int, int, bool>;
 
-Preprocessing make_preprocessing(std::array<int, 3> shape, std::array<int, 2> crop, std::vector<float> mean,
-                                 float scale, float shift, bool random_crop, bool random_flip, bool even_border,
-                                 float color_noise, const Basis& color_basis, const std::vector<ViewTuple>& views) {
-  Preprocessing made{{{shape[0], shape[1], shape[2]},
-                      {crop[0], crop[1]},
-                      random_crop,
-                      random_flip,
-                      even_border,
-                      scale,
-                      shift,
-                      color_noise},
-                     std::move(mean),
-                     {}};
-  std::memcpy(&made.transform.colour_basis, color_basis.data(), sizeof color_basis);
-  for (const auto& [y, x, flip] : views) made.views.push_back({y, x, flip});
+// Calls visit(name, field) for those that Python has as they are.
+template <class Whole, class Visit>
+void for_each_field(Whole& preprocessing, const Visit& visit) {
+  auto& t = preprocessing.transform;
+  visit("mean", preprocessing.mean);
+  visit("std", preprocessing.deviations);
+  visit("scale", t.scale);
+  visit("shift", t.shift);
+  visit("random_crop", t.random_crop);
+  visit("random_flip", t.random_flip);
+  visit("even_border", t.even_border);
+  visit("alternate_flip", t.alternate_flip);
+  visit("random_resize", t.random_resize);
+  visit("brightness", t.brightness);
+  visit("contrast", t.contrast);
+  visit("saturation", t.saturation);
+  visit("random_shift", t.random_shift);
+  visit("cutout", t.cutout);
+  visit("color_noise", t.colour_noise);
+}
+
+Preprocessing make_preprocessing(const py::dict& fields) {
+  Preprocessing made;
+  for_each_field(made, [&]<class Field>(const char* name, Field& field) { field = fields[name].cast<Field>(); });
+  const auto shape = fields["shape"].cast<std::array<int, 3>>();
+  const auto crop = fields["crop"].cast<std::array<int, 2>>();
+  const auto basis = fields["color_basis"].cast<Basis>();
+  made.transform.stored = {shape[0], shape[1], shape[2]};
+  made.transform.crop = {crop[0], crop[1]};
+  std::memcpy(&made.transform.colour_basis, basis.data(), sizeof basis);
+  for (const auto& [y, x, flip] : fields["views"].cast<std::vector<ViewTuple>>()) made.views.push_back({y, x, flip});
   made.validate();
   return made;
 }
 
-// The arguments that would make it again.
+// What would make it again.
 py::dict fields_of(const Preprocessing& preprocessing) {
   const cudaconv::ImageTransform& t = preprocessing.transform;
   std::vector<ViewTuple> views;
   views.reserve(preprocessing.views.size());
   for (const cudaconv::View& view : preprocessing.views) views.emplace_back(view.y, view.x, view.flip);
-  return py::dict("shape"_a = py::make_tuple(t.stored.channels, t.stored.height, t.stored.width),
-                  "crop"_a = py::make_tuple(t.crop.y, t.crop.x), "mean"_a = preprocessing.mean, "scale"_a = t.scale,
-                  "shift"_a = t.shift, "random_crop"_a = t.random_crop, "random_flip"_a = t.random_flip,
-                  "even_border"_a = t.even_border, "color_noise"_a = t.colour_noise,
+  py::dict fields("shape"_a = py::make_tuple(t.stored.channels, t.stored.height, t.stored.width),
+                  "crop"_a = py::make_tuple(t.crop.y, t.crop.x),
                   "color_basis"_a = nvmatrix::bit_cast<Basis>(t.colour_basis), "views"_a = views);
+  for_each_field(preprocessing, [&](const char* name, const auto& field) { fields[name] = field; });
+  return fields;
 }
 
 }  // namespace

@@ -54,16 +54,19 @@ Snapshot share(const Snapshot& from) {
 
 void bind_loops(py::module_& module, py::class_<GuardedNet>& net) {
   py::class_<BatchRun>(module, "BatchRun")
-      .def(py::init<std::vector<int>, std::vector<int>, int, int, bool, bool>())
+      .def(py::init<std::vector<int>, std::vector<int>, int, int, bool, bool, bool, bool>(), "train"_a, "test"_a,
+           "epochs"_a, "test_freq"_a, "test_one"_a, "multiview"_a, "shuffle"_a = false, "drop_last"_a = false)
       .def("batches_done", batches_done);
   py::class_<CheckpointFolder>(module, "CheckpointFolder")
       .def(py::init<std::filesystem::path, Index>())
       .def("adopt", &CheckpointFolder::adopt);
-  net.def("fit", [](GuardedNet& self, const Dataset& data, const Dataset* validation, int epochs, bool shuffle,
-                    std::pair<double, double> progress, py::object target) {
-    Observer observer(std::move(target));
-    self.use([&](Net& n) { fit(n, data, validation, {epochs, shuffle, progress.first, progress.second}, observer); });
-  });
+  net.def("fit",
+          [](GuardedNet& self, const Dataset& data, const Dataset* validation, int epochs, bool shuffle,
+             std::pair<double, double> progress, bool drop_last, std::vector<std::int32_t> cases, py::object target) {
+            Observer observer(std::move(target));
+            const FitOptions options{epochs, shuffle, progress.first, progress.second, drop_last, std::move(cases)};
+            self.use([&](Net& n) { fit(n, data, validation, options, observer); });
+          });
   net.def("train_batches",
           [](GuardedNet& self, LoadBatch load, const BatchRun& run, CheckpointFolder& folder, py::object target) {
             Observer observer(std::move(target));
@@ -122,6 +125,10 @@ void bind_net(py::module_& module) {
       .def("set_preprocessing",
            [](GuardedNet& self, const std::optional<Preprocessing>& value) {
              self.use([&](Net& n) { n.set_preprocessing(value); });
+           })
+      .def("reset",
+           [](GuardedNet& self, const GraphOptions& options) {
+             self.use([&](Net& n) { n.reset(options.seed, options.init_function); });
            })
       .def("snapshot", [](GuardedNet& self) { return self.use([](Net& n) { return n.snapshot(); }); })
       .def("train",

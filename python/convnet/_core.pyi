@@ -104,6 +104,7 @@ class CrossMapNorm:
 
 class NetSpec:
     dialect: str
+    run: dict[str, tuple[str, str]]
     @staticmethod
     def read(
         definition: Path, parameters: Path | None, dialect: str | None, strict: bool, warn: _Warn, /
@@ -143,21 +144,7 @@ class Dataset:
     def first(self, cases: int, /) -> Dataset: ...
 
 class Preprocessing:
-    def __init__(
-        self,
-        shape: _Ints,
-        crop: _Ints,
-        mean: Sequence[float],
-        scale: float,
-        shift: float,
-        random_crop: bool,
-        random_flip: bool,
-        even_border: bool,
-        color_noise: float,
-        color_basis: Sequence[Sequence[float]],
-        views: Sequence[tuple[int, int, bool]],
-        /,
-    ) -> None: ...
+    def __init__(self, fields: dict[str, Any], /) -> None: ...
     def fields(self) -> dict[str, Any]: ...
 
 class Position:
@@ -198,7 +185,15 @@ class RunOptions:
 
 class BatchRun:
     def __init__(
-        self, train: _Ints, test: _Ints, epochs: int, test_freq: int, test_one: bool, multiview: bool, /
+        self,
+        train: _Ints,
+        test: _Ints,
+        epochs: int,
+        test_freq: int,
+        test_one: bool,
+        multiview: bool,
+        shuffle: bool = False,
+        drop_last: bool = False,
     ) -> None: ...
     def batches_done(self, position: Position, /) -> int: ...
 
@@ -223,6 +218,7 @@ class Net:
     def set_record(self, record: RunRecord, /) -> None: ...
     def preprocessing(self) -> Preprocessing | None: ...
     def set_preprocessing(self, preprocessing: Preprocessing | None, /) -> None: ...
+    def reset(self, options: GraphOptions, /) -> None: ...
     def snapshot(self) -> Snapshot: ...
     def train(self, data: Dataset, progress: float, /) -> CostReport: ...
     def evaluate(self, data: Dataset, multiview: bool, /) -> CostReport: ...
@@ -240,6 +236,8 @@ class Net:
         epochs: int,
         shuffle: bool,
         progress: tuple[float, float],
+        drop_last: bool,
+        cases: _Ints,
         observer: object,
         /,
     ) -> None: ...

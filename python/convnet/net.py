@@ -8,6 +8,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from convnet import _core
@@ -23,11 +24,23 @@ from convnet.preprocessing import Preprocessing
 PRECISIONS = {"bfloat16": "bf16", "float32": "fp32", "float64": "fp64"}
 
 
+def _indices(cases: ArrayLike, count: int) -> list[int]:
+    given = np.asarray(cases)
+    if given.dtype == bool and given.shape == (count,):
+        given = np.flatnonzero(given)
+    if given.ndim != 1 or given.size == 0 or given.dtype.kind not in "iu":
+        raise DataError(f"cases must be indices, or a mask of {count} flags, and must pick at least one case")
+    if given.min() < 0 or given.max() >= count:
+        raise DataError(f"there is no case {given.min() if given.min() < 0 else given.max()}; the data has {count}")
+    return [int(index) for index in given.tolist()]
+
+
 class Net:
     """A net with new weights, from its config files.
 
     `layers` is a definition file or the name of a net that ships; `params` is its parameter file, if it has one.
-    `inputs` has one size or (channels, height, width) for each dataIdx. docs/python.md explains the options.
+    `inputs` has one size or (channels, height, width) for each dataIdx. `classes` is the size of an fc layer that has
+    no `outputs`. docs/python.md explains the options.
 
     Data is a list of arrays with the cases first, one for each dataIdx, or a `Dataset`.
     """
@@ -48,6 +61,7 @@ class Net:
         fuse: bool = True,
         dialect: str | None = None,
         strict: bool = False,
+        classes: int | None = None,
     ) -> None:
         if not isinstance(inputs, Sequence) or not inputs:
             raise ConfigError(f"inputs must list a shape for each dataIdx, such as [(3, 32, 32), 1], not {inputs!r}")
@@ -55,7 +69,7 @@ class Net:
             read_spec(layers, params, dialect, strict),
             [sides(shape, f"input {index}") for index, shape in enumerate(inputs)],
             whole(batch_size, "batch_size", least=1),
-            graph_options(0, seed_from(seed)),
+            graph_options(0 if classes is None else whole(classes, "classes", least=1), seed_from(seed)),
             _core.RunOptions(device, precision, backend, read_path, fuse),
         )
         self.preprocessing = preprocessing
@@ -111,19 +125,23 @@ class Net:
         shuffle: bool = True,
         progress: tuple[float, float] = (0.0, 1.0),
         verbose: bool | None = None,
+        cases: ArrayLike | None = None,
+        drop_last: bool = False,
     ) -> list[dict[str, Any]]:
         """Trains for `epochs` more epochs, over which the schedules go from `progress[0]` to `progress[1]`.
 
         Returns, for each epoch, {"epoch": number, "train": costs, "validation": costs or None}. The progress bar is
-        shown with `verbose`, and by default on a terminal.
+        shown with `verbose`, and by default on a terminal. `cases` picks those to train on, by index or by a mask,
+        without copying the data. `drop_last` leaves out each epoch's short last minibatch.
         """
         epochs = whole(epochs, "epochs")
-        cases = self._dataset(data, reused=True)
+        training = self._dataset(data, reused=True)
+        picked = [] if cases is None else _indices(cases, training.cases)
         held_out = None if validation is None else self._dataset(validation, reused=True)
         shows_bar = sys.stderr.isatty() if verbose is None else verbose
         before = self._core.record()
         with closing(ProgressBar(self._core.graph, epochs) if shows_bar else Observer()) as observer:
-            self._core.fit(cases, held_out, epochs, shuffle, progress, observer)
+            self._core.fit(training, held_out, epochs, shuffle, progress, drop_last, picked, observer)
         after = self._core.record()
         summarize = self._core.graph.summarize
         tests = {test.position.epoch: summarize(test.costs) for test in after.test_history[len(before.test_history) :]}
@@ -131,6 +149,13 @@ class Net:
             {"epoch": done.position.epoch, "train": summarize(done.costs), "validation": tests.get(done.position.epoch)}
             for done in after.train_history[len(before.train_history) :]
         ]
+
+    def reset(self, seed: int = 0) -> None:
+        """Starts a new run, as a new net of that seed would, but without planning or uploading data again.
+
+        Random connections (`randSparse`) stay as they are.
+        """
+        self._core.reset(graph_options(0, seed_from(seed)))
 
     def train_step(self, data: Data, progress: float = 0.0) -> Costs:
         """One update from one minibatch. Returns its costs from before the update."""
@@ -149,12 +174,21 @@ class Net:
         """Class probabilities, (cases, classes). It needs no labels."""
         return self._core.features(self._dataset(data), self._core.graph.prediction(), multiview)
 
+    def logits(self, data: Data, *, multiview: bool = False) -> Array:
+        """The input of the softmax that predict() reads, (cases, classes); with `multiview`, the mean over views."""
+        nodes = self._core.graph.nodes()
+        source = [node["name"] for node in nodes].index(nodes[self._core.graph.prediction()]["inputs"][0])
+        return self._core.features(self._dataset(data), source, multiview)
+
     def features(self, data: Data, layer: str, before_neuron: bool = False) -> Array:
         """A layer's outputs in test mode, (cases, outputs). It needs only the inputs that the layer depends on."""
         return self._core.features(self._dataset(data), self._core.graph.result_of(layer, before_neuron), False)
 
     def state_dict(self) -> dict[str, Array]:
-        """Copies of "<layer>.weights.<input>" and "<layer>.biases". A shared matrix is listed under each user."""
+        """Copies of "<layer>.weights.<input>" and "<layer>.biases". A shared matrix is listed under each user.
+
+        A batchnorm layer has ".scales", ".biases", ".means" and ".variances".
+        """
         return self._core.state_dict()
 
     def load_state_dict(self, state: Mapping[str, ArrayLike], strict: bool = True) -> None:

@@ -40,6 +40,12 @@ std::vector<Sections> cases() {
         "type=conv filters=2 groups=3 filterSize=2 initW=0.3",
         "type=conv inputs=below,beside filters=3 filterSize=3 padding=1 weightSource=below,it initW=0.3",
         "type=conv filters=2 groups=6 filterChannels=1 randSparse=1 filterSize=2 initW=0.3",
+        "type=conv filters=1 groups=3 filterSize=3 filterSizeY=2 padding=1 paddingY=0 strideY=2 biases=0 init=he",
+        "type=conv filters=4 filterSize=1 filterSizeY=3 biases=0 init=identity",
+        "type=fc outputs=5 biases=0 init=uniform",
+        "type=pool pool=max sizeX=3 stride=2 padding=1",
+        "type=pool pool=avg sizeX=2 stride=3 padding=1 rounding=up",
+        "type=pool pool=avg sizeX=0",
         "type=local filters=3 filterSize=3 stride=2 padding=1 initW=0.3",
         "type=fc inputs=below,below outputs=7 weightSource=,it initW=0.1",
         "type=sfc outputs=2 parts=4 initW=0.2",
@@ -71,6 +77,13 @@ std::vector<Sections> cases() {
         "type=softmax"}) {
     all.push_back(around(keys));
   }
+  // After a neuron, since the bias before a batch norm has no gradient to compare.
+  for (const char* keys : {"", " scales=0 neuron=relu", " neuron=silu", " frozen=1 neuron=gelu"}) {
+    all.push_back(on_positive(concat("type=batchnorm", keys)));
+  }
+  Sections smoothed = around("type=href");
+  smoothed.back() += " smoothing=0.3";
+  all.push_back(smoothed);
   for (const NeuronForm& form : neuron_forms()) {
     const std::string keys =
         concat("type=neuron neuron=", form.name, std::array{"", "[1.5]", "[1.5,0.7]"}.at(form.parameters));

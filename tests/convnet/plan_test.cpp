@@ -61,7 +61,7 @@ TEST(Fusion, GatesAMaxPoolByItsOutput) {
 }
 
 TEST(Fusion, Sm90PoolsInConvolutionsSumsBiasesInGradientsAndMultipliesInUpdates) {
-  if (!cudaconv::can_sum_biases(Backend::kSm90)) SKIP_FOR_WANT_OF_GPU("the build has no sm90 back end");
+  if (!cudaconv::can_sum_biases(Backend::kSm90, {})) SKIP_FOR_WANT_OF_GPU("the build has no sm90 back end");
   const Program program = training_program(kPooledNet, Fusion::kAll, Backend::kSm90);
   EXPECT_NE(find_op(program, "conv0.forward+pool.forward"), nullptr);
   EXPECT_NE(find_op(program, "wide.weight_grad+update"), nullptr);
@@ -83,6 +83,38 @@ TEST(Fusion, UnpoolsInNormalisationsOnAGpu) {
   EXPECT_NE(find_op(program, "pool.backward+norm.backward"), nullptr);
   EXPECT_TRUE(after_training(sections, {.device = Device::gpu(0), .fusion = Fusion::kExact}) ==
               after_training(sections, {.device = Device::gpu(0), .fusion = Fusion::kNone}));
+}
+
+const Sections kResidualNet = {"conv0 type=conv filters=8 filterSize=3 padding=1 biases=0 init=he inputs=images",
+                               "norm0 type=batchnorm neuron=silu inputs=conv0",
+                               "conv1 type=conv filters=8 filterSize=3 padding=1 biases=0 init=he inputs=norm0",
+                               "norm1 type=batchnorm inputs=conv1",
+                               "sum1 type=eltsum neuron=relu inputs=norm1,norm0",
+                               "conv2 type=conv filters=5 filterSize=3 padding=1 biases=0 init=he inputs=sum1",
+                               "norm2 type=batchnorm inputs=conv2",
+                               "side type=conv filters=5 filterSize=1 biases=0 init=he inputs=sum1",
+                               "side_norm type=batchnorm inputs=side",
+                               "sum2 type=eltsum neuron=relu inputs=norm2,side_norm",
+                               "scores type=fc outputs=4 init=uniform inputs=sum2",
+                               "probs type=softmax inputs=scores",
+                               "cost type=cost.logreg inputs=labels,probs"};
+
+TEST(Fusion, BatchNormsTakeInEverySumAndNeuronOfAResidualNet) {
+  for (const std::string& label : main_lane(kResidualNet, true)) {
+    EXPECT_TRUE(!label.starts_with("sum") && label.find("neuron") == std::string::npos) << label;
+  }
+  expect_right_gradients(kResidualNet);
+  for (const char* precision : {"fp32", "bf16"}) {
+    EXPECT_TRUE(after_training(kResidualNet, {.precision = precision}) ==
+                after_training(kResidualNet, {.precision = precision, .fusion = Fusion::kNone}));
+  }
+}
+
+TEST(Fusion, ChangesNoBitOfAResidualNetOnTheGpu) {
+  NEEDS_GPU();
+  expect_agreement(kResidualNet, {.device = Device::gpu(0), .precision = "fp32"}, 1e-4);
+  EXPECT_TRUE(after_training(kResidualNet, {.device = Device::gpu(0), .fusion = Fusion::kExact}) ==
+              after_training(kResidualNet, {.device = Device::gpu(0), .fusion = Fusion::kNone}));
 }
 
 TEST(Fusion, OnTensorCoresChangesOnlyTheRounding) {

@@ -15,7 +15,7 @@ constexpr int kGraphs = 60;
 
 class GraphMaker {
  public:
-  explicit GraphMaker(int seed) : random_(seed) {}
+  GraphMaker(int seed, bool with_batch_norms) : random_(seed), with_batch_norms_(with_batch_norms) {}
 
   Sections make() {
     add({"", 2, 6}, "type=conv inputs=images filters=2 filterSize=3 padding=1 initW=0.2");
@@ -72,6 +72,12 @@ class GraphMaker {
     const int padding = pick(0, 1);
     const int filters = pick(1, 9);
     const std::string from = " inputs=" + in.name;
+    if (with_batch_norms_ && pick(0, 2) == 0) {
+      add(in, "type=batchnorm" + from);
+      if (pick(0, 1) == 0) return;
+      images_.back().used = true;
+      return add(in, concat("type=eltsum inputs=", images_.back().name, ',', take_matching(in, true).name));
+    }
     switch (pick(0, 7)) {
       case 0:
       case 1:
@@ -99,24 +105,27 @@ class GraphMaker {
   }
 
   std::mt19937 random_;
+ bool with_batch_norms_;
   std::vector<Image> images_;
   Sections sections_;
 };
 
 template <class Check>
-void for_each_graph(const Check& check) {
+void for_each_graph(const Check& check, bool with_batch_norms = false) {
   for (int seed = 0; seed < kGraphs; ++seed) {
-    const Sections sections = GraphMaker(seed).make();
+    const Sections sections = GraphMaker(seed, with_batch_norms).make();
     SCOPED_TRACE(concat("seed ", seed, ":\n", join(sections, "\n")));
     check(sections);
   }
 }
 
 void expect_fusion_changes_nothing(Device device, Fusion fusion, const char* precision) {
-  for_each_graph([&](const Sections& sections) {
+  const auto check = [&](const Sections& sections) {
     EXPECT_TRUE(after_training(sections, {.device = device, .precision = precision, .fusion = fusion}) ==
                 after_training(sections, {.device = device, .precision = precision, .fusion = Fusion::kNone}));
-  });
+  };
+  for_each_graph(check);
+  for_each_graph(check, true);
 }
 
 TEST(RandomGraphs, GradientsMatchCentralDifferences) { for_each_graph(expect_right_gradients); }

@@ -129,7 +129,7 @@ class Conv : public OnTarget {
     check_pass("weight_grad", weight_tiles(p), want.dw, real(), [&](const NVMatrix& dw, ConvOptions how) {
       conv_weight_grad(context(), p.shape, x, dy, dw, false, how);
     });
-    if (!can_sum_biases(GetParam().backend)) return;
+    if (!can_sum_biases(GetParam().backend, p.shape)) return;
     check_pass("weight_grad", weight_tiles(p), want.db, real(), [&](const NVMatrix& db, ConvOptions how) {
       const NVMatrix dw = poisoned(context(), weights.rows(), weights.cols(), real());
       conv_weight_and_bias_grad(context(), p.shape, x, dy, dw, db, false, how);
@@ -138,6 +138,7 @@ class Conv : public OnTarget {
   }
 
   static nvmatrix::Counters expected_counters(const ConvShape& shape, const char* pass) {
+    if (shape.is_depthwise()) return {{nvmatrix::concat("conv.", pass, ".depthwise"), 1}};
     nvmatrix::Counters counters;
     counters[nvmatrix::concat(shape.local ? "local." : "conv.", pass, '.', name_of(GetParam().backend))] = 1;
     if (GetParam().read_path == ReadPath::kTexture) counters["read.texture"] = 1;
@@ -185,6 +186,7 @@ TEST_P(Conv, SmallGroups) {
   check(problem(33, {32, 5, 9}, 32, {3, 3}, {1, 1}, {1, 1}, 2));
   check(problem(31, {15, 5, 9}, 51, {3, 3}, {2, 1}, {1, 0}, 3));  // groups start inside a pack of filters
   check(problem(9, {5, 5, 9}, 5, {3, 3}, {1, 1}, {1, 1}, 5));     // depthwise
+  check(problem(33, {3, 5, 9}, 6, {2, 3}, {2, 2}, {1, 2}, 3));    // with two filters for each channel
   check(problem(5, {4, 3, 4}, 126, {2, 2}, {1, 1}, {0, 0}, 2));   // which pushes a group into a second tile
   check(as_local(problem(33, {10, 5, 9}, 34, {2, 2}, {2, 2}, {1, 1}, 2)));
 }

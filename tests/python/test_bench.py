@@ -3,10 +3,11 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from convnet.bench.texture import verdict
-from samples import INPUTS, SMALL, write
+from samples import INPUTS, SMALL, classifier, learnable, write
 
 
 def rows_of(outcome):
@@ -44,6 +45,21 @@ def test_a_users_net_is_timed_and_profiled(command, device):
     assert {"conv.forward", "local.input_grad", "out.weights.0.update"} <= {row["operation"] for row in profile}
     assert sum(row["percent"] for row in profile) == pytest.approx(100, abs=2)
     assert command(*words).out.split()[:4] == ["net", "batch", "ms", "mib"]
+
+
+def test_runs_are_timed_for_each_seed(command, device):
+    (images, labels), (held_out, answers) = learnable(96), learnable(40, seed=1)
+    np.savez("data.npz", x_train=images, y_train=labels, x_test=held_out, y_test=answers)
+    net = write("mine.cfg", "net version=3", "run epochs=4 mini=16", *INPUTS, *classifier("data"))
+    words = ["--layer-def", net, "--data-path=data.npz", "--seeds=2", "--first-seed=7", "--device", device, "--json"]
+    rows = rows_of(command("bench", "runs", *words))
+    assert [row["seed"] for row in rows] == ["7", "8", "mean"]
+    assert all(row["accuracy"] > 90 and row["seconds"] >= 0 for row in rows)
+
+
+def test_a_prediction_is_timed(command):
+    (row,) = rows_of(command("bench", "net", "--predict", "--batch=2", "cifar11", "--device=cpu", "--json"))
+    assert (row["batch"], row["ms"] > 0) == (2, True)
 
 
 def test_texture_rows_say_which_path_ran(command, gpu):

@@ -104,7 +104,7 @@ def test_streamed_data_trains_to_the_same_bits_as_resident_data(gpu):
     for stays in (True, False):
         net = make_net(*SMALL, device=gpu, preprocessing=AUGMENTED)
         data = convnet._core.Dataset([images.reshape(50, -1), labels.astype(np.int32).reshape(50, 1), ballast], stays)
-        net._core.fit(data, None, 2, True, (0, 1), convnet._progress.Observer())
+        net._core.fit(data, None, 2, True, (0, 1), False, [], convnet._progress.Observer())
         states.append(net.state_dict())
     assert_same_bits(*states)
 

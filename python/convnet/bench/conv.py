@@ -2,6 +2,7 @@
 
 import importlib
 import statistics
+import time
 from collections.abc import Callable, Iterator
 from importlib.util import find_spec
 from typing import Any
@@ -11,31 +12,35 @@ from convnet.errors import DeviceError
 
 _SAMPLES = 7
 _RUNS_PER_GRAPH = 10
+_SAMPLE_SECONDS = 4e-3
 _TOLERANCE = 0.01  # of the largest value: two roundings to bfloat16 can differ by 2^-7 of one
 
 NAMES = list(CONV_LAYERS)
 
 
-def _replayed_us(torch: Any, work: Callable[[], Any]) -> float:
+def _replay_timer(torch: Any, work: Callable[[], Any]) -> Callable[[], float]:
+    """It samples as `_core.Timer` does: seconds for one run, from a few milliseconds of replays of a graph."""
     for _ in range(3):
         work()
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         for _ in range(_RUNS_PER_GRAPH):
             work()
-    times = []
-    for _ in range(_SAMPLES):
-        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-        graph.replay()  # so that the timed one is queued behind it, and waits for no launch
-        start.record()
-        graph.replay()
-        end.record()
-        end.synchronize()
-        times.append(float(start.elapsed_time(end)) * 1e3 / _RUNS_PER_GRAPH)
-    return statistics.median(times)
+
+    def seconds_for(rounds: int, _operands: Any = work) -> float:
+        torch.cuda.synchronize()
+        began = time.perf_counter()
+        for _ in range(rounds):
+            graph.replay()
+        torch.cuda.synchronize()
+        return time.perf_counter() - began
+
+    seconds_for(1)
+    rounds = max(1, int(_SAMPLE_SECONDS / seconds_for(1)))
+    return lambda: seconds_for(rounds) / rounds / _RUNS_PER_GRAPH
 
 
-def _cudnn_us(torch: Any, layer: ConvLayer, name: str, channels: int, device: str) -> float:
+def _cudnn_timer(torch: Any, layer: ConvLayer, name: str, channels: int, device: str) -> Callable[[], float]:
     def random(*shape: int) -> Any:
         return torch.randn(shape, device=device, dtype=torch.bfloat16).contiguous(memory_format=torch.channels_last)
 
@@ -46,9 +51,9 @@ def _cudnn_us(torch: Any, layer: ConvLayer, name: str, channels: int, device: st
     geometry = ([layer.stride] * 2, [layer.padding] * 2, [1, 1], False, [0, 0], 1)
     dy = torch.ops.aten.convolution(x, w, None, *geometry)
     if name == "forward":
-        return _replayed_us(torch, lambda: torch.ops.aten.convolution(x, w, None, *geometry))
+        return _replay_timer(torch, lambda: torch.ops.aten.convolution(x, w, None, *geometry))
     wanted = [name == "input_grad", name == "weight_grad", False]
-    return _replayed_us(torch, lambda: torch.ops.aten.convolution_backward(dy, x, w, None, *geometry, wanted))
+    return _replay_timer(torch, lambda: torch.ops.aten.convolution_backward(dy, x, w, None, *geometry, wanted))
 
 
 def _peer(device: str) -> Any:
@@ -69,13 +74,14 @@ def run(names: list[str], device: str, backend: str, with_peer: bool) -> Iterato
             wanted = kernel.output("simt", "restrict")
             if not abs(kernel.output(backend, "auto") - wanted).max() <= _TOLERANCE * abs(wanted).max():
                 raise DeviceError(f"{name} {kernel.name}: the result differs from that of the simt back end")
-            timer = kernel.timer(backend, "auto")
-            ours = statistics.median(timer.seconds() * 1e6 for _ in range(_SAMPLES))
-            row = {"layer": name, "pass": kernel.name, "us": round(ours, 1)}
+            timers = [kernel.timer(backend, "auto").seconds]
             if torch is not None:
-                theirs = min(
-                    _cudnn_us(torch, layer, kernel.name, c, device)
-                    for c in ((3, 4, 8) if layer.is_first else (layer.channels,))
-                )
-                row |= {"cudnn_us": round(theirs, 1), "ratio": round(theirs / ours, 2)}
+                channels = (3, 4, 8) if layer.is_first else (layer.channels,)
+                timers += [_cudnn_timer(torch, layer, kernel.name, count, device) for count in channels]
+            # In turn, since the card's clock follows its power.
+            samples = [[timer() * 1e6 for timer in timers] for _ in range(_SAMPLES)]
+            ours, *theirs = (statistics.median(times) for times in zip(*samples, strict=True))
+            row = {"layer": name, "pass": kernel.name, "us": round(ours, 1)}
+            if theirs:
+                row |= {"cudnn_us": round(min(theirs), 1), "ratio": round(min(theirs) / ours, 2)}
             yield row

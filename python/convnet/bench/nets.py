@@ -21,6 +21,7 @@ _SAMPLES = 7
 _MOST_DATA_BYTES = 256 << 20
 _MOST_STEPS = 128
 _CPU_STEPS = 2
+_PREDICTIONS = 101
 
 
 @dataclass(frozen=True)
@@ -29,12 +30,15 @@ class Workload:
     inputs: list[list[int]]
     batch: int
     params: PathLike | None = None
+    classes: int | None = None
 
 
 NETS = {
     "cifar11": Workload("cifar10-11pct", [[3, 24, 24], [1]], 128),
     "alexnet": Workload("alexnet", [[3, 224, 224], [1]], 128),
     "vgg11": Workload("vgg11", [[3, 224, 224], [1]], 64),
+    "resnet18": Workload("resnet18", [[3, 224, 224], [1]], 256, classes=1000),
+    "resnet50": Workload("resnet50", [[3, 224, 224], [1]], 256, classes=1000),
 }
 
 
@@ -47,6 +51,7 @@ def _prepare(workload: Workload, options: dict[str, Any]) -> tuple[Net, list[Arr
         inputs=workload.inputs,
         batch_size=workload.batch,
         preprocessing=scaling,
+        classes=workload.classes,
         **options,
     )
     sizes = [math.prod(shape) for shape in workload.inputs]
@@ -80,6 +85,18 @@ def time_step(name: str, workload: Workload, options: dict[str, Any]) -> dict[st
     held = _core.allocated_bytes() - before - (0 if net.device == "cpu" else sum(array.nbytes for array in arrays))
     row = {"net": name, "batch": workload.batch, "ms": round(statistics.median(times[2:]), 4), "mib": held >> 20}
     return {**row, "precision": net.precision, "backend": net.backend}
+
+
+def time_prediction(name: str, workload: Workload, options: dict[str, Any]) -> dict[str, Any]:
+    """One call for one minibatch: from bytes in host memory to probabilities there."""
+    net, arrays, _ = _prepare(workload, options)
+    images = arrays[0][: workload.batch]
+    times = []
+    for _ in range(_CPU_STEPS + 1 if net.device == "cpu" else _PREDICTIONS):
+        began = time.perf_counter()
+        net.predict(images)
+        times.append((time.perf_counter() - began) * 1e3)
+    return {"net": name, "batch": workload.batch, "ms": round(statistics.median(times), 4), "precision": net.precision}
 
 
 def profile(name: str, workload: Workload, options: dict[str, Any]) -> Iterator[dict[str, Any]]:

@@ -1,4 +1,4 @@
-"""Times textures against restrict pointers (`texture`), convolution layers (`conv`) or training steps (`net`)."""
+"""Times textures against pointers (`texture`), conv layers (`conv`), training steps (`net`) or whole runs (`runs`)."""
 
 import argparse
 import json
@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from convnet._arguments import sides
+from convnet._config import read_spec
 from convnet._progress import printable
-from convnet.bench import conv, nets, texture
+from convnet.bench import conv, nets, runs, texture
 from convnet.cli.describe import data_dims
-from convnet.cli.flags import DEVICE_FLAGS, Settings, add_flags, counting
+from convnet.cli.flags import DEVICE_FLAGS, Settings, add_flags, counting, run_defaults
 from convnet.errors import ConfigError
 from convnet.matrix import NVMatrix
 
@@ -21,7 +22,7 @@ _TEXT_WIDTHS = {"layer": 15, "operation": 28}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("kind", choices=["texture", "conv", "net"])
+    parser.add_argument("kind", choices=["texture", "conv", "net", "runs"])
     parser.add_argument(
         "names", nargs="*", metavar="NAME", help="layers or nets, or the start of their names; by default all"
     )
@@ -30,9 +31,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--no-cudnn", action="store_true", help="conv: leave cuDNN out, even if PyTorch is installed")
     parser.add_argument("--batch", type=counting(1), help="net: the minibatch, in place of the usual one")
     parser.add_argument("--profile", action="store_true", help="net: time each operation of each layer")
-    parser.add_argument("--layer-def", help="net: time this net of your own; it needs --data-dims")
+    parser.add_argument("--predict", action="store_true", help="net: time one call of predict() instead")
+    parser.add_argument("--layer-def", help="net: time this net of your own; it needs --data-dims. runs: the net")
     parser.add_argument("--layer-params", help="its parameter file")
     parser.add_argument("--data-dims", type=data_dims, help="each input's size or CxHxW, such as 3x32x32,1")
+    parser.add_argument("--classes", type=counting(1), help="net: the size of an fc layer that has no outputs=")
+    parser.add_argument("--data-path", help="runs: the data set")
+    parser.add_argument("--seeds", type=counting(1), default=10, help="runs: how many (default 10)")
+    parser.add_argument("--first-seed", type=counting(0), default=0, help="runs: the first of them (default 0)")
     add_flags(parser, DEVICE_FLAGS)
 
 
@@ -54,15 +60,26 @@ def _net_rows(settings: Settings) -> Iterator[Row]:
         raise ConfigError("--layer-def needs --data-dims, the size of each input")
     options = settings.device_options()
     for name, usual in workloads.items():
-        workload = replace(usual, batch=settings.batch or usual.batch)
-        yield from (
-            nets.profile(name, workload, options) if settings.profile else [nets.time_step(name, workload, options)]
-        )
+        workload = replace(usual, batch=settings.batch or usual.batch, classes=settings.classes or usual.classes)
+        if settings.profile:
+            yield from nets.profile(name, workload, options)
+        else:
+            yield (nets.time_prediction if settings.predict else nets.time_step)(name, workload, options)
+
+
+def _run_rows(settings: Settings) -> Iterator[Row]:
+    if not settings.layer_def or not settings.data_path:
+        raise ConfigError("bench runs needs --layer-def and --data-path")
+    defaults = run_defaults(read_spec(settings.layer_def, None, None, strict=False).run)
+    seeds = range(settings.first_seed, settings.first_seed + settings.seeds)
+    return runs.run(settings.layer_def, settings.data_path, defaults, seeds, settings.device_options())
 
 
 def _rows(settings: Settings) -> Iterable[Row]:
     if settings.kind == "net":
         return _net_rows(settings)
+    if settings.kind == "runs":
+        return _run_rows(settings)
     names = _choose(settings.names, texture.NAMES if settings.kind == "texture" else conv.NAMES)
     device = NVMatrix.empty(0, 0, device="cuda" if settings.device == "auto" else settings.device).device
     if device == "cpu":

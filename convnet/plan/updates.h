@@ -1,0 +1,11 @@
+// The operations that update a parameter from its gradient.
+#pragma once
+
+#include "convnet/plan/draft.h"
+
+namespace convnet {
+
+/// The gradient is a sum over `cases`.
+void add_update(Draft& draft, int index, int pass, double cases);
+
+}  // namespace convnet
