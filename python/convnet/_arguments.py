@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from convnet._tensors import to_numpy
 from convnet.errors import ConfigError, DataError, Error
 
 Array = NDArray[Any]
 ShapeLike = int | Sequence[int]
 
 LARGEST_INT = 2**31 - 1
+LARGEST_IMAGE_SIDE = 4096
 _NATIVE_TYPES = tuple(np.dtype(name) for name in ("float32", "float64", "int32", "uint8"))
 
 
@@ -54,12 +56,16 @@ def pair(value: ShapeLike, what: str, least: int) -> tuple[int, int]:
     return whole(given[0], what, least), whole(given[1], what, least)
 
 
+def host_array(values: ArrayLike, what: str) -> Array:
+    try:
+        return to_numpy(values)
+    except (ValueError, TypeError, RuntimeError, BufferError) as error:
+        raise DataError(f"{what} is not an array of numbers: {error}") from None
+
+
 def native(values: ArrayLike, what: str) -> Array:
     """An aligned C-ordered array of a type that the library holds, with the same values. Copies only if it must."""
-    try:
-        array = np.asarray(values)
-    except (ValueError, TypeError, RuntimeError) as error:
-        raise DataError(f"{what} is not an array of numbers: {error}") from None
+    array = host_array(values, what)
     if array.dtype.kind not in "biuf":
         raise DataError(f"{what} must hold real numbers, not {array.dtype}")
     dtype = array.dtype.newbyteorder("=")

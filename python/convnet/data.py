@@ -32,6 +32,8 @@ Data = Dataset | Sequence[ArrayLike | None] | ArrayLike
 
 
 def _arrays_of(data: Sequence[ArrayLike | None] | ArrayLike) -> list[Array | None]:
+    if hasattr(data, "train") and hasattr(data, "validation"):
+        raise DataError("pass one part of what open_data() gave: its .train or its .validation")
     given: Sequence[Any] = data if isinstance(data, list | tuple) else [data]
     return [None if item is None else native(item, f"input {index}") for index, item in enumerate(given)]
 

@@ -63,3 +63,4 @@ def refused(command):
 @pytest.fixture(autouse=True)
 def _in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("CONVNET_CACHE", str(tmp_path / "cache"))

@@ -6,6 +6,7 @@ import pickle
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 import convnet
 
@@ -111,3 +112,16 @@ def reference_folders(kind, marker):
 
 def read_json(path):
     return json.loads(Path(path).read_text())
+
+
+def write_class_folders(folder="photos", parts=(("train", 30), ("val", 30)), height=8, width=12):
+    """PNGs in the folders 'class 0' to 'class 3', among stray files. Returns each part's images and labels."""
+    written = {}
+    for seed, (part, cases) in enumerate(parts):
+        written[part] = learnable(cases, (height, width, 3), seed=seed)
+        for index, (image, label) in enumerate(zip(*written[part], strict=True)):
+            Path(folder, part, f"class {label}").mkdir(parents=True, exist_ok=True)
+            Image.fromarray(image).save(Path(folder, part, f"class {label}", f"{index:03}.PNG"))
+    for stray in (".DS_Store", "Thumbs.db", "._1.PNG"):
+        Path(folder, parts[0][0], "class 0", stray).write_text("not an image")
+    return written

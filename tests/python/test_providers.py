@@ -23,6 +23,7 @@ from samples import (
     learnable,
     write,
     write_cifar,
+    write_class_folders,
     write_old_net,
 )
 
@@ -218,15 +219,6 @@ def test_v1_sub_batches_are_joined_with_their_labels():
         dump(f"data/data_batch_1.{part}", data=np.full((2, 3), part), labels=[part, part])
     _, number, batch = convnet.compat.LabeledMemoryDataProvider("data").get_next_batch()
     assert (number, batch["data"][:, 0].tolist(), batch["labels"].tolist()) == (1, [1, 1, 2, 2], [[1], [1], [2], [2]])
-
-
-def write_class_folders():
-    for part, seed in (("train", 0), ("val", 1)):
-        for index, (image, label) in enumerate(zip(*learnable(30, (8, 12, 3), seed=seed), strict=True)):
-            Path(f"photos/{part}/class {label}").mkdir(parents=True, exist_ok=True)
-            Image.fromarray(image).save(f"photos/{part}/class {label}/{index}.PNG")
-    for stray in (".DS_Store", "Thumbs.db", "._1.PNG"):
-        Path("photos/train/class 0", stray).write_text("not an image")
 
 
 def test_make_data_gives_the_mean_and_pca_and_batches_that_train(command):

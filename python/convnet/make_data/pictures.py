@@ -3,41 +3,19 @@
 import io
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image
 
 from convnet._arguments import Array
-from convnet.errors import DataError
+from convnet._images import centre, opened, to_rgb
 from convnet.make_data.sources import Picture
 
 _QUALITY = 95
 
 
-def _to_rgb(image: Image.Image) -> Image.Image:
-    upright = ImageOps.exif_transpose(image)
-    if upright.mode.startswith("I"):  # 16-bit grey, which convert() would clip
-        upright = Image.fromarray(np.rint(np.clip(np.asarray(upright), 0, 65535) / 257).astype(np.uint8))
-    return (upright.convert("RGBA") if upright.has_transparency_data else upright).convert("RGB")
-
-
 def prepare(picture: Picture, side: int) -> tuple[bytes, Array]:
     """The centre square as a JPEG, and as pixels with the channels innermost."""
-    try:
-        with Image.open(io.BytesIO(picture.read())) as stored:
-            image = _to_rgb(stored)
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        cause = "it is not an image" if isinstance(error, UnidentifiedImageError) else error
-        raise DataError(f"cannot read {picture.name}: {cause}") from None
-    scale = side / min(image.size)
-    width, height = round(image.width * scale), round(image.height * scale)
-    # Only the part that is kept is resized, so a long thin picture never becomes huge.
-    left, top = (width - side) // 2, (height - side) // 2
-    box = (
-        left * image.width / width,
-        top * image.height / height,
-        (left + side) * image.width / width,
-        (top + side) * image.height / height,
-    )
-    square = image.resize((side, side), Image.Resampling.BOX if scale < 1 else Image.Resampling.BICUBIC, box)
+    with opened(picture.file if picture.size < 0 else io.BytesIO(picture.read()), picture.name) as stored:
+        square = centre(to_rgb(stored), side, side, Image.Resampling.BOX)
     jpeg = io.BytesIO()
     square.save(jpeg, "JPEG", quality=_QUALITY)
     return jpeg.getvalue(), np.asarray(square)

@@ -5,14 +5,12 @@ import tarfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from PIL import Image
-
+from convnet.datasets.folders import find_classes
 from convnet.errors import DataError
 
 _TRAIN_ARCHIVE = "ILSVRC2012_img_train.tar"
 _VALIDATION_ARCHIVE = "ILSVRC2012_img_val.tar"
 _DEVKIT_ARCHIVE = "ILSVRC2012_devkit_t12.tar.gz"
-_VALIDATION_FOLDERS = ("val", "valid", "validation", "test")
 _WORDNET_ID_LENGTH = 9
 
 
@@ -48,32 +46,10 @@ def find_pictures(folder: Path) -> Collection:
         raise DataError(f"cannot read the ILSVRC archives in {folder}: {error}") from None
 
 
-def _is_visible(path: Path) -> bool:
-    return not path.name.startswith((".", "__MACOSX"))
-
-
-def _class_folders(folder: Path) -> dict[str, list[Path]]:
-    suffixes = {suffix for suffix, kind in Image.registered_extensions().items() if kind in Image.OPEN}
-
-    def images(directory: Path) -> list[Path]:
-        files = (file for file in directory.rglob("*") if file.suffix.lower() in suffixes and file.is_file())
-        return sorted(
-            file for file in files if all(_is_visible(Path(part)) for part in file.relative_to(directory).parts)
-        )
-
-    found = {entry.name: images(entry) for entry in sorted(folder.iterdir()) if entry.is_dir() and _is_visible(entry)}
-    return {name: files for name, files in found.items() if files}
-
-
 def _from_folders(folder: Path) -> Collection:
-    parts = {entry.name.lower(): entry for entry in folder.iterdir() if entry.is_dir()}
-    is_split = "train" in parts and bool(_class_folders(parts["train"]))
-    training = _class_folders(parts["train"] if is_split else folder)
+    training, held_out = find_classes(folder)
     if not training:
         raise DataError(f"{folder} needs a folder of images for each class, there or under train/ and val/")
-    held_out = next((_class_folders(parts[name]) for name in _VALIDATION_FOLDERS if is_split and name in parts), {})
-    if strangers := sorted(set(held_out) - set(training)):
-        raise DataError(f"the validation class '{strangers[0]}' has no training images")
     labels = {name: label for label, name in enumerate(training)}
 
     def pictures(classes: dict[str, list[Path]]) -> list[Picture]:

@@ -1,0 +1,1 @@
+"""Reads labelled images in the forms that they come in. `convnet.open_data` is the way in."""
