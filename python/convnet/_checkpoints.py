@@ -33,7 +33,7 @@ def find_checkpoint(path: PathLike) -> Path:
     raise CheckpointError(f"{place} holds no checkpoint named <epoch>.<batch>{hint}")
 
 
-def _is_safetensors(file: Path) -> bool:
+def is_safetensors(file: Path) -> bool:
     """Its header is JSON, after a length whose upper half is zero. No pickle, zip or gzip starts so."""
     try:
         with file.open("rb") as stream:
@@ -55,6 +55,6 @@ def named_tensors(snapshot: _core.Snapshot) -> dict[str, Array]:
 
 
 def read_snapshot(file: Path) -> _core.Snapshot:
-    if not _is_safetensors(file):
+    if not is_safetensors(file):
         return read_old_checkpoint(file)
     return _core.Snapshot.read(file)
