@@ -33,6 +33,37 @@ class Observer:
     def close(self) -> None: ...
 
 
+class Observers(Observer):
+    """Tells each of several, in order."""
+
+    def __init__(self, *observers: Observer) -> None:
+        self._observers = observers
+
+    def on_start(self, position: _core.Position, progress: float, cases: int) -> None:
+        for observer in self._observers:
+            observer.on_start(position, progress, cases)
+
+    def on_poll(self, cases_done: int, testing: bool) -> None:
+        for observer in self._observers:
+            observer.on_poll(cases_done, testing)
+
+    def on_trained(self, costs: _core.CostReport) -> None:
+        for observer in self._observers:
+            observer.on_trained(costs)
+
+    def on_tested(self, costs: _core.CostReport) -> None:
+        for observer in self._observers:
+            observer.on_tested(costs)
+
+    def on_saved(self, file: Path) -> None:
+        for observer in self._observers:
+            observer.on_saved(file)
+
+    def on_end(self) -> None:
+        for observer in self._observers:
+            observer.on_end()
+
+
 class ProgressBar(Observer):
     """Shows images a second and the time left, over `rounds` more passes through a batch or a data set."""
 

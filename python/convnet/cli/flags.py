@@ -1,16 +1,17 @@
 """The flags of a run: cuda-convnet's, cuda-convnet2's and ours, and how they combine with a checkpoint's."""
 
 import argparse
+import difflib
 import json
 import math
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
-from convnet._arguments import LARGEST_INT
-from convnet.errors import CheckpointError
+from convnet._arguments import LARGEST_IMAGE_SIDE, LARGEST_INT
+from convnet.errors import CheckpointError, ConfigError
 
 _MOST_BATCHES = 1_000_000
 
@@ -28,6 +29,16 @@ def number(text: str) -> float:
     if not math.isfinite(value := float(text)):
         raise ValueError(text)
     return value
+
+
+def share(text: str) -> float:
+    if not 0 <= (value := number(text)) <= 1:
+        raise argparse.ArgumentTypeError(f"expected a number from 0 to 1, not '{text}'")
+    return value
+
+
+def numbers(text: str) -> list[float]:
+    return [number(item) for item in text.split(",")]
 
 
 def switch(text: str) -> bool:
@@ -105,8 +116,14 @@ CONFIG_FLAGS = [
     Flag("--strict", "strict", switch, False, "refuse keys that nothing reads", stored=False),
 ]
 DATA_FLAGS = [
-    Flag("--data-path", "data_path", str, None, "folder of the batches"),
-    Flag("--data-provider", "dp_type", str, None, "cifar, cifar-cropped, image, dummy-lr-N or module:Class"),
+    Flag("--data-path", "data_path", str, None, "class folders, CIFAR, IDX or .npz files, a set's name, or batches"),
+    Flag(
+        "--data-provider",
+        "dp_type",
+        str,
+        None,
+        "auto (the default), cifar, cifar-cropped, image, dummy-lr-N or module:Class",
+    ),
     Flag("--train-range", "train_batch_range", batch_range, None, "training batches, such as 1-5"),
     Flag("--test-range", "test_batch_range", batch_range, None, "test batches"),
     Flag("--inner-size", "inner_size", counting(0), 0, "side of the crop; 0 for the whole image"),
@@ -115,8 +132,29 @@ DATA_FLAGS = [
     Flag("--scalar-mean", "scalar_mean", number, -1.0, "a constant to subtract; negative for none"),
     Flag("--multiview-test", "multiview_test", switch, False, "average predictions over the provider's views"),
     Flag("--logreg-name", "logreg_name", str, "", "the cost whose predictions --test-out writes"),
+    Flag("--image-size", "image_size", counting(1, LARGEST_IMAGE_SIDE), None, "side that image files are brought to"),
+    Flag("--held-out", "held_out", share, 0.1, "share of each class to validate on, if the data has no such part"),
+    Flag("--skip-broken", "skip_broken", switch, False, "warn of a broken image or a label out of range, and go on"),
+    Flag("--views", "views", one_of("ten", "mirror", "shifts"), None, "of --multiview-test: ten, mirror or shifts"),
     Flag("--mini", "minibatch_size", counting(1), 128, "cases in a minibatch"),
     Flag("--gpu", "gpu", gpu_list, None, "CUDA device numbers; the first is used", stored=False),
+]
+IMAGE_FLAGS = [
+    Flag("--mean", "mean", numbers, None, "of each channel, for pixels from 0 to 1; by default the data's"),
+    Flag("--std", "std", numbers, None, "likewise, the deviation to divide by"),
+    Flag("--random-crop", "random_crop", switch, None, "train on crops from random places"),
+    Flag("--random-flip", "random_flip", switch, None, "mirror training images at random"),
+    Flag("--alternate-flip", "alternate_flip", switch, None, "mirror each training image in every other epoch"),
+    Flag("--random-resize", "random_resize", share, None, "train on resized crops of at least this share of the area"),
+    Flag("--random-shift", "random_shift", counting(0), None, "shift training images by up to this many pixels"),
+    Flag("--cutout", "cutout", counting(0), None, "side of a square to blank in each training image"),
+    Flag("--brightness", "brightness", number, None, "strength of the jitter in brightness"),
+    Flag("--contrast", "contrast", number, None, "likewise in contrast"),
+    Flag("--saturation", "saturation", number, None, "likewise in saturation"),
+]
+METRIC_FLAGS = [
+    Flag("--metrics", "metrics", str, "", "append the costs to this file, as lines of JSON", stored=False),
+    Flag("--tensorboard", "tensorboard", str, "", "folder for TensorBoard's event files", stored=False),
 ]
 OUTPUT_FLAGS = [
     Flag("--test-out", "test_out", str, "", "folder for the test batches' predictions", stored=False),
@@ -127,6 +165,14 @@ OUTPUT_FLAGS = [
 ]
 RUN_FLAGS = [
     Flag("--load-file", "load_file", str, "", "checkpoint, or folder of one, to go on from", stored=False),
+    Flag(
+        "--init-from",
+        "init_from",
+        str,
+        "",
+        "checkpoint, safetensors file or Hugging Face name with weights to start from",
+        stored=False,
+    ),
     Flag("--save-path", "save_path", str, None, "parent of a new checkpoint folder"),
     Flag(
         "--save-file",
@@ -137,12 +183,13 @@ RUN_FLAGS = [
         stored=False,
     ),
     Flag("--epochs", "num_epochs", counting(0), 50000, "the last epoch, and the length of the schedules"),
+    Flag("--drop-last", "drop_last", switch, False, "leave out each batch's last minibatch if it is short"),
     Flag(
         "--test-freq",
         "testing_freq",
         counting(1),
         None,
-        "training batches between tests and saves; by default 57, in v1 50",
+        "training batches between tests and saves; by default an epoch, and with a provider 57, in v1 50",
     ),
     Flag("--test-one", "test_one", switch, True, "each test takes one test batch in turn, and not all"),
     Flag("--test-only", "test_only", switch, False, "test and exit", stored=False),
@@ -162,7 +209,43 @@ RUN_FLAGS = [
     Flag("--num-gpus", "num_gpus", counting(1), 1, "no effect", stored=False),
     Flag("--zip-save", "zip_save", switch, False, "no effect", stored=False),
 ]
-ALL_FLAGS = [*CONFIG_FLAGS, *DATA_FLAGS, *RUN_FLAGS, *OUTPUT_FLAGS, *DEVICE_FLAGS, SEED_FLAG]
+ALL_FLAGS = [
+    *CONFIG_FLAGS,
+    *DATA_FLAGS,
+    *IMAGE_FLAGS,
+    *RUN_FLAGS,
+    *OUTPUT_FLAGS,
+    *METRIC_FLAGS,
+    *DEVICE_FLAGS,
+    SEED_FLAG,
+]
+
+# A config file says how its net is trained. Which files are read and written, and on what device, is the user's to say.
+_RECIPE_KEYS = (
+    *("epochs", "mini", "drop-last", "test-freq", "test-one", "multiview-test", "views", "precision", "seed"),
+    *("image-size", "inner-size", "crop-border", "held-out", "color-noise", "scalar-mean"),
+    *(flag.option[2:] for flag in IMAGE_FLAGS),
+)
+
+
+def run_defaults(section: Mapping[str, tuple[str, str]]) -> dict[str, Any]:
+    """The values of a net's [run] section, which has each key's text and place, under the flags' stored names."""
+    flags = {flag.option[2:]: flag for flag in ALL_FLAGS}
+    values = {}
+    for key, (text, place) in section.items():
+        if key in flags and key not in _RECIPE_KEYS:
+            raise ConfigError(f"{place}: [run] cannot set '{key}'; give --{key} on the command line")
+        if key not in flags:
+            close = difflib.get_close_matches(key, _RECIPE_KEYS, n=1)
+            hint = f"did you mean '{close[0]}'?" if close else f"the keys are {', '.join(_RECIPE_KEYS)}"
+            raise ConfigError(f"{place}: [run] has the unknown key '{key}'; {hint}")
+        try:
+            values[flags[key].name] = flags[key].parse(text)
+        except argparse.ArgumentTypeError as error:
+            raise ConfigError(f"{place}: [run] {key}: {error}") from None
+        except ValueError:
+            raise ConfigError(f"{place}: [run] {key}: expected finite numbers, not '{text}'") from None
+    return values
 
 
 def add_flags(parser: argparse.ArgumentParser, flags: Collection[Flag]) -> None:
@@ -186,6 +269,12 @@ class Settings(SimpleNamespace):
         values = {flag.name: flag.default for flag in ALL_FLAGS} | _parse_stored(stored) | vars(arguments)
         super().__init__(**{**values, "given": set(vars(arguments))})
 
+    def take_defaults(self, defaults: Mapping[str, Any]) -> None:
+        vars(self).update({name: value for name, value in defaults.items() if name not in self.given})
+
+    def typed(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.given}
+
     def device_options(self) -> dict[str, Any]:
         """As `Net` takes them."""
         return {flag.name: getattr(self, flag.name) for flag in DEVICE_FLAGS}
@@ -195,15 +284,17 @@ class Settings(SimpleNamespace):
         return json.dumps(
             {flag.name: flag.show(getattr(self, flag.name)) for flag in kept}
             | {"extra": self.extra, "pixel_shift": self.pixel_shift, "own_preprocessing": self.own_preprocessing}
+            | {"white": self.white}
         )
 
 
 def _parse_stored(stored: str) -> dict[str, Any]:
     """Stored flags are text, and pass the same checks as typed ones.
 
-    Three entries are not flags. From the originals' checkpoints, `extra` has the options of a user's fork, and
+    Four entries are not flags. From the originals' checkpoints, `extra` has the options of a user's fork, and
     `pixel_shift` is what cuda-convnet2's cifar provider added to every pixel by mistake. `own_preprocessing` marks a
-    net that was given its preprocessing in Python, which a provider's must not replace.
+    net that was given its preprocessing in Python, which a provider's must not replace. `white` is the
+    value of a white pixel in the training data, or 0 if that was not pixels.
     """
     try:
         texts = json.loads(stored or "{}")
@@ -214,6 +305,7 @@ def _parse_stored(stored: str) -> dict[str, Any]:
             "extra": dict(texts.get("extra", {})),
             "pixel_shift": number(texts.get("pixel_shift", 0)),
             "own_preprocessing": bool(texts.get("own_preprocessing")),
+            "white": number(texts.get("white", 255)),
         }
     except (ValueError, TypeError, AttributeError, argparse.ArgumentTypeError) as error:
         raise CheckpointError(f"the checkpoint's stored flags are damaged: {error}") from None

@@ -22,7 +22,7 @@ def check(arguments: argparse.Namespace) -> int:
     failures = 0
     for name, analytic, numeric, error in results:
         layer, _, index = name.rpartition(".weights.")
-        title = f"{layer} weights[{index}]" if index.isdigit() else f"{name.removesuffix('.biases')} biases"
+        title = f"{layer} weights[{index}]" if index.isdigit() else " ".join(name.rsplit(".", 1))
         passed = error < _TOLERANCE
         failures += not passed
         print(f"{'=' * 24}\n({'PASS' if passed else '****FAIL****'}) {printable(title)} GRADIENT CHECK\n{'=' * 24}")

@@ -63,6 +63,14 @@ def print_banner(run: Run, folder: Path) -> None:
     print(f"Saving checkpoints to {folder}\n{_SHORT_RULE}")
 
 
+def print_accuracy(run: Run, report: _core.CostReport) -> None:
+    """Not for the originals' providers, whose logs stay as they were."""
+    costs = run.net.graph.summarize(report)
+    names = [node["name"] for node in run.net.graph.nodes() if node["type"] == "cost.logreg" and node["name"] in costs]
+    if run.has_recognised_data and names:
+        print(f"Accuracy on {report.cases:,} {run.provider.tested_on}: {1 - costs[names[0]][1]:.2%}")
+
+
 class CostPrinter:
     def __init__(self, run: Run) -> None:
         self._run = run
@@ -92,8 +100,8 @@ class CostPrinter:
             for place, parameter in enumerate(node["parameters"], start=1):
                 size, change = self._run.net.magnitudes(parameter["index"])
                 line = f"Layer '{printable(node['name'])}' "
-                if parameter["name"] == "biases":
-                    lines.append(f"{line}biases: {size:e} [{change:e}] ")
+                if not parameter["name"].startswith("weights"):
+                    lines.append(f"{line}{parameter['name']}: {size:e} [{change:e}] ")
                     continue
                 ratio = "" if self._is_v1 else f" [{change / size if size else 0:e}]"
                 blank = " " if place == len(node["parameters"]) - 1 else ""

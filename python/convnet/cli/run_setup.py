@@ -1,19 +1,25 @@
 """From flags to a net and its data, for a new run or a stored one."""
 
 import argparse
+import json
 import sys
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from convnet import _core
 from convnet._checkpoints import find_checkpoint, newest_in, read_snapshot
 from convnet._config import find_definition, layer_keys, read_spec, reread_parameters
 from convnet._init_functions import graph_options
-from convnet.cli.flags import ALL_FLAGS, Settings
-from convnet.errors import ConfigError, ConfigWarning
+from convnet._recipe import adjusted
+from convnet.cli.flags import ALL_FLAGS, IMAGE_FLAGS, Settings, run_defaults
+from convnet.errors import ConfigError, ConfigWarning, DataError
+from convnet.pretrained import load_matching
 from convnet.providers.base import Provider, ProviderOptions
-from convnet.providers.registry import make_provider
+from convnet.providers.registry import RECOGNISED, make_provider
+
+_ONLY_FOR_BATCHES = ("crop_border", "color_noise", "scalar_mean")
+_ONLY_FOR_RECOGNISED_DATA = ("image_size", "held_out", "skip_broken")
 
 
 @dataclass(frozen=True)
@@ -26,6 +32,10 @@ class Run:
     @property
     def dialect(self) -> str:
         return self.net.graph.spec.dialect
+
+    @property
+    def has_recognised_data(self) -> bool:
+        return bool(self.settings.dp_type == RECOGNISED)
 
     def close(self) -> None:
         self.provider.close()
@@ -80,14 +90,48 @@ def _checkpoint_to_load(settings: Settings) -> Path | None:
     return saved or (find_checkpoint(settings.load_file) if settings.load_file else None)
 
 
+def _choose_provider(settings: Settings) -> None:
+    if settings.dp_type not in (None, RECOGNISED):
+        return
+    require(settings, "data_path")
+    if settings.given & {"train_batch_range", "test_batch_range"}:
+        raise ConfigError("--train-range and --test-range need --data-provider; without one, leave them out")
+    if settings.held_out >= 1:
+        raise ConfigError("--held-out=1 leaves nothing to train on")
+    settings.dp_type, settings.train_batch_range, settings.test_batch_range = RECOGNISED, [1], [2]
+    if (path := Path(settings.data_path).expanduser()).exists():
+        settings.data_path = str(path.absolute())  # so that the checkpoint finds it from any folder
+
+
+def _take_recipe(settings: Settings, spec: _core.NetSpec) -> None:
+    defaults = run_defaults(spec.run)
+    if "image_size" in settings.given and defaults.get("image_size") and defaults.get("inner_size"):
+        defaults["inner_size"] = max(1, defaults["inner_size"] * settings.image_size // defaults["image_size"])
+    settings.take_defaults(defaults)
+
+
+def _fixed_classes(spec: _core.NetSpec) -> int | None:
+    """The outputs of the fc layer under a cost.logreg, if the file gives them."""
+    layers = {layer["name"]: layer for layer in json.loads(spec.to_json())["layers"]}
+    layer = next((layer for layer in layers.values() if layer["type"] == "cost.logreg"), None)
+    while layer is not None and layer["type"] in ("cost.logreg", "softmax", "neuron") and layer["inputs"]:
+        layer = layers.pop(layer["inputs"][-1], None)
+    outputs = layer["keys"].get("outputs", "") if layer is not None and layer["type"] == "fc" else ""
+    return int(outputs) if outputs.isdecimal() and len(outputs) < 7 else None
+
+
 def _new_run(settings: Settings) -> Run:
-    require(settings, "layer_def", "dp_type")
+    require(settings, "layer_def")
     spec = read_config(settings)
-    provider = make_provider(
-        settings.dp_type, _provider_options(settings, spec, settings.seed or 0, _core.Position(0, -1))
-    )
+    _take_recipe(settings, spec)
+    _choose_provider(settings)
+    wanted = _provider_options(settings, spec, settings.seed or 0, _core.Position(0, -1))
+    provider = make_provider(settings.dp_type, replace(wanted, classes=_fixed_classes(spec)))
+    settings.white = provider.white
     options = graph_options(len(provider.class_names), settings.seed or 0)
     net = _core.Net(spec, provider.inputs, settings.minibatch_size, options, run_options(settings))
+    if settings.init_from:
+        print(load_matching(net, settings.init_from))
     if settings.unshare_weights or settings.conv_to_local:
         _operate(snapshot := net.snapshot(), settings)
         net = _core.Net(snapshot, run_options(settings))
@@ -112,14 +156,34 @@ def _operate(snapshot: _core.Snapshot, settings: Settings) -> None:
         snapshot.conv_to_local(settings.conv_to_local)
 
 
+def _scale(white: float) -> str:
+    return f"pixels from 0 to {white:g}" if white else "values that are not pixels"
+
+
+def _is_same_path(first: str | None, second: str | None) -> bool:
+    return Path(first or "").expanduser().resolve() == Path(second or "").expanduser().resolve()
+
+
 def _stored_run(arguments: argparse.Namespace, checkpoint: Path) -> Run:
     snapshot = read_snapshot(checkpoint)
     stored = Settings(argparse.Namespace(), snapshot.record.flags)
     settings = Settings(arguments, snapshot.record.flags)
-    for name, option in (("inner_size", "--inner-size"), ("crop_border", "--crop-border")):
+    for name, option in (
+        ("inner_size", "--inner-size"),
+        ("crop_border", "--crop-border"),
+        ("image_size", "--image-size"),
+    ):
         if snapshot.record.flags and getattr(settings, name) != getattr(stored, name):
-            raise ConfigError(f"{option} cannot be changed: the net was made for {getattr(stored, name)}")
-    require(settings, "dp_type")
+            raise ConfigError(f"{option} cannot be changed: the net was made for {getattr(stored, name) or 'its data'}")
+    if settings.init_from and settings.load_file:
+        raise ConfigError("--init-from starts a new run and --load-file goes on with an old one; give only one")
+    _choose_provider(settings)
+    if (
+        settings.test_only
+        and not _is_same_path(settings.data_path, stored.data_path)
+        and "held_out" not in settings.given
+    ):
+        settings.held_out = 0  # none of this data was trained on, so all of it is tested
     if not snapshot.record.flags and snapshot.preprocessing is not None:
         settings.own_preprocessing = True
         settings.inner_size = snapshot.preprocessing.fields()["crop"][0]
@@ -129,9 +193,14 @@ def _stored_run(arguments: argparse.Namespace, checkpoint: Path) -> Run:
     settings.minibatch_size = snapshot.batch_size
     if settings.seed is not None:
         snapshot.seed = settings.seed
-    provider = make_provider(
-        settings.dp_type, _provider_options(settings, snapshot.spec, snapshot.seed, snapshot.record.position)
-    )
+    wanted = _provider_options(settings, snapshot.spec, snapshot.seed, snapshot.record.position)
+    classes = snapshot.record.class_names or _fixed_classes(snapshot.spec)
+    provider = make_provider(settings.dp_type, replace(wanted, classes=classes, stored=snapshot))
+    if snapshot.record.flags and provider.white != settings.white:
+        raise DataError(
+            f"the net was trained on {_scale(settings.white)}, but {settings.data_path} holds {_scale(provider.white)}"
+        )
+    settings.white = provider.white
     snapshot.set_inputs(provider.inputs)
 
     if not settings.load_file or checkpoint == find_checkpoint(settings.load_file):  # and not again on resuming
@@ -139,14 +208,34 @@ def _stored_run(arguments: argparse.Namespace, checkpoint: Path) -> Run:
     return Run(settings, _core.Net(snapshot, run_options(settings)), provider, checkpoint)
 
 
+def _refuse_idle_flags(run: Run) -> None:
+    """A flag that is typed and would do nothing is a mistake. One in a net's [run] section is not."""
+    idle = set(_ONLY_FOR_BATCHES if run.has_recognised_data else _ONLY_FOR_RECOGNISED_DATA)
+    if run.provider.preprocessing is None or (run.settings.own_preprocessing and not run.has_recognised_data):
+        idle |= {flag.name for flag in IMAGE_FLAGS}
+    if typed := [flag.option for flag in ALL_FLAGS if flag.name in idle & run.settings.given]:
+        run.close()
+        raise ConfigError(f"{typed[0]} does not apply to this net with the data provider '{run.settings.dp_type}'")
+
+
+def _set_preprocessing(run: Run) -> None:
+    settings, provider = run.settings, run.provider
+    if settings.own_preprocessing and not run.has_recognised_data:
+        return
+    if provider.preprocessing is not None:
+        # Recognised data comes with the stored flags and the net's defaults already in its preprocessing.
+        values = settings.typed() if run.has_recognised_data else vars(settings)
+        provider.preprocessing = adjusted(provider.preprocessing, values, provider.white)
+    run.net.set_preprocessing(None if provider.preprocessing is None else provider.preprocessing._to_core())
+
+
 def start(arguments: argparse.Namespace) -> Run:
     checkpoint = _checkpoint_to_load(Settings(arguments))
     run = _new_run(Settings(arguments)) if checkpoint is None else _stored_run(arguments, checkpoint)
-    if not run.settings.own_preprocessing:
-        preprocessing = run.provider.preprocessing
-        run.net.set_preprocessing(None if preprocessing is None else preprocessing._to_core())
+    _refuse_idle_flags(run)
+    _set_preprocessing(run)
     if run.settings.testing_freq is None:
-        run.settings.testing_freq = 50 if run.dialect == "v1" else 57
+        run.settings.testing_freq = 1 if run.has_recognised_data else 50 if run.dialect == "v1" else 57
     record = run.net.record()
     record.class_names = run.provider.class_names
     record.flags = run.settings.to_json()

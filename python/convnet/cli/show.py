@@ -1,4 +1,4 @@
-"""Plots a checkpoint's costs, filters or predictions, in a window or to a file. It takes the flags of shownet.py."""
+"""Plots a checkpoint's costs, filters, predictions or confusion matrix, in a window or to a file."""
 
 import argparse
 from collections.abc import Callable
@@ -6,8 +6,10 @@ from contextlib import closing
 from pathlib import Path
 
 import matplotlib as mpl
+import numpy as np
 from matplotlib.figure import Figure
 
+from convnet._arguments import Array
 from convnet._checkpoints import find_checkpoint, read_snapshot
 from convnet.cli import test
 from convnet.cli.flags import (
@@ -23,6 +25,7 @@ from convnet.cli.flags import (
 )
 from convnet.cli.run_setup import require, start
 from convnet.errors import ConfigError
+from convnet.plots.confusion import confusion_matrix, draw_confusion
 from convnet.plots.costs import draw_cost
 from convnet.plots.filters import FilterView, draw_filters
 from convnet.plots.predictions import Predictions, draw_predictions, save_predictions
@@ -41,6 +44,7 @@ _FLAGS = [
     Flag("--norm-filters", "norm_filters", switch, False, "give each filter mean 0 and variance 1"),
     Flag("--local-plane", "local_plane", counting(0), 0, "the filter of a local layer to show at all positions"),
     Flag("--show-preds", "show_preds", str, "", "show this softmax layer's predictions for the first test batch"),
+    Flag("--show-confusion", "show_confusion", switch, False, "plot the confusion matrix of all test batches"),
     Flag("--only-errors", "only_errors", switch, False, "only misclassified images"),
     Flag("--save-preds", "save_preds", str, "", "folder for a tar of the images, named by their predictions"),
 ]
@@ -66,6 +70,19 @@ def _predict(arguments: argparse.Namespace, layer: str) -> tuple[Predictions, in
         return Predictions(
             started.provider.pictures(data), data.input(1)[:, 0], probabilities, started.provider.class_names
         ), batch
+
+
+def _confusion(arguments: argparse.Namespace) -> tuple[Array, list[str]]:
+    with closing(start(arguments)) as started:
+        settings, net = started.settings, started.net
+        require(settings, "test_batch_range")
+        started.provider.check_present(settings.test_batch_range)
+        matrices = []
+        for batch in settings.test_batch_range:
+            data = started.provider.load(1, batch, True)
+            scores = net.features(data, net.graph.prediction(), settings.multiview_test)
+            matrices.append(confusion_matrix(data.input(1)[:, 0], scores.argmax(axis=1), scores.shape[1]))
+        return np.sum(matrices, axis=0), started.provider.class_names
 
 
 def _present(drawings: dict[str, Callable[[Figure], None]], output: str) -> None:
@@ -98,8 +115,12 @@ def run(arguments: argparse.Namespace) -> None:
     snapshot = read_snapshot(file)
     settings = Settings(arguments, snapshot.record.flags)
     writes = settings.write_features or settings.test_out
-    if not (flags.show_cost or flags.show_filters or flags.show_preds or flags.save_preds or writes):
-        raise ConfigError("choose what to show: --show-cost LAYER, --show-filters LAYER or --show-preds LAYER")
+    if not (
+        flags.show_cost or flags.show_filters or flags.show_preds or flags.save_preds or flags.show_confusion or writes
+    ):
+        raise ConfigError(
+            "choose what to show: --show-cost LAYER, --show-filters LAYER, --show-preds LAYER or --show-confusion"
+        )
     drawings: dict[str, Callable[[Figure], None]] = {}
     if flags.show_cost:
         smoothing = len(settings.test_batch_range or [0]) if flags.smooth_test_errors and settings.test_one else 1
@@ -123,6 +144,9 @@ def run(arguments: argparse.Namespace) -> None:
             drawings["predictions"] = lambda figure: draw_predictions(
                 figure, predictions, flags.only_errors, settings.seed
             )
+    if flags.show_confusion:
+        counts, class_names = _confusion(arguments)
+        drawings["confusion"] = lambda figure: draw_confusion(figure, counts, class_names)
     if writes:
         test.run(arguments)
     with mpl.rc_context({"text.parse_math": False}):  # names are text, even with $ in them

@@ -6,8 +6,9 @@ from contextlib import closing
 from functools import reduce
 from operator import add
 
-from convnet.cli.flags import CONFIG_FLAGS, DATA_FLAGS, DEVICE_FLAGS, OUTPUT_FLAGS, add_flags
-from convnet.cli.log import CostPrinter
+from convnet.cli.flags import CONFIG_FLAGS, DATA_FLAGS, DEVICE_FLAGS, METRIC_FLAGS, OUTPUT_FLAGS, add_flags
+from convnet.cli.log import CostPrinter, print_accuracy
+from convnet.cli.metrics import Metrics
 from convnet.cli.outputs import make_writers
 from convnet.cli.run_setup import Run, require, start
 from convnet.errors import ConfigError
@@ -16,7 +17,7 @@ from convnet.errors import ConfigError
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("load_file", metavar="CHECKPOINT", help="a checkpoint, or the folder of a run")
     parameter_flags = [flag for flag in CONFIG_FLAGS if flag.name in ("layer_params", "layer_path", "strict")]
-    add_flags(parser, [*DATA_FLAGS, *OUTPUT_FLAGS, *parameter_flags, *DEVICE_FLAGS])
+    add_flags(parser, [*DATA_FLAGS, *OUTPUT_FLAGS, *METRIC_FLAGS[:1], *parameter_flags, *DEVICE_FLAGS])
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -39,6 +40,7 @@ def test(started: Run) -> None:
         require_views(started)
     writers = make_writers(started)
     reports = []
+    metrics = Metrics(started, net.record().position)
     for batch in settings.test_batch_range:
         began = time.perf_counter()
         data = started.provider.load(1, batch, True)
@@ -47,4 +49,8 @@ def test(started: Run) -> None:
             writer.write(batch, data)
         seconds = "" if started.dialect == "v1" else f" ({time.perf_counter() - began:.3f} sec)"
         print(f"batch {batch}: ({reports[-1].sums!r}, {reports[-1].cases}){seconds}", flush=True)
-    print(f"\n{CostPrinter(started).test_block(reduce(add, reports), None)}")
+    total = reduce(add, reports)
+    with closing(metrics):
+        metrics.on_tested(total)
+    print(f"\n{CostPrinter(started).test_block(total, None)}")
+    print_accuracy(started, total)

@@ -7,9 +7,10 @@ from contextlib import closing
 from pathlib import Path
 
 from convnet import _core
-from convnet._progress import ProgressBar
+from convnet._progress import Observers, ProgressBar
 from convnet.cli import gradient_check, log, test
 from convnet.cli.flags import ALL_FLAGS, Settings, add_flags
+from convnet.cli.metrics import Metrics
 from convnet.cli.run_setup import Run, require, start
 from convnet.errors import ConfigError
 
@@ -29,6 +30,8 @@ def run(arguments: argparse.Namespace) -> int:
     with closing(start(arguments)) as started:
         if started.checkpoint is None:
             log.print_layers(started)
+        if started.provider.summary and not started.settings.test_only:
+            print(f"Data: {started.provider.summary}")
         if not started.settings.test_only:
             _train(started)
             return 0
@@ -68,9 +71,17 @@ def _train(started: Run) -> None:
     started.provider.check_present(settings.train_batch_range + settings.test_batch_range)
     ranges = (settings.train_batch_range, settings.test_batch_range)
     plan = _core.BatchRun(
-        *ranges, settings.num_epochs, settings.testing_freq, settings.test_one, settings.multiview_test
+        *ranges,
+        settings.num_epochs,
+        settings.testing_freq,
+        settings.test_one,
+        settings.multiview_test,
+        shuffle=started.has_recognised_data,
+        drop_last=settings.drop_last,
     )
-    rounds = settings.num_epochs * len(settings.train_batch_range) - plan.batches_done(net.record().position)
+    position = net.record().position
+    done = plan.batches_done(position)
+    rounds = settings.num_epochs * len(settings.train_batch_range) - done
     if rounds <= 0:
         print(f"Nothing to train: the net is past epoch {settings.num_epochs}. Raise --epochs to go on.")
         return
@@ -83,6 +94,10 @@ def _train(started: Run) -> None:
         print(f"{log.describe_device(net)}\nSaving checkpoints to {path}")
     else:
         log.print_banner(started, path)
-    with closing(ProgressBar(net.graph, rounds) if on_terminal else log.TrainingLog(started)) as observer:
-        net.train_batches(started.provider.load, plan, folder, observer)
+    with (
+        closing(Metrics(started, position, done)) as metrics,
+        closing(ProgressBar(net.graph, rounds) if on_terminal else log.TrainingLog(started)) as display,
+    ):
+        net.train_batches(started.provider.load, plan, folder, Observers(display, metrics))
+    log.print_accuracy(started, net.record().test_history[-1].costs)
     print("Launches:", ", ".join(f"{name} {count}" for name, count in net.counters().items()) or "none counted")

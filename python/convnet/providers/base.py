@@ -23,12 +23,17 @@ class ProviderOptions:
     input_count: int  # that the net reads
     seed: int
     next_position: tuple[int, int | None] = (1, None)  # the epoch and batch that training starts at
+    classes: int | list[str] | None = None  # that the net has fixed
+    stored: _core.Snapshot | None = None  # that the net comes from
 
 
 class Provider(ABC):
     inputs: list[list[int]]  # the shape of each dataIdx
     class_names: list[str]
     preprocessing: Preprocessing | None = None
+    white: float = 255  # the stored value of a white pixel, or 0 if the values are not pixels
+    summary = ""  # of the data, for the log
+    tested_on = "test images"
 
     @abstractmethod
     def load(self, epoch: int, batch: int, test: bool) -> _core.Dataset: ...
@@ -46,7 +51,7 @@ class Provider(ABC):
         """The centres of the images, as (cases, height, width, 3) from 0 to 1."""
         if self.preprocessing is None:
             raise DataError("this data provider has no pictures to show")
-        side, rows, sizes = self.inputs[0][1], data.input(0), data.image_sizes()
+        (down, across), rows, sizes = self.preprocessing._to_core().fields()["crop"], data.input(0), data.image_sizes()
         if sizes is None:
             images = list(rows.reshape(-1, *self.preprocessing.shape).transpose(0, 2, 3, 1))
         else:
@@ -54,8 +59,9 @@ class Provider(ABC):
                 row[: 3 * height * width].reshape(height, width, 3)
                 for row, (height, width) in zip(rows, sizes, strict=True)
             ]
-        crops = [image[(len(image) - side) // 2 :, (image.shape[1] - side) // 2 :][:side, :side] for image in images]
-        return np.stack(crops).astype(np.float16) / 255
+        crops = np.stack([x[(len(x) - down) // 2 :, (x.shape[1] - across) // 2 :][:down, :across] for x in images])
+        colours = crops[..., :3] if crops.shape[3] >= 3 else crops[..., :1].repeat(3, axis=3)
+        return np.asarray(colours / np.float32(self.white or 1), np.float16)
 
 
 class BatchFolder:

@@ -7,6 +7,8 @@ from convnet.errors import ConfigError
 from convnet.providers.base import BatchFolder, Provider, ProviderOptions
 from convnet.providers.cifar import CifarProvider
 
+RECOGNISED = "auto"
+
 
 def make_provider(name: str, options: ProviderOptions) -> Provider:
     if not name:
@@ -14,6 +16,10 @@ def make_provider(name: str, options: ProviderOptions) -> Provider:
     if name in ("cifar", "cifar-cropped"):
         return CifarProvider(options, cropped=name == "cifar-cropped")
     # The others are imported only when they are used, which keeps the start quick.
+    if name == RECOGNISED:
+        from convnet.providers.recognised import RecognisedProvider
+
+        return RecognisedProvider(options)
     if name == "image":
         from convnet.providers.image import ImageProvider
 
@@ -24,7 +30,7 @@ def make_provider(name: str, options: ProviderOptions) -> Provider:
         return DummyProvider(options, dummy[1], int(dummy[2]))
     if ":" not in name:
         raise ConfigError(
-            f"unknown data provider '{name}'; use cifar, cifar-cropped, image, dummy-lr-N, dummy-labeled-N, "
+            f"unknown data provider '{name}'; use auto, cifar, cifar-cropped, image, dummy-lr-N, dummy-labeled-N, "
             "dummy-cn-N, or module:Class for your own"
         )
     # Importing runs code, which a checkpoint or a data folder must never be able to ask for.

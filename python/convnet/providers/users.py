@@ -60,7 +60,9 @@ class UsersProvider(Provider):
         self._name = name
         flags = options.flags
         self._multiview = flags.multiview_test
-        model = SimpleNamespace(**{**flags.extra, **vars(flags)})
+        # A fork's own option can have the name of a flag of ours, and is not hidden by one that is unset.
+        own = {name: value for name, value in flags.extra.items() if getattr(flags, name, None) is None}
+        model = SimpleNamespace(**{**vars(flags), **own})
         shared = ("multiview_test", "inner_size", "color_noise", "scalar_mean", "minibatch_size", "crop_border")
         parameters = {"convnet": model, **{key: getattr(flags, key) for key in shared}}
         module_name, _, class_name = name.partition(":")

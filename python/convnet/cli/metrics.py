@@ -1,0 +1,68 @@
+"""A run's costs for other programs: as JSON lines, and for TensorBoard."""
+
+import json
+import math
+import time
+from pathlib import Path
+from typing import Any
+
+from convnet import _core
+from convnet._extras import import_extra
+from convnet._progress import Observer
+from convnet.cli.run_setup import Run
+
+_NUMBER_NAMES = ("loss", "error")  # what the first two numbers of every cost are
+
+
+class Metrics(Observer):
+    """Each record is flushed as it is made, so a running job can be watched."""
+
+    def __init__(self, run: Run, position: _core.Position, step: int = 0) -> None:
+        """`step` counts the training batches so far, and is TensorBoard's axis."""
+        self._graph, self._position, self._step = run.net.graph, position, step
+        self._began = time.perf_counter()
+        self._lines: Path | None = None
+        self._board: Any = None
+        if run.settings.metrics:
+            self._lines = Path(run.settings.metrics).expanduser()
+            self._lines.parent.mkdir(parents=True, exist_ok=True)
+            self._lines.open("a").close()  # fails now, and not after the first epoch
+        if run.settings.tensorboard:
+            # purge_step hides what a broken run logged after its last checkpoint.
+            self._board = import_extra("tensorboardX", "--tensorboard").SummaryWriter(
+                str(Path(run.settings.tensorboard).expanduser().absolute()), purge_step=step + 1 if step else None
+            )
+
+    def on_start(self, position: _core.Position, progress: float, cases: int) -> None:
+        self._position, self._step, self._began = position, self._step + 1, time.perf_counter()
+
+    def on_trained(self, costs: _core.CostReport) -> None:
+        self._record("train", costs)
+
+    def on_tested(self, costs: _core.CostReport) -> None:
+        self._record("test", costs)
+
+    def close(self) -> None:
+        if self._board is not None:
+            self._board.close()
+
+    def _record(self, phase: str, report: _core.CostReport) -> None:
+        costs = self._graph.summarize(report)
+        if self._lines is not None:
+            row = {
+                "phase": phase,
+                "epoch": self._position.epoch,
+                "batch": self._position.batch,
+                "cases": report.cases,
+                "seconds": round(time.perf_counter() - self._began, 6),
+                "costs": {name: [n if math.isfinite(n) else None for n in numbers] for name, numbers in costs.items()},
+            }
+            with self._lines.open("a") as file:
+                file.write(json.dumps(row) + "\n")
+        if self._board is not None:
+            for name, numbers in costs.items():
+                for index, number in enumerate(numbers):
+                    title = _NUMBER_NAMES[index] if index < len(_NUMBER_NAMES) else index
+                    self._board.add_scalar(f"{name}/{phase}/{title}", number, self._step)
+            self._board.flush()
+        self._began = time.perf_counter()

@@ -1,0 +1,76 @@
+"""Prints the most likely classes of image files, using the checkpoint's own preprocessing and class names."""
+
+import argparse
+import json
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from convnet import _core
+from convnet._arguments import Array
+from convnet._checkpoints import find_checkpoint, read_snapshot
+from convnet._images import image_files
+from convnet._progress import printable
+from convnet.cli.flags import DATA_FLAGS, DEVICE_FLAGS, Settings, add_flags, counting
+from convnet.cli.run_setup import run_options
+from convnet.datasets.cases import Request
+from convnet.datasets.folders import decode
+from convnet.errors import CheckpointError, DataError
+
+_MOST_AT_ONCE = 64
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("checkpoint", metavar="CHECKPOINT", help="a checkpoint, or the folder of a run")
+    parser.add_argument("images", metavar="IMAGE", nargs="+", type=Path, help="image files, or folders of them")
+    parser.add_argument("--top", type=counting(1), default=3, help="classes to print for each image (default 3)")
+    parser.add_argument("--json", action="store_true", help="print a line of JSON for each image")
+    # These are plain switches, which cannot take the name of an image for their value.
+    parser.add_argument("--skip-broken", action="store_true", help="warn of an unreadable image and go on")
+    parser.add_argument("--multiview", action="store_true", help="average over the checkpoint's views")
+    add_flags(parser, [*DEVICE_FLAGS, *(flag for flag in DATA_FLAGS if flag.name == "gpu")])
+
+
+def _files(paths: list[Path]) -> Iterator[Path]:
+    for path in map(Path.expanduser, paths):
+        if not (files := image_files(path) if path.is_dir() else [path]):
+            raise DataError(f"{path} holds no images")
+        yield from files
+
+
+def _print(file: Path, probabilities: Array, names: list[str], arguments: argparse.Namespace) -> None:
+    top = [
+        {"class": names[label] if label < len(names) else str(label), "label": label, "probability": chance}
+        for label in np.argsort(-probabilities, kind="stable")[: arguments.top].tolist()
+        for chance in [float(probabilities[label])]
+    ]
+    if arguments.json:
+        print(json.dumps({"file": str(file), "top": top}))
+    else:
+        print(printable(f"{file}: " + ", ".join(f"{guess['class']} {guess['probability']:.1%}" for guess in top)))
+
+
+def run(arguments: argparse.Namespace) -> None:
+    checkpoint = find_checkpoint(arguments.checkpoint)
+    snapshot = read_snapshot(checkpoint)
+    settings = Settings(arguments, snapshot.record.flags)
+    if snapshot.preprocessing is None:
+        raise CheckpointError(
+            f"{checkpoint} does not say how images are prepared for its net; in Python, set net.preprocessing and "
+            "save it again, or give net.predict() prepared arrays"
+        )
+    if not settings.white:
+        raise CheckpointError(f"{checkpoint} was trained on values that are not pixels, so it cannot take image files")
+    files = list(_files(arguments.images))
+    snapshot.batch_size = min(len(files), _MOST_AT_ONCE)
+    net, names = _core.Net(snapshot, run_options(settings)), snapshot.record.class_names
+    images = decode(files, snapshot.preprocessing.fields()["shape"], Request(skip_broken=arguments.skip_broken))
+    while batch := list(islice(images, net.batch_size)):
+        rows = np.stack([pixels.ravel() for _, pixels in batch])
+        if settings.white != 255:
+            rows = rows * np.float32(settings.white / 255)
+        results = net.features(_core.Dataset([rows], False), net.graph.prediction(), arguments.multiview)
+        for (place, _), probabilities in zip(batch, results, strict=True):
+            _print(files[place], probabilities, names, arguments)

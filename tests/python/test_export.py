@@ -1,0 +1,141 @@
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import convnet
+from convnet import _core
+from samples import INPUTS, assert_close_to_scale, classifier, learnable, make_net, write
+
+onnx = pytest.importorskip("onnx")
+onnxruntime = pytest.importorskip("onnxruntime")
+
+RANDOM = np.random.default_rng(0)
+
+
+def run_model(x, file="net.onnx"):
+    onnx.checker.check_model(file, full_check=True)
+    session = onnxruntime.InferenceSession(file, providers=["CPUExecutionProvider"])
+    return session.run(None, {"input": x.astype(np.float32)})[0]
+
+
+def randomise(net):
+    """Weights that keep the activations near 1, and no bias or statistic at its starting value."""
+    state = {}
+    for name, values in net.state_dict().items():
+        if ".weights" in name:
+            state[name] = RANDOM.normal(0, min(len(values), 576) ** -0.5, values.shape)
+        else:
+            state[name] = RANDOM.uniform(
+                *(0.5, 1.5) if name.endswith(("scales", "variances")) else (-0.2, 0.2), values.shape
+            )
+    net.load_state_dict(state)
+    return net
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        "type=conv filters=5 filterSize=3 padding=1",
+        "type=conv filters=5 filterSize=4 stride=3 padding=1 rounding=up sharedBiases=false",
+        "type=conv filters=5 filterSize=2 stride=2 modulesX=2",
+        "type=conv filters=2 groups=2 filterSize=3 filterSizeY=1 padding=1 paddingY=0 strideY=2 biases=false",
+        "type=conv filters=1 groups=4 filterSize=3 stride=2 padding=1",
+        "type=conv filters=2 groups=4 filterSize=3 randSparse=true filterChannels=2",
+        "type=conv inputs=data,data filters=3 filterSize=3,5 padding=0,1",
+        "type=conv channels=8 filters=3 filterSize=3",
+        "type=local filters=3 filterSize=3 padding=1 stride=2",
+        "type=local filters=3 groups=2 filterSize=3 stride=3 rounding=up",
+        "type=fc inputs=data,data outputs=7",
+        "type=fc outputs=7 biases=false",
+        "type=pool pool=max sizeX=3 stride=2 rounding=up",
+        "type=pool pool=max sizeX=3 stride=2 padding=1",
+        "type=pool pool=max sizeX=2 stride=2 start=1 outputsX=2",
+        "type=pool pool=avg sizeX=3 stride=2 start=-1 rounding=up",
+        "type=pool pool=avg sizeX=3 stride=3 padding=1 sum=true",
+        "type=pool pool=avg sizeX=0",
+        "type=pool pool=max sizeX=0",
+        "type=batchnorm epsilon=0.1",
+        "type=batchnorm scales=false",
+        "type=cmrnorm size=3 scale=0.5 pow=0.75 minDiv=2",
+        "type=cmrnorm size=2 scale=0.5 pow=0.6",
+        "type=cmrnorm size=3 scale=0.5 pow=0.75 blocked=true",
+        "type=rnorm size=4 scale=0.5 pow=0.75",
+        "type=dropout2 keep=0.7",
+        "type=eltsum inputs=data,other coeffs=2,-1",
+        "type=eltmax inputs=data,other",
+        "type=concat inputs=data,other",
+        "type=crop startX=1 startY=2 sizeX=4",
+        "type=href",
+        "type=softmax",
+    ],
+)
+def test_each_layer_gives_our_outputs(keys):
+    layers = ["other type=neuron inputs=data neuron=square", f"it inputs=data {keys}"]
+    net = randomise(make_net(*layers, inputs=[(4, 9, 8), 1]))
+    convnet.export_onnx(net, "net.onnx", layer="it")
+    x = RANDOM.normal(size=(3, 4, 9, 8))
+    assert_close_to_scale(run_model(x), net.features(x, "it"), 1e-5)
+
+
+@pytest.mark.parametrize("usage", _core.declarations()["neurons"])
+def test_every_neuron_gives_our_outputs(usage):
+    neuron = usage.replace("[a", "[0.7").replace("b]", "1.5]")
+    net = make_net(f"it type=neuron inputs=data neuron={neuron}", inputs=[50, 1])
+    convnet.export_onnx(net, "net.onnx", layer="it")
+    x = np.linspace(0 if usage.startswith(("sqrt", "log[")) else -6, 6, 100).reshape(2, 50)
+    assert_close_to_scale(run_model(x), net.features(x, "it"), 1e-5)
+
+
+@pytest.mark.parametrize(("name", "stored", "crop"), [("cifar10-11pct", 32, 24), ("resnet18", 40, 33)])
+def test_the_shipped_nets_take_stored_images_and_give_our_probabilities(command, name, stored, crop):
+    images = learnable(3, (3, stored, stored))[0]
+    preprocessing = convnet.Preprocessing(images.shape[1:], crop=crop, mean=images[0], std=[90, 100, 110], shift=0.1)
+    net = convnet.Net(
+        name, inputs=[(3, crop, crop), 1], classes=10, preprocessing=preprocessing, device="cpu", batch_size=3
+    )
+    net.class_names = list("abcdefghij")
+    randomise(net).save("net.safetensors")
+    command("export", "net.safetensors", "net.onnx")
+    ours = net.predict(images)
+    assert np.abs(ours[1] - ours[2]).max() > 1e-3
+    np.testing.assert_allclose(run_model(images), ours, atol=1e-5)
+    assert json.loads(onnx.load("net.onnx").metadata_props[0].value) == net.class_names
+    command("export", "net.safetensors", "net.onnx", "--no-preprocess")
+    prepared = RANDOM.normal(size=(1, 3, crop, crop))
+    np.testing.assert_allclose(run_model(prepared), net.predict(prepared), atol=1e-5)
+
+
+def test_v1_dropout_scales_before_the_neuron():
+    hidden = "hidden type=fc inputs=data outputs=6 initW=1 neuron=logistic"
+    rates = "epsW=0.1 epsB=0.1 momW=0 momB=0 wc=0"
+    net = convnet.Net(
+        write("layers.cfg", *INPUTS, hidden, *classifier("hidden")),
+        write("params.cfg", f"hidden {rates} dropout=0.3", f"out {rates}", "logprob coeff=1"),
+        inputs=[5, 1],
+        device="cpu",
+    )
+    convnet.export_onnx(net, "net.onnx")
+    x = RANDOM.normal(size=(4, 5))
+    np.testing.assert_allclose(run_model(x), net.predict(x), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [("type=rgb2lab", "the type rgb2lab"), ("type=pool pool=maxabs sizeX=2 stride=2", "pool=maxabs")],
+)
+def test_a_layer_with_no_translation_is_refused_by_name(refused, keys, message):
+    make_net(f"odd inputs=data {keys}", *classifier("odd"), inputs=[(3, 6, 6), 1]).save("net.safetensors")
+    Path("net.onnx").write_text("an earlier model")
+    assert f"layer 'odd' cannot be exported: {message}" in refused("export", "net.safetensors", "net.onnx")
+    assert Path("net.onnx").read_text() == "an earlier model"
+
+
+def test_mistakes(refused, monkeypatch):
+    make_net(*classifier("data")).save("net.safetensors")
+    assert "must end in .onnx" in refused("export", "net.safetensors", "net.safetensors")
+    assert "cannot write absent/net.onnx" in refused("export", "net.safetensors", "absent/net.onnx")
+    monkeypatch.setitem(sys.modules, "onnx", None)
+    assert "pip install onnx" in refused("export", "net.safetensors", "net.onnx")
