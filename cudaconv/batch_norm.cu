@@ -2,8 +2,6 @@
 
 #include "cudaconv/kernel/neuron_maths.h"
 #include "cudaconv/kernel/two_passes.h"
-#include "nvmatrix/kernel/pairs.h"
-#include "nvmatrix/kernel/reader.h"
 
 namespace cudaconv {
 namespace {
@@ -14,6 +12,8 @@ template <class R>
 R* data_of(const NVMatrix* matrix) {
   return matrix != nullptr ? matrix->data<R>() : nullptr;
 }
+
+Texel* texels_of(const NVMatrix* images) { return images != nullptr ? static_cast<Texel*>(images->bytes()) : nullptr; }
 
 // What both directions share.
 template <class T>
@@ -28,15 +28,16 @@ struct Normaliser {
     NVMATRIX_HD R gain() const { return scale * inverse_deviation; }
   };
 
-  Normaliser(const BatchNorm& norm, const BatchNormInputs& inputs, const NVMatrix& images,
+  Normaliser(const BatchNorm& norm, const BatchNormInputs& inputs, const NVMatrix* others,
              const BatchNormRecord& record)
-      : x(images),
+      : first(texels_of(&inputs.x)),
+        second(texels_of(others)),
         scales(data_of<R>(inputs.scales)),
         biases(inputs.biases.data<R>()),
         moments(optional_ref<R>(record.moments)),
-        signs(optional_ref<std::uint8_t>(record.signs)),
+        signs(data_of<std::uint8_t>(record.signs)),
         neuron(norm.neuron),
-        count(static_cast<R>(norm.image.pixels() * images.cols())) {}
+        count(static_cast<R>(norm.image.pixels() * inputs.x.cols())) {}
 
   NVMATRIX_HD Channel parameters(int c) const { return {0, 0, scales != nullptr ? scales[c] : 1, biases[c], 0, 0}; }
 
@@ -48,16 +49,19 @@ struct Normaliser {
     return values;
   }
 
+  // Calls body(maths), having rounded the values unless the neuron does not notice.
   template <class Body>
-  NVMATRIX_HD void with_neuron(const Body& body) const {
+  NVMATRIX_HD void with_neuron(Pack<T>& values, const Body& body) const {
+    if (neuron.kind != Kind::kRelu) values = rounded(values);
     neuron.template with_known_kind<Kind::kRelu, Kind::kSilu, Kind::kGelu>(body);
   }
 
-  RestrictReader x;
+  const Texel* first;
+  const Texel* second;
   const R* scales;
   const R* biases;
   Ref<R> moments;
-  Ref<std::uint8_t> signs;
+  std::uint8_t* signs;
   NeuronMaths<T> neuron;
   R count;
 
@@ -72,31 +76,33 @@ struct Normaliser {
   }
 };
 
-// Holds x and the residual. The sums are of x less the channel's first value, so that a large mean does not cancel
+// `second` is the residual. The sums are of x less the channel's first value, so that a large mean does not cancel
 // the variance.
 template <class T>
 struct Forward : Normaliser<T> {
   using R = Real<T>;
   using Channel = typename Normaliser<T>::Channel;
 
-  RestrictReader residual;
-  bool has_residual, stores_statistics;
+  static constexpr int kHeld = 1;
+
+  Texel* y;
+  bool stores_statistics;
   R* means;
   R* variances;
   R epsilon, keep;
-  Divisor pixels;
-  Sink<T> y;
+  Index channel_packs;
 
   NVMATRIX_HD Channel channel(int c) const {
     Channel result = this->parameters(c);
-    result.mean = widen<T>(this->x(c * pixels.value(), 0))[0];
+    result.mean = widen<T>(load_aligned<Texel>(this->first + c * channel_packs))[0];
     return result;
   }
 
-  NVMATRIX_HD Held load(int row, int pack) const {
-    return {this->x(row, pack), has_residual ? residual(row, pack) : Texel{}};
+  NVMATRIX_HD int early(Index /*texel*/) const { return 0; }
+  NVMATRIX_HD bool prepare(const Channel& /*channel*/, Held& /*held*/, int /*early*/) const { return false; }
+  NVMATRIX_HD Texel late(Index texel) const {
+    return this->second != nullptr ? load_aligned<Texel>(this->second + texel) : Texel{};
   }
-  NVMATRIX_HD void prepare(const Channel& /*channel*/, Held& /*held*/) const {}
 
   NVMATRIX_HD void add(const Channel& channel, const Held& held, int lanes, Sums<R>& sums) const {
     const Pack<T> values = widen<T>(held.first);
@@ -125,35 +131,35 @@ struct Forward : Normaliser<T> {
     this->moments.set(1, c, channel.inverse_deviation);
   }
 
-  NVMATRIX_HD void store(const Channel& channel, const Held& held, int row, int pack) const {
+  NVMATRIX_HD void store(const Channel& channel, const Held& held, const Texel& residual, Index texel) const {
     Pack<T> values = this->normalised(channel, held.first);
-    if (has_residual) {
+    if (this->second != nullptr) {
       values = this->rounded(values);
-      const Pack<T> others = widen<T>(held.second);
+      const Pack<T> others = widen<T>(residual);
       NVMATRIX_UNROLL
       for (int i = 0; i < kLanes<T>; ++i) values[i] += others[i];
     }
     if (this->neuron.kind != Kind::kIdent) {
-      values = this->rounded(values);
-      this->with_neuron([&](const NeuronMaths<T>& maths) {
+      this->with_neuron(values, [&](const NeuronMaths<T>& maths) {
         for (R& value : values.lane) value = maths.value(value);
       });
     }
-    y.store(row, pack, values);
-    if (!this->signs) return;
+    store_aligned(y + texel, narrow(values));
+    if (this->signs == nullptr) return;
     unsigned bits = 0;
     NVMATRIX_UNROLL
     for (int i = 0; i < kLanes<T>; ++i) bits |= values[i] > 0 ? 1U << i : 0;
-    this->signs.set(row, pack, static_cast<std::uint8_t>(bits));
+    this->signs[texel] = static_cast<std::uint8_t>(bits);
   }
 
   // With stored statistics there is one pass.
-  NVMATRIX_HD void operator()(Index row, Index pack) const {
-    const auto [c, pixel] = pixels.divide(static_cast<int>(row));
-    const Held held = load(static_cast<int>(row), static_cast<int>(pack));
-    Channel own = this->parameters(c);
-    complete(c, means[c], variances[c], own, pixel == 0 && pack == 0);
-    store(own, held, static_cast<int>(row), static_cast<int>(pack));
+  NVMATRIX_HD void operator()(Index c, Index index) const {
+    const Index texel = c * channel_packs + index;
+    const Held held = load_held(*this, texel);
+    const Texel residual = late(texel);
+    Channel own = this->parameters(static_cast<int>(c));
+    complete(static_cast<int>(c), means[c], variances[c], own, index == 0);
+    store(own, held, residual, texel);
   }
 };
 
@@ -163,12 +169,13 @@ struct Backward : Normaliser<T> {
   using R = Real<T>;
   using Channel = typename Normaliser<T>::Channel;
 
-  RestrictReader dy;
-  Sink<T> dx;
-  Ref<T> residual_grad;
+  static constexpr int kHeld = 2;
+
+  Texel* dx;
+  Texel* residual_grad;
   R* scale_grads;
   R* bias_grads;
-  bool has_dx, accumulate, through_statistics;
+  bool accumulate, through_statistics;
 
   NVMATRIX_HD Channel channel(int c) const {
     Channel result = this->parameters(c);
@@ -177,31 +184,24 @@ struct Backward : Normaliser<T> {
     return result;
   }
 
-  NVMATRIX_HD Held load(int row, int pack) const {
-    Held held{this->x(row, pack), dy(row, pack)};
-    if (!this->signs) return held;
-    const unsigned bits = this->signs.get(row, pack);
-    constexpr int kWordsPerLane = sizeof(T) / 4;
-    NVMATRIX_UNROLL
-    for (int i = 0; i < 4; ++i) {
-      if constexpr (kWordsPerLane == 0) {
-        held.second.word[i] &= mask_of((bits >> 2 * i & 1) != 0, (bits >> 2 * i & 2) != 0);
-      } else if ((bits >> i / kWordsPerLane & 1) == 0) {
-        held.second.word[i] = 0;
-      }
-    }
-    return held;
-  }
+  NVMATRIX_HD unsigned early(Index texel) const { return this->signs != nullptr ? this->signs[texel] : 0; }
+  NVMATRIX_HD int late(Index /*texel*/) const { return 0; }
 
-  NVMATRIX_HD void prepare(const Channel& channel, Held& held) const {
-    if (this->signs || this->neuron.kind == Kind::kIdent) return;
-    const Pack<T> inputs = this->rounded(this->normalised(channel, held.first));
+  NVMATRIX_HD bool prepare(const Channel& channel, Held& held, unsigned bits) const {
+    if (this->neuron.kind == Kind::kIdent) return false;
     Pack<T> slopes = widen<T>(held.second);
-    this->with_neuron([&](const NeuronMaths<T>& maths) {
+    if (this->signs != nullptr) {
       NVMATRIX_UNROLL
-      for (int i = 0; i < kLanes<T>; ++i) slopes[i] = maths.gradient(inputs[i], slopes[i]);
-    });
+      for (int i = 0; i < kLanes<T>; ++i) slopes[i] = (bits >> i & 1) != 0 ? slopes[i] : 0;
+    } else {
+      Pack<T> inputs = this->normalised(channel, held.first);
+      this->with_neuron(inputs, [&](const NeuronMaths<T>& maths) {
+        NVMATRIX_UNROLL
+        for (int i = 0; i < kLanes<T>; ++i) slopes[i] = maths.gradient(inputs[i], slopes[i]);
+      });
+    }
     held.second = narrow(slopes);
+    return true;
   }
 
   NVMATRIX_HD void add(const Channel& channel, const Held& held, int lanes, Sums<R>& sums) const {
@@ -225,16 +225,16 @@ struct Backward : Normaliser<T> {
     if (leads && bias_grads != nullptr) bias_grads[c] = (accumulate ? bias_grads[c] : 0) + sums.first;
   }
 
-  NVMATRIX_HD void store(const Channel& channel, const Held& held, int row, int pack) const {
+  NVMATRIX_HD void store(const Channel& channel, const Held& held, int /*late*/, Index texel) const {
     const Pack<T> values = widen<T>(held.first);
     Pack<T> slopes = widen<T>(held.second);
-    if (residual_grad) residual_grad.store(row, pack, slopes);
-    if (!has_dx) return;
+    if (residual_grad != nullptr) store_aligned(residual_grad + texel, held.second);
+    if (dx == nullptr) return;
     NVMATRIX_UNROLL
     for (int i = 0; i < kLanes<T>; ++i) {
       slopes[i] = channel.gain() * (slopes[i] - channel.mean_slope - (values[i] - channel.mean) * channel.spread_slope);
     }
-    dx.store(row, pack, slopes);
+    store_aligned(dx + texel, narrow(slopes));
   }
 };
 
@@ -243,15 +243,25 @@ void require_channels(const Context& context, const BatchNorm& norm, const NVMat
   if (matrix != nullptr) nvmatrix::require(context, *matrix, rows, norm.image.channels, real_dtype(x.dtype()), role);
 }
 
+void require_whole(const Context& context, const BatchNorm& norm, const NVMatrix& x, const NVMatrix* images,
+                   std::string_view role) {
+  if (images == nullptr) return;
+  require_images(context, *images, norm.image, x, role);
+  if (!images->takes_whole_packs() || images->stride() != NVMatrix::padded_stride(x.cols(), x.dtype())) {
+    throw OperandError(role, " cannot be a slice of columns");
+  }
+}
+
 void require_common(const Context& context, const BatchNorm& norm, const BatchNormInputs& inputs,
                     const BatchNormRecord& record) {
   const NVMatrix& x = inputs.x;
-  require_images(context, x, norm.image, x, "batch normalisation: x");
+  require_whole(context, norm, x, &x, "batch normalisation: x");
   require_channels(context, norm, x, inputs.scales, "batch normalisation: the scales");
   require_channels(context, norm, x, &inputs.biases, "batch normalisation: the biases");
   require_channels(context, norm, x, record.moments, "batch normalisation: the moments", 2);
   if (record.signs != nullptr) {
-    nvmatrix::require(context, *record.signs, x.rows(), pack_count(x), DType::kUInt8, "batch normalisation: the signs");
+    nvmatrix::require(context, *record.signs, 1, x.rows() * pack_count(x), DType::kUInt8,
+                      "batch normalisation: the signs");
   }
   if (!BatchNorm::can_apply(norm.neuron.kind) || (record.signs != nullptr && norm.neuron.kind != Kind::kRelu)) {
     throw OperandError("batch normalisation can apply a ReLU, a SiLU or a GELU, and with signs only a ReLU");
@@ -261,54 +271,49 @@ void require_common(const Context& context, const BatchNorm& norm, const BatchNo
 }  // namespace
 
 void batch_norm_forward(Context& context, const BatchNorm& norm, const BatchNormInputs& inputs, const NVMatrix& means,
-                        const NVMatrix& variances, const NVMatrix* residual, const Output& y,
+                        const NVMatrix& variances, const NVMatrix* residual, const NVMatrix& y,
                         const BatchNormRecord& record) {
+  const NVMatrix& x = inputs.x;
   require_common(context, norm, inputs, record);
-  require_channels(context, norm, inputs.x, &means, "batch_norm_forward: the means");
-  require_channels(context, norm, inputs.x, &variances, "batch_norm_forward: the variances");
-  if (residual != nullptr) require_images(context, *residual, norm.image, inputs.x, "batch_norm_forward: the residual");
-  require_output(context, y, norm.image, inputs.x, "batch_norm_forward: y");
-  const NVMatrix x = aligned(context, inputs.x);
-  const NVMatrix others = residual != nullptr ? aligned(context, *residual) : x.view();
+  require_channels(context, norm, x, &means, "batch_norm_forward: the means");
+  require_channels(context, norm, x, &variances, "batch_norm_forward: the variances");
+  require_whole(context, norm, x, residual, "batch_norm_forward: the residual");
+  require_whole(context, norm, x, &y, "batch_norm_forward: y");
+  const ChannelPacks packs(norm.image, x);
   with_float_type(x.dtype(), [&]<class T>() {
     using R = Real<T>;
-    const Forward<T> job{{norm, inputs, x, record},
-                         RestrictReader(others),
-                         residual != nullptr,
+    const Forward<T> job{{norm, inputs, residual, record},
+                         texels_of(&y),
                          norm.statistics == Statistics::kOfBatchAndStored,
                          means.data<R>(),
                          variances.data<R>(),
                          static_cast<R>(norm.epsilon),
                          static_cast<R>(norm.keep),
-                         Divisor(static_cast<int>(norm.image.pixels())),
-                         Sink<T>(y)};
-    if (norm.statistics == Statistics::kStored) return launch(context, x.rows(), pack_count(x), job);
-    run_two_passes(context, ChannelPacks(norm.image, x), job, residual != nullptr ? 2 : 1);
+                         packs.count};
+    norm.statistics == Statistics::kStored ? launch(context, packs.channels, packs.count, job)
+                                           : run_two_passes(context, packs, job);
   });
 }
 
 void batch_norm_backward(Context& context, const BatchNorm& norm, const BatchNormInputs& inputs,
                          const BatchNormRecord& record, const NVMatrix& dy, const BatchNormGrads& grads) {
+  const NVMatrix& x = inputs.x;
   require_common(context, norm, inputs, record);
   if (record.moments == nullptr) throw OperandError("batch_norm_backward needs the moments of its forward pass");
-  require_images(context, dy, norm.image, inputs.x, "batch_norm_backward: dy");
-  if (grads.x != nullptr) require_output(context, *grads.x, norm.image, dy, "batch_norm_backward: dx");
-  if (grads.residual != nullptr) require_images(context, *grads.residual, norm.image, dy, "the residual's gradient");
-  require_channels(context, norm, dy, grads.scales, "batch_norm_backward: the scales' gradient");
-  require_channels(context, norm, dy, grads.biases, "batch_norm_backward: the biases' gradient");
-  const NVMatrix x = aligned(context, inputs.x);
-  const NVMatrix slopes = aligned(context, dy);
+  require_whole(context, norm, x, &dy, "batch_norm_backward: dy");
+  require_whole(context, norm, x, grads.x, "batch_norm_backward: dx");
+  require_whole(context, norm, x, grads.residual, "batch_norm_backward: the residual's gradient");
+  require_channels(context, norm, x, grads.scales, "batch_norm_backward: the scales' gradient");
+  require_channels(context, norm, x, grads.biases, "batch_norm_backward: the biases' gradient");
   with_float_type(x.dtype(), [&]<class T>() {
-    const Backward<T> job{{norm, inputs, x, record},
-                          RestrictReader(slopes),
-                          Sink<T>(grads.x != nullptr ? *grads.x : Output(dy)),
-                          optional_ref<T>(grads.residual),
-                          data_of<Real<T>>(grads.scales),
-                          data_of<Real<T>>(grads.biases),
-                          grads.x != nullptr,
-                          grads.accumulate_parameters,
-                          norm.statistics != Statistics::kStored};
-    run_two_passes(context, ChannelPacks(norm.image, x), job, 2);
+    run_two_passes(context, ChannelPacks(norm.image, x),
+                   Backward<T>{{norm, inputs, &dy, record},
+                               texels_of(grads.x),
+                               texels_of(grads.residual),
+                               data_of<Real<T>>(grads.scales),
+                               data_of<Real<T>>(grads.biases),
+                               grads.accumulate_parameters,
+                               norm.statistics != Statistics::kStored});
   });
 }
 

@@ -4,6 +4,7 @@
 //
 // Each channel has its own four numbers, which are rows of float32, or float64 if the images are. Values are rounded
 // to the images' type where separate operations would round them, so the results are the same.
+// Images must be whole matrices or runs of their rows, and not slices of columns.
 #pragma once
 
 #include "cudaconv/neuron.h"
@@ -39,19 +40,19 @@ struct BatchNormInputs {
 struct BatchNormRecord {
   const NVMatrix* moments = nullptr;  // two rows: the means, and 1 / sqrt(variance + epsilon)
 
-  /// A byte for each pack, with a bit for each positive output. With a residual, the neuron's slope cannot be found
-  /// from x; the backward pass then needs these, and the neuron must be a ReLU.
+  /// One row: a byte for each pack, with a bit for each positive output. With a residual, the neuron's slope cannot be
+  /// found from x; the backward pass then needs these, and the neuron must be a ReLU.
   const NVMatrix* signs = nullptr;
 };
 
 void batch_norm_forward(Context& context, const BatchNorm& norm, const BatchNormInputs& inputs, const NVMatrix& means,
-                        const NVMatrix& variances, const NVMatrix* residual, const Output& y,
+                        const NVMatrix& variances, const NVMatrix* residual, const NVMatrix& y,
                         const BatchNormRecord& record = {});
 
-/// Any may be null.
+/// Any may be null. Those of the images are overwritten.
 struct BatchNormGrads {
-  const Output* x = nullptr;
-  const NVMatrix* residual = nullptr;  // overwritten
+  const NVMatrix* x = nullptr;
+  const NVMatrix* residual = nullptr;
   const NVMatrix* scales = nullptr;
   const NVMatrix* biases = nullptr;
   bool accumulate_parameters = false;

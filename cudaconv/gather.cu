@@ -26,7 +26,8 @@ void gather_on_cpu(const Gather& request, const Batch<T>& batch) {
     const RowMaker<T> maker(*request.source, request);
     for (int col = 0; col < batch.cols; col += kCasesPerThread) {
       for (Index row = begin; row < end; ++row) {
-        maker.make(static_cast<int>(row), &cuts[col], 1, batch.data + row * batch.stride + col, batch.cols - col);
+        maker.template make<false>(static_cast<int>(row), &cuts[col], 1, batch.data + row * batch.stride + col,
+                                   batch.cols - col);
       }
     }
   });
@@ -37,32 +38,39 @@ constexpr int kThreadsAcross = 4;
 constexpr int kCasesPerBlock = kThreadsAcross * kCasesPerThread;
 constexpr int kThreadsDown = kBlockThreads / kThreadsAcross;
 
-template <class T>
-__global__ void __launch_bounds__(kBlockThreads, 5) gather_kernel(const Gather request, const Batch<T> batch) {
-  __shared__ Cut cuts[kCasesPerThread][kThreadsAcross];
-  await_earlier_kernels();
-  const RowMaker<T> maker(*request.source, request);
-  const int first_col = blockIdx.x * kCasesPerBlock;
-  if (const int i = threadIdx.x; i < kCasesPerBlock) {
-    cuts[i % kCasesPerThread][i / kCasesPerThread] =
-        cut_of(*request.source, request, smaller(first_col + i, batch.cols - 1));
-  }
-  __syncthreads();
+using BlockCuts = Cut[kCasesPerThread][kThreadsAcross];
+
+template <bool kPlain, class T>
+__device__ __forceinline__ void make_rows(const RowMaker<T>& maker, const BlockCuts& cuts, const Batch<T>& batch) {
   const int across = threadIdx.x % kThreadsAcross;
-  const int col = first_col + across * kCasesPerThread;
+  const int col = blockIdx.x * kCasesPerBlock + across * kCasesPerThread;
+#pragma unroll 1
   for (Index row = blockIdx.y * kThreadsDown + threadIdx.x / kThreadsAcross; row < batch.rows && col < batch.cols;
        row += gridDim.y * kThreadsDown) {
-    maker.make(static_cast<int>(row), &cuts[0][across], kThreadsAcross, batch.data + row * batch.stride + col,
-               batch.cols - col);
+    maker.template make<kPlain>(static_cast<int>(row), &cuts[0][across], kThreadsAcross,
+                                batch.data + row * batch.stride + col, batch.cols - col);
   }
 }
 
 template <class T>
+__global__ void __launch_bounds__(kBlockThreads, 4) gather_kernel(const Gather request, const Batch<T> batch) {
+  __shared__ BlockCuts cuts;
+  await_earlier_kernels();
+  if (const int i = threadIdx.x; i < kCasesPerBlock) {
+    const int col = smaller<int>(blockIdx.x * kCasesPerBlock + i, batch.cols - 1);
+    cuts[i % kCasesPerThread][i / kCasesPerThread] = cut_of(*request.source, request, col);
+  }
+  const RowMaker<T> maker(*request.source, request);
+  __syncthreads();
+  maker.is_plain() ? make_rows<true>(maker, cuts, batch) : make_rows<false>(maker, cuts, batch);
+}
+
+template <class T>
 void gather_on_gpu(Context& context, const Gather& request, const Batch<T>& batch) {
-  constexpr int kBlocksPerMultiprocessor = 12;
+  constexpr int kBlocksPerMultiprocessor = 4;
   const int across = nvmatrix::ceil_div(batch.cols, kCasesPerBlock);
   const int wanted = nvmatrix::gpu_info(context.device()).multiprocessors * kBlocksPerMultiprocessor;
-  const int down = std::min(nvmatrix::ceil_div(batch.rows, kThreadsDown), nvmatrix::ceil_div(wanted, across));
+  const int down = std::min(nvmatrix::ceil_div(batch.rows, kThreadsDown), std::max(wanted / across, 1));
   start(context, gather_kernel<T>, {dim3(across, down), kBlockThreads}, request, batch);
 }
 #endif

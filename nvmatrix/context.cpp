@@ -14,10 +14,10 @@ ReadPath parse_read_path(std::string_view name) {
   throw DeviceError("unknown read path '", name, "'; use auto, texture or restrict");
 }
 
-Context::Context(Device device, ReadPath read_path, bool urgent) : device_(device), read_path_(read_path) {
+Context::Context(Device device, ReadPath read_path) : device_(device), read_path_(read_path) {
   if (!on_gpu()) return;
   gpu_info(device);  // names a missing GPU more clearly than the stream's failure would
-  stream_ = gpu::make_stream(device, urgent);
+  stream_ = gpu::make_stream(device);
 }
 
 void Context::synchronize() {

@@ -23,8 +23,7 @@ using Counters = std::map<std::string, Index>;
 /// GPU operations are queued on the context's stream and return at once. One thread uses a context at a time.
 class Context {
  public:
-  /// The GPU gives an urgent context's work the first place that comes free.
-  explicit Context(Device device, ReadPath read_path = ReadPath::kAuto, bool urgent = false);
+  explicit Context(Device device, ReadPath read_path = ReadPath::kAuto);
   Context(const Context&) = delete;
   Context& operator=(const Context&) = delete;
   Context(Context&&) = default;

@@ -30,7 +30,7 @@ struct Rows {
 };
 void copy_rows(Context& context, Rows from, Rows to, Index rows, Index row_bytes);
 
-Handle make_stream(Device device, bool urgent);
+Handle make_stream(Device device);
 void synchronize(Context& context);
 
 Handle make_event(Device device);

@@ -63,7 +63,8 @@ def main() -> None:
     parts = [_INTRODUCTION, f"## Keys of every layer but `data`\n{_table(common)}"]
     parts.append(f"## Keys of `conv`, `local`, `fc` and `sfc`\n{_table(weighted)}")
     for name, kind in types.items():
-        own = [key for key in kind["keys"] if key not in common + weighted]
+        listed = common + weighted if all(key in kind["keys"] for key in weighted) else common
+        own = [key for key in kind["keys"] if key not in listed]
         parts.append(f"## `{name}`\n\n{kind['summary'].replace('*', chr(92) + '*')}{_inputs(kind)}\n{_table(own)}")
     neurons = "".join(f"| `{usage}` | `{formula}` |\n" for usage, formula in declared["neurons"].items())
     print("\n".join([*parts, f"## Neurons\n\n| Neuron | Value |\n|---|---|\n{neurons}"]), end="")

@@ -13,17 +13,16 @@ void run_forward(const OpCall& op) {
   using Slot = meaning::BatchNorm;
   cudaconv::batch_norm_forward(op.context, op.meaning<Slot>().norm,
                                {op.in(Slot::kX), op.optional_in(Slot::kScales), op.in(Slot::kBiases)},
-                               op.in(Slot::kMeans), op.in(Slot::kVariances), op.optional_in(Slot::kResidual),
-                               op.output(), {op.optional_side(Slot::kMoments), op.optional_side(Slot::kSigns)});
+                               op.in(Slot::kMeans), op.in(Slot::kVariances), op.optional_in(Slot::kResidual), op.out(),
+                               {op.optional_side(Slot::kMoments), op.optional_side(Slot::kSigns)});
 }
 
 void run_backward(const OpCall& op, bool accumulate_parameters) {
   using Slot = meaning::BatchNormGrad;
-  const std::optional<cudaconv::Output> dx = op.optional_out() != nullptr ? std::optional(op.output()) : std::nullopt;
   cudaconv::batch_norm_backward(
       op.context, op.meaning<Slot>().norm, {op.in(Slot::kX), op.optional_in(Slot::kScales), op.in(Slot::kBiases)},
       {&op.in(Slot::kMoments), op.optional_in(Slot::kSigns)}, op.in(Slot::kDy),
-      {dx ? &*dx : nullptr, op.optional_side(Slot::kResidualGrad), op.optional_side(Slot::kScalesGrad),
+      {op.optional_out(), op.optional_side(Slot::kResidualGrad), op.optional_side(Slot::kScalesGrad),
        op.optional_side(Slot::kBiasesGrad), accumulate_parameters});
 }
 
@@ -58,6 +57,7 @@ class BatchNormLayer final : public Layer {
     const Tensor variances = pass.parameter(kVariances);
     Op& op = pass.add("forward", {pass.output()},
                       {pass.input(0), scales(pass), pass.parameter(kBiases), means, variances, {}}, run_forward);
+    op.has_epilogue = false;
     op.meaning = meaning::BatchNorm{norm};
     op.side_results = {moments, {}};
     if (norm.statistics == Statistics::kOfBatchAndStored)
@@ -67,11 +67,15 @@ class BatchNormLayer final : public Layer {
   void backward(LayerPass& pass) const override {
     const Target biases = pass.vector_grad(kBiases);
     const Target scales_grad = has_scales_ ? pass.vector_grad(kScales) : Target{};
-    Op& op = pass.add("backward", pass.wants_grad(0) ? pass.input_grad(0) : Target{},
+    const Target dx = pass.wants_grad(0) ? pass.input_grad(0) : Target{};
+    const Tensor written = dx.accumulate ? pass.temporary_like(dx.tensor) : dx.tensor;
+    Op& op = pass.add("backward", {written},
                       {pass.input(0), scales(pass), pass.parameter(kBiases), pass.kept(0), {}, pass.output_grad()},
                       [accumulate = biases.accumulate](const OpCall& call) { run_backward(call, accumulate); });
+    op.has_epilogue = false;
     op.meaning = meaning::BatchNormGrad{norm_for(pass)};
     op.side_results = {scales_grad.tensor, biases.tensor, {}};
+    if (dx.accumulate) pass.add_scaled("backward", dx, written, 1);
   }
 
  private:

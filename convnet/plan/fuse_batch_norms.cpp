@@ -58,7 +58,7 @@ void take_in_neuron_grads(Editor& editor) {
       if (!relu || editor.sole_source(*relu, (*norm)->result.tensor) != norm) return;
       const TensorInfo& images = editor.info(dy);
       const Index packs = nvmatrix::ceil_div(images.cols * size_of(images.dtype), nvmatrix::kTexelBytes);
-      const Tensor signs = editor.add_tensor(images.rows, packs, DType::kUInt8);
+      const Tensor signs = editor.add_tensor(1, images.rows * packs, DType::kUInt8);
       (*norm)->side_results.at(Forward::kSigns) = grad->inputs.at(Backward::kSigns) = signs;
       grad->side_results.at(Backward::kResidualGrad) = slopes;
       editor.move(grad, *source);

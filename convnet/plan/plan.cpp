@@ -44,10 +44,12 @@ void Plan::capture() {
       if (input) matrices_[input.id].texture();
     }
   }
+  nvmatrix::Counters outside_plans = std::exchange(lanes_.front().counters(), {});
   graph_ = gpu::capture_graph(lanes_.front(), [&] { enqueue_on_lanes(); });
   for (Context& lane : lanes_) {
     for (const auto& [name, count] : std::exchange(lane.counters(), {})) counters_per_replay_[name] += count;
   }
+  lanes_.front().counters() = std::move(outside_plans);
 }
 
 // An operation waits for the last one on each other lane that touches its memory, where either of them writes.

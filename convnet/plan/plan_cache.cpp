@@ -13,7 +13,7 @@ constexpr std::size_t kMaxPlans = 32;
 }  // namespace
 
 PlanCache::PlanCache(const PlanOptions& options) : options_(options) {
-  for (int lane = 0; lane < kLaneCount; ++lane) lanes_.emplace_back(options.device, options.read_path, lane == 0);
+  for (int lane = 0; lane < kLaneCount; ++lane) lanes_.emplace_back(options.device, options.read_path);
 }
 
 Plan& PlanCache::get(const Graph& graph, NetMemory& memory, const PlanKey& key) {

@@ -29,14 +29,14 @@ std::vector<double> Runner::run(const Dataset& data, Sweep sweep) {
   const Index cases = sweep.order.empty() ? data.cases() : std::ssize(sweep.order);
   feeder_.start(data, features ? graph_.ancestry(sweep.key.node) : std::vector<bool>(graph_.nodes().size(), true),
                 std::move(sweep.order), sweep.round);
-  nvmatrix::fill(context(), memory_.cost_sums, 0);
+  if (!features) nvmatrix::fill(context(), memory_.cost_sums, 0);
   for (Index first = 0; first < cases;) {
     const Feeder::Window window = feeder_.load(data, first);
     run_window(sweep, cases, first, window);
     first += window.cases;
   }
   feeder_.finish();
-  return nvmatrix::to_vector<double>(context(), memory_.cost_sums);
+  return features ? std::vector<double>() : nvmatrix::to_vector<double>(context(), memory_.cost_sums);
 }
 
 std::vector<OpTime> Runner::time_ops(const Dataset& data) {

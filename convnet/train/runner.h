@@ -29,7 +29,7 @@ class Runner {
   /// The graph must outlive it.
   Runner(const Graph& graph, DType storage, const PlanOptions& options, std::uint64_t seed, Index step);
 
-  /// The sums of every cost's numbers, as NetMemory lays them out.
+  /// The sums of every cost's numbers, as NetMemory lays them out; none for features.
   std::vector<double> run(const Dataset& data, Sweep sweep);
 
   /// Times each operation of a training step on the first minibatch, and spoils the weights.

@@ -43,13 +43,17 @@ class PixelTiling {
     slabs_per_pixel_ = Divisor(checked_count(slabs_per_pixel));
     class_columns_ = Divisor(columns);
     classes_across_ = Divisor(period_.x);
-    tiles_per_class_ = Divisor(nvmatrix::ceil_div(checked_count(slabs), slabs_per_tile));
+    classes_ = Divisor(static_cast<int>(period_.area()));
+    tiles_per_class_ = nvmatrix::ceil_div(checked_count(slabs), slabs_per_tile);
   }
 
-  Index tiles() const { return period_.area() * tiles_per_class_.value(); }
+  Index tiles() const { return period_.area() * tiles_per_class_; }
 
   NVMATRIX_HD Tile tile(int index) const {
-    const auto [pixel_class, within] = tiles_per_class_.divide(index);
+    // The classes take turns, since they read the same pixels. The order rotates, or a block that takes every nth
+    // tile could get only the costliest class.
+    const auto [within, turn] = classes_.divide(index);
+    const int pixel_class = classes_.divide(within + turn).remainder;
     const auto [y, x] = classes_across_.divide(pixel_class);
     return {y, x, within * slabs_per_tile_};
   }
@@ -66,9 +70,9 @@ class PixelTiling {
   using Divisor = nvmatrix::kernel::Divisor;
 
   ImageShape image_;
-  int slabs_per_tile_;
+  int slabs_per_tile_, tiles_per_class_ = 0;
   Extent period_;
-  Divisor slabs_per_pixel_, class_columns_, classes_across_, tiles_per_class_;
+  Divisor slabs_per_pixel_, class_columns_, classes_across_, classes_;
 };
 
 }  // namespace cudaconv

@@ -11,18 +11,21 @@ using namespace nvmatrix::kernel;
 inline constexpr int kColours = 3;
 
 struct alignas(16) Cut {
-  NVMATRIX_HD Index place(int channel, int y, int x) const {
-    return origin + (channel * channel_step + y * y_step + x * x_step);
+  /// For a pixel of the crop, if that lies within the image.
+  NVMATRIX_HD Index in_crop(int channel, int y, int x) const {
+    return crop_origin + (channel * channel_step + y * y_step + x * crop_x_step);
   }
 
-  /// For a pixel that may lie outside the image.
+  /// For a pixel of the image, or one outside it.
   NVMATRIX_HD Index reflected(int channel, int y, int x) const {
     const auto inside = [](int i, int length) { return larger(smaller(i < 0 ? -i : i, 2 * (length - 1) - i), 0); };
-    return place(channel, smaller(inside(y, size.y), size.y - 1), smaller(inside(x, size.x), size.x - 1));
+    return origin + (channel * channel_step + inside(y, size.y) * y_step + inside(x, size.x) * x_step);
   }
 
-  Index origin;  // of the case, among all the stored values
-  int channel_step, y_step, x_step;
+  // The origins count all the stored values.
+  Index crop_origin;
+  int channel_step, y_step, crop_x_step, x_step;
+  Index origin;
   int top, left, direction;  // of the crop's first pixel, and -1 if it is flipped
   Extent size;               // of the stored image
 
@@ -121,10 +124,10 @@ NVMATRIX_HD Cut cut_of(const CaseSource& source, const Gather& request, Index co
   const Index stored_row = source.order != nullptr ? source.order[position] : position;
   Cut cut{};
   cut.origin = stored_row * source.cases.stride;
-  cut.x_step = cut.direction = 1;
+  cut.crop_x_step = 1;
   cut.contrast = 1;
   if (!source.is_image) {
-    cut.origin += request.view_index * source.view_step;
+    cut.crop_origin = cut.origin + request.view_index * source.view_step;
     return cut;
   }
   const bool own_size = source.image_sizes.data != nullptr;
@@ -134,6 +137,8 @@ NVMATRIX_HD Cut cut_of(const CaseSource& source, const Gather& request, Index co
   cut.x_step = own_size ? t.stored.channels : 1;
   cut.y_step = cut.size.x * cut.x_step;
   draw::crop(source, request, stored_row, place, cut);
+  cut.crop_origin = cut.origin + (cut.top * cut.y_step + cut.left * cut.x_step);
+  cut.crop_x_step = cut.direction * cut.x_step;
   if (!request.training) return cut;
   if (t.random_resize > 0 || t.saturation > 0) draw::box(t, request, place, cut);
   draw::colours(t, request.key, place, cut);

@@ -29,7 +29,11 @@ class RowMaker {
         jitters_(is_image_ && request.training &&
                  (noise_ > 0 || cutout_ > 0 || source.transform.brightness > 0 || source.transform.contrast > 0)) {}
 
+  /// Whether it only crops and scales bytes. make<true>() is then the same as make<false>(), with far less code.
+  NVMATRIX_HD bool is_plain() const { return cases_.dtype == DType::kUInt8 && !reflects_ && !resamples_ && !jitters_; }
+
   /// The cuts are `cut_step` apart, and all exist; only `count` values are stored.
+  template <bool kPlain>
   NVMATRIX_HD void make(int batch_row, const Cut* cuts, int cut_step, T* target, int count) const {
     const int row = first_row_ + batch_row;
     const int line = is_image_ ? row / crop_.x : 0;
@@ -42,13 +46,13 @@ class RowMaker {
       for (int i = 0; i < kCasesPerThread; ++i) values[i] = static_cast<R>(change(cuts[i * cut_step], values[i]));
     };
     const auto load = [&](const auto& place) {
-      if (cases_.dtype != DType::kUInt8) {
+      if (!kPlain && cases_.dtype != DType::kUInt8) {
         return for_each_case([&](const Cut& cut, R /*value*/) { return cases_.get<R>(0, place(cut)); });
       }
       for_each_case(
           [&](const Cut& cut, R /*value*/) { return static_cast<const std::uint8_t*>(cases_.data)[place(cut)]; });
     };
-    if (resamples_) {
+    if (!kPlain && resamples_) {
       // Long code, so it is not unrolled: the values move up to make room for each.
       NVMATRIX_KEEP_LOOP
       for (int next = 0; next < kCasesPerThread; ++next) {
@@ -56,17 +60,17 @@ class RowMaker {
         for (int i = 1; i < kCasesPerThread; ++i) values[i - 1] = values[i];
         values[kCasesPerThread - 1] = static_cast<R>(resample(cuts[next * cut_step], channel, y, x));
       }
-    } else if (reflects_) {
+    } else if (!kPlain && reflects_) {
       load([&](const Cut& cut) { return cut.reflected(channel, cut.top + y, cut.left + cut.direction * x); });
     } else {
-      load([&](const Cut& cut) { return cut.place(channel, cut.top + y, cut.left + cut.direction * x); });
+      load([&](const Cut& cut) { return cut.in_crop(channel, y, x); });
     }
     if (is_image_) {
       const R mean = mean_ != nullptr ? static_cast<R>(mean_[row]) : R{0};
       const float scale = gains_ != nullptr ? scale_ * gains_[channel] : scale_;
       for (R& value : values) value = static_cast<R>((value - mean) * scale + shift_);
     }
-    if (jitters_) {
+    if (!kPlain && jitters_) {
       for_each_case([&](const Cut& cut, R value) {
         auto result = value * cut.contrast + cut.brightness;
         if (noise_ > 0) result = (result + cut.noise[channel]) / (1 + noise_);

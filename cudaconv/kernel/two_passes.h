@@ -1,22 +1,27 @@
 // Runs work that needs two sums over each channel before it can write any of that channel, and reads memory once.
 //
-// A job supplies:
-//   Element, Channel                  the images' type, and what it knows of a channel
+// A job sees its images as arrays of texels, and supplies:
+//   Element, Channel                    the images' type, and what it knows of a channel
+//   kHeld, first, second                the one or two arrays that a Held comes from
 //   channel(c)
-//   load(row, pack)                   a Held
-//   prepare(channel, held)            changes that as both passes need it
-//   add(channel, held, lanes, sums)   adds the terms of the pack's first lanes
-//   finish(c, sums, channel, leads)   completes the channel; one caller `leads`, and writes what there is to write
-//   store(channel, held, row, pack)
+//   early(texel), late(texel)           what else each pass reads
+//   prepare(channel, held, early)       changes held.second as both passes need it, and says if it did
+//   add(channel, held, lanes, sums)     adds the terms of the pack's first lanes
+//   finish(c, sums, channel, leads)     completes the channel; one caller `leads`, and writes what there is to write
+//   store(channel, held, late, texel)
 //
 // On the GPU a block keeps a chunk of a channel in shared memory, publishes its sums, and waits for those of the
-// channel's other chunks, which it adds in a fixed order. All blocks are resident, and a channel has no more chunks
-// than there are blocks, so the wait ends.
+// channel's other chunks, which it adds in a fixed order. All blocks are resident, and a wave of them takes whole
+// channels, so the wait ends.
 #pragma once
 
 #include "cudaconv/gpu/pixel_tiling.h"
 #include "cudaconv/kernel/sink.h"
 #include "nvmatrix/kernel/launch.h"
+
+#ifdef __CUDACC__
+#include "cudaconv/sm80/ptx.cuh"
+#endif
 
 namespace cudaconv {
 
@@ -36,64 +41,72 @@ struct ChannelPacks {
   ChannelPacks(const ImageShape& image, const NVMatrix& images)
       : row_packs(checked_count(pack_count(images))),
         channels(image.channels),
-        pixels(static_cast<int>(image.pixels())),
         count(checked_count(image.pixels() * row_packs.value())),
         cases(static_cast<int>(images.cols())) {}
 
-  struct Spot {
-    int row, pack;
-  };
+  NVMATRIX_HD Index texel(int channel, int index) const { return Index{channel} * count + index; }
 
-  NVMATRIX_HD Spot spot(int channel, int index) const {
-    const auto [pixel, pack] = row_packs.divide(index);
-    return {channel * pixels + pixel, pack};
+  /// The job's add(), with a constant count of lanes for a whole pack.
+  template <class Job, class Sum>
+  NVMATRIX_HD void add(const Job& job, const typename Job::Channel& channel, const Held& held, int index,
+                       Sum& sums) const {
+    constexpr int kWhole = kLanes<typename Job::Element>;
+    if (cases % kWhole == 0 || row_packs.divide(index).remainder + 1 < row_packs.value()) {
+      return job.add(channel, held, kWhole, sums);
+    }
+    job.add(channel, held, cases % kWhole, sums);
   }
 
   Divisor row_packs;
-  int channels, pixels, count, cases;
+  int channels, count, cases;
 };
+
+template <class Job>
+NVMATRIX_HD Held load_held(const Job& job, Index texel) {
+  return {load_aligned<Texel>(job.first + texel), Job::kHeld == 2 ? load_aligned<Texel>(job.second + texel) : Texel{}};
+}
 
 namespace two_passes {
 
 template <class Job>
 void run_on_cpu(const ChannelPacks& packs, const Job& job) {
-  using T = typename Job::Element;
+  using R = Real<typename Job::Element>;
   nvmatrix::cpu::parallel_for(packs.channels, ceil_div(kCallsPerTask, packs.count), [&](Index begin, Index end) {
     for (int c = static_cast<int>(begin); c < end; ++c) {
       auto channel = job.channel(c);
-      const auto for_each_pack = [&](const auto& visit) {
-        for (int i = 0; i < packs.count; ++i) {
-          const auto [row, pack] = packs.spot(c, i);
-          Held held = job.load(row, pack);
-          job.prepare(channel, held);
-          visit(held, row, pack);
-        }
+      const auto prepared = [&](int index) {
+        Held held = load_held(job, packs.texel(c, index));
+        job.prepare(channel, held, job.early(packs.texel(c, index)));
+        return held;
       };
       Sums<double> total{};
-      for_each_pack([&](const Held& held, int /*row*/, int pack) {
-        Sums<Real<T>> sums{};
-        job.add(channel, held, packs.cases - pack * kLanes<T>, sums);
+      for (int i = 0; i < packs.count; ++i) {
+        Sums<R> sums{};
+        packs.add(job, channel, prepared(i), i, sums);
         total = total + Sums<double>{sums.first, sums.second};
-      });
-      job.finish(c, {static_cast<Real<T>>(total.first), static_cast<Real<T>>(total.second)}, channel, true);
-      for_each_pack([&](const Held& held, int row, int pack) { job.store(channel, held, row, pack); });
+      }
+      job.finish(c, {static_cast<R>(total.first), static_cast<R>(total.second)}, channel, true);
+      for (int i = 0; i < packs.count; ++i)
+        job.store(channel, prepared(i), job.late(packs.texel(c, i)), packs.texel(c, i));
     }
   });
 }
 
 #ifdef __CUDACC__
+inline constexpr int kSharedTexels = 12 * kBlockThreads;
+inline constexpr int kSharedBytes = kSharedTexels * sizeof(Texel);
 inline constexpr int kLoadsAtOnce = 3;
-inline constexpr int kPacksAtOnce = kLoadsAtOnce * kBlockThreads;
-inline constexpr int kMostHeldPacks = 2 * kPacksAtOnce;
 
 // No sum has these bits: the GPU's only NaN is positive.
 inline constexpr unsigned long long kUnpublished = ~0ULL;
 
 struct Chunks {
   Divisor per_channel;
-  int packs;        // in each
-  int held_texels;  // of a Held; 0 if a chunk is too large to be kept, and is loaded again
-  unsigned long long* published;
+  int packs;                      // in each
+  unsigned long long* published;  // null if a channel is one chunk
+
+  /// 1 if there is room for two chunks. A block then stores each a wave late, and so seldom has to wait.
+  int lag;
 };
 
 struct Unpublish {
@@ -102,99 +115,140 @@ struct Unpublish {
   NVMATRIX_HD void operator()(Index /*row*/, Index item) const { published[item] = kUnpublished; }
 };
 
-template <class Job>
-__global__ void __launch_bounds__(kBlockThreads, 4)
-    kernel(const ChannelPacks packs, const Chunks chunks, const Job job) {
-  extern __shared__ Texel kept[];
-  await_earlier_kernels();
-  for (int item = blockIdx.x; item < packs.channels * chunks.per_channel.value(); item += gridDim.x) {
-    const auto [c, chunk] = chunks.per_channel.divide(item);
-    const int begin = chunk * chunks.packs;
-    const int count = min(chunks.packs, packs.count - begin);
-    auto channel = job.channel(c);
-    Sums<float> sums{};
+// A thread reads back only what it has fetched itself, so it needs no barrier.
+__device__ inline void fetch(Texel* target, const Texel* source) {
+#if __CUDA_ARCH__ >= 800
+  sm80::ptx::copy_async(static_cast<std::uint32_t>(__cvta_generic_to_shared(target)), source, sizeof(Texel));
+#else
+  *target = *source;
+#endif
+}
+
+__device__ inline void wait_for_fetches() {
+#if __CUDA_ARCH__ >= 800
+  sm80::ptx::commit_copies();
+  sm80::ptx::wait_for_copies<0>();
+#endif
+}
+
+__device__ inline Sums<float> collect(const Chunks& chunks, int channel) {
+  const volatile unsigned long long* const published = chunks.published + channel * chunks.per_channel.value();
+  Sums<float> sums{};
+  for (int other = threadIdx.x; other < chunks.per_channel.value(); other += kBlockThreads) {
+    unsigned long long bits = published[other];
+    while (bits == kUnpublished) bits = published[other];
+    sums = sums + nvmatrix::bit_cast<Sums<float>>(bits);
+  }
+  return BlockTeam{}.reduce(sums, Plus{});
+}
+
+// Calls visit(i, read(i)) for the thread's packs, with several reads under way.
+template <class Read, class Visit>
+__device__ __forceinline__ void for_each_pack(int count, const Read& read, const Visit& visit) {
 #pragma unroll 1
-    for (int first = threadIdx.x; first < count; first += kPacksAtOnce) {
-      Held held[kLoadsAtOnce] = {};
+  for (int first = threadIdx.x; first < count; first += kLoadsAtOnce * kBlockThreads) {
+    decltype(read(0)) values[kLoadsAtOnce] = {};
 #pragma unroll
-      for (int i = 0; i < kLoadsAtOnce; ++i) {
-        const auto [row, pack] = packs.spot(c, begin + first + i * kBlockThreads);
-        if (first + i * kBlockThreads < count) held[i] = job.load(row, pack);
-      }
+    for (int i = 0; i < kLoadsAtOnce; ++i) {
+      if (first + i * kBlockThreads < count) values[i] = read(first + i * kBlockThreads);
+    }
 #pragma unroll
-      for (int i = 0; i < kLoadsAtOnce; ++i) {
-        const int index = first + i * kBlockThreads;
-        if (index >= count) break;
-        const int pack = packs.spot(c, begin + index).pack;
-        job.prepare(channel, held[i]);
-        job.add(channel, held[i], packs.cases - pack * kLanes<typename Job::Element>, sums);
-        if (chunks.held_texels > 0) kept[index] = held[i].first;
-        if (chunks.held_texels > 1) kept[chunks.packs + index] = held[i].second;
-      }
-    }
-    sums = BlockTeam{}.reduce(sums, Plus{});
-    if (chunks.per_channel.value() > 1) {
-      volatile unsigned long long* const published = chunks.published + (item - chunk);
-      if (threadIdx.x == 0) published[chunk] = nvmatrix::bit_cast<unsigned long long>(sums);
-      sums = {};
-      for (int other = threadIdx.x; other < chunks.per_channel.value(); other += kBlockThreads) {
-        unsigned long long bits = published[other];
-        while (bits == kUnpublished) bits = published[other];
-        sums = sums + nvmatrix::bit_cast<Sums<float>>(bits);
-      }
-      sums = BlockTeam{}.reduce(sums, Plus{});
-    }
-    job.finish(c, sums, channel, chunk == 0 && threadIdx.x == 0);
-#pragma unroll 1
-    for (int index = threadIdx.x; index < count; index += kBlockThreads) {
-      const auto [row, pack] = packs.spot(c, begin + index);
-      Held held{};
-      if (chunks.held_texels > 0) {
-        held.first = kept[index];
-        if (chunks.held_texels > 1) held.second = kept[chunks.packs + index];
-      } else {
-        held = job.load(row, pack);
-        job.prepare(channel, held);
-      }
-      job.store(channel, held, row, pack);
+    for (int i = 0; i < kLoadsAtOnce; ++i) {
+      if (first + i * kBlockThreads < count) visit(first + i * kBlockThreads, values[i]);
     }
   }
 }
 
+// A block takes the same chunk of one channel in each wave. Without kKept, chunks are too large for shared memory,
+// and are loaded again.
+template <class Job, bool kKept>
+__global__ void __launch_bounds__(kBlockThreads, 4)
+    kernel(const ChannelPacks packs, const Chunks chunks, const Job job) {
+  extern __shared__ Texel buffers[];
+  const auto [first_channel, chunk] = chunks.per_channel.divide(blockIdx.x);
+  const int wave_channels = chunks.per_channel.divide(gridDim.x).quotient;
+  const int waves = ceil_div(packs.channels - first_channel, wave_channels);
+  const int begin = chunk * chunks.packs;
+  const int count = min(chunks.packs, packs.count - begin);
+  const int second = chunks.packs;
+  const auto buffer_of = [&](int wave) { return buffers + (wave & chunks.lag) * (kSharedTexels / 2); };
+  const auto held_at = [&](const Texel* buffer, Index first, int i) {
+    return kKept ? Held{buffer[i], Job::kHeld == 2 ? buffer[second + i] : Texel{}} : load_held(job, first + i);
+  };
+  await_earlier_kernels();
+  Sums<float> sums{};
+  for (int wave = 0; wave < waves + chunks.lag; ++wave) {
+    if (wave < waves) {
+      const int c = first_channel + wave * wave_channels;
+      const Index first = packs.texel(c, begin);
+      Texel* const buffer = buffer_of(wave);
+      for (int i = threadIdx.x; kKept && i < count; i += kBlockThreads) {
+        fetch(buffer + i, job.first + first + i);
+        if (Job::kHeld == 2) fetch(buffer + second + i, job.second + first + i);
+      }
+      const auto channel = job.channel(c);
+      sums = {};
+      for_each_pack(
+          count, [&](int i) { return job.early(first + i); },
+          [&](int i, auto early) {
+            wait_for_fetches();
+            Held held = held_at(buffer, first, i);
+            if (job.prepare(channel, held, early) && kKept) buffer[second + i] = held.second;
+            packs.add(job, channel, held, begin + i, sums);
+          });
+      sums = BlockTeam{}.reduce(sums, Plus{});
+      if (volatile unsigned long long* const published = chunks.published; threadIdx.x == 0 && published != nullptr) {
+        published[c * chunks.per_channel.value() + chunk] = nvmatrix::bit_cast<unsigned long long>(sums);
+      }
+    }
+    if (wave < chunks.lag) continue;
+    const int c = first_channel + (wave - chunks.lag) * wave_channels;
+    const Index first = packs.texel(c, begin);
+    auto channel = job.channel(c);
+    job.finish(c, chunks.published != nullptr ? collect(chunks, c) : sums, channel, chunk == 0 && threadIdx.x == 0);
+    for_each_pack(
+        count, [&](int i) { return job.late(first + i); },
+        [&](int i, auto late) {
+          Held held = held_at(buffer_of(wave - chunks.lag), first, i);
+          if (!kKept) job.prepare(channel, held, job.early(first + i));
+          job.store(channel, held, late, first + i);
+        });
+  }
+}
+
 template <class Job>
-void run_on_gpu(Context& context, const ChannelPacks& packs, const Job& job, int held_texels) {
-  const int most_held = kMostHeldPacks * 2 / held_texels;
-  const auto bytes_for = [&](int chunk_packs) { return chunk_packs * held_texels * static_cast<int>(sizeof(Texel)); };
-  const int most_chunks = resident_blocks(context, kernel<Job>, kBlockThreads, bytes_for(most_held));
-  // A small layer is cut finer, to fill the GPU.
-  const int wanted = std::max(ceil_div(packs.count, most_held),
-                              std::min(most_chunks / packs.channels, ceil_div(packs.count, kPacksAtOnce)));
-  const int chunk_packs = round_up(ceil_div(packs.count, std::min(wanted, most_chunks)), kWarpSize);
+void run_on_gpu(Context& context, const ChannelPacks& packs, const Job& job) {
+  const int most_blocks = std::min(resident_blocks(context, kernel<Job, true>, kBlockThreads, kSharedBytes),
+                                   resident_blocks(context, kernel<Job, false>, kBlockThreads, 0));
+  constexpr int kRoom = kSharedTexels / Job::kHeld;
+  const bool lags = packs.count > kRoom && packs.count <= Index{kRoom} / 2 * most_blocks;
+  const int most_kept = lags ? kRoom / 2 : kRoom;
+  // As many channels in a wave as can be kept, but so that the waves are equal; they then share out the blocks.
+  const int waves = ceil_div(packs.channels, std::max(most_blocks / ceil_div(packs.count, most_kept), 1));
+  const int wave_channels = ceil_div(packs.channels, waves);
+  const int chunk_packs =
+      std::max(round_up(ceil_div(packs.count, most_blocks / wave_channels), kWarpSize), kBlockThreads);
   const int per_channel = ceil_div(packs.count, chunk_packs);
-  const int items = checked_count(Index{packs.channels} * per_channel);
-  const bool keeps = chunk_packs <= most_held;
-  Chunks chunks{Divisor(per_channel), chunk_packs, keeps ? held_texels : 0, nullptr};
+  const bool kept = chunk_packs <= most_kept;
+  Chunks chunks{Divisor(per_channel), chunk_packs, nullptr, lags ? 1 : 0};
   if (per_channel > 1) {
+    const int items = checked_count(Index{packs.channels} * per_channel);
     chunks.published = static_cast<unsigned long long*>(context.scratch(items * Index{sizeof kUnpublished}));
     launch(context, 1, items, Unpublish{chunks.published});
   }
-  // With whole channels in a wave, no block waits for one that has other work to do first.
-  const int blocks = per_channel > 1 ? std::min(items, most_chunks / per_channel * per_channel) : items;
-  start(context, kernel<Job>,
-        {static_cast<unsigned>(blocks), kBlockThreads, keeps ? bytes_for(chunk_packs) : 0, per_channel > 1}, packs,
-        chunks, job);
+  start(context, kept ? kernel<Job, true> : kernel<Job, false>,
+        {static_cast<unsigned>(wave_channels * per_channel), kBlockThreads, kept ? kSharedBytes : 0, per_channel > 1},
+        packs, chunks, job);
 }
 #endif
 
 }  // namespace two_passes
 
-/// `held_texels` is 1 if the job does not use Held::second.
 template <class Job>
-void run_two_passes([[maybe_unused]] Context& context, const ChannelPacks& packs, const Job& job,
-                    [[maybe_unused]] int held_texels) {
+void run_two_passes([[maybe_unused]] Context& context, const ChannelPacks& packs, const Job& job) {
 #ifdef __CUDACC__
   if constexpr (!std::is_same_v<typename Job::Element, double>) {
-    if (context.on_gpu()) return two_passes::run_on_gpu(context, packs, job, held_texels);
+    if (context.on_gpu()) return two_passes::run_on_gpu(context, packs, job);
   }
 #endif
   if (context.on_gpu()) throw nvmatrix::DeviceError("batch normalisation in float64 runs on the CPU only");

@@ -115,10 +115,10 @@ void copy_rows(Context& context, Rows from, Rows to, Index rows, Index row_bytes
   }
 }
 
-Handle make_stream(Device device, bool urgent) {
+Handle make_stream(Device device) {
   select(device);
   cudaStream_t stream = nullptr;
-  check(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, urgent ? -1 : 0), "creating a stream");
+  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "creating a stream");
   return own(stream, cudaStreamDestroy);
 }
 
@@ -155,9 +155,7 @@ Handle capture_graph(Context& context, const std::function<void()>& enqueue) {
   check(cudaStreamEndCapture(stream, &graph), "ending a capture");
   const Handle description = own(graph, cudaGraphDestroy);
   cudaGraphExec_t executable = nullptr;
-  check(cudaGraphInstantiateWithFlags(&executable, graph,
-                                      std::getenv("PRIO") ? cudaGraphInstantiateFlagUseNodePriority : 0),
-        "instantiating a graph");
+  check(cudaGraphInstantiateWithFlags(&executable, graph, 0), "instantiating a graph");
   return own(executable, cudaGraphExecDestroy);
 }
 

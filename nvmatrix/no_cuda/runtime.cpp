@@ -20,7 +20,7 @@ GpuInfo query_info(Device) { refuse(); }
 Index free_bytes(Device) { refuse(); }
 Handle allocate(Device, Index) { refuse(); }
 void copy_rows(Context&, Rows, Rows, Index, Index) { refuse(); }
-Handle make_stream(Device, bool /*urgent*/) { refuse(); }
+Handle make_stream(Device) { refuse(); }
 void synchronize(Context&) { refuse(); }
 Handle make_event(Device) { refuse(); }
 void record_event(Context&, const Handle&) { refuse(); }

@@ -105,7 +105,7 @@ class GraphMaker {
   }
 
   std::mt19937 random_;
- bool with_batch_norms_;
+  bool with_batch_norms_;
   std::vector<Image> images_;
   Sections sections_;
 };

@@ -61,10 +61,9 @@ class BatchNormOp : public OnTarget {
                    dx = poisoned(context(), x.rows(), cases, dtype());
     const NVMatrix means = row(2), variances = row(3), moments = row(NAN, 2), scale_grads = row(NAN),
                    bias_grads = row(NAN);
-    const Output dx_output(dx);
     batch_norm_forward(context(), norm, {x, &scales, biases}, means, variances, nullptr, y, {&moments});
     batch_norm_backward(context(), norm, {x, &scales, biases}, {&moments}, dy,
-                        {&dx_output, nullptr, &scale_grads, &bias_grads});
+                        {&dx, nullptr, &scale_grads, &bias_grads});
     // The second term is for sums in double that go one term after another, as the reference's do.
     const double root = std::sqrt(static_cast<double>(image.pixels() * cases));
     const double summing = 200 * unit_roundoff(real) + 20 * root * unit_roundoff(DType::kFloat64);
@@ -95,6 +94,13 @@ TEST_P(BatchNormOp, SmallFlatInputsAndLargeMeans) {
   check(1, {3, 1, 1});
   check(9, {300, 1, 1});
   check(33, {2, 5, 9}, 200);
+}
+
+TEST_P(BatchNormOp, ASliceOfColumnsIsRefused) {
+  const NVMatrix x = poisoned(context(), 3, 32, dtype()), row = poisoned(context(), 1, 3, real_dtype(dtype()));
+  const NVMatrix part = x.slice_cols(0, 16);
+  EXPECT_ERROR(OperandError, batch_norm_forward(context(), {{3, 1, 1}}, {part, nullptr, row}, row, row, nullptr, part),
+               "x cannot be a slice of columns");
 }
 
 TEST_P(BatchNormOp, ChannelsOfManyChunksAndBeyondWhatTheGpuCanHold) {

@@ -121,6 +121,8 @@ def test_whitening_filters_decorrelate_the_windows(device):
     moment = windows.T @ windows / len(windows) + 5e-4 * np.eye(12)
     np.testing.assert_allclose(filters[:, :12].T @ moment @ filters[:, :12], np.eye(12), atol=1e-4)
     np.testing.assert_array_equal(filters[:, 12:], -filters[:, :12])
+    net.train_step([images[:16], labels[:16]])
+    assert net.counters()[f"conv.weight_grad.{net.backend}"] == 2 + 1  # the steps, and the whitening
 
 
 def test_starting_weights():

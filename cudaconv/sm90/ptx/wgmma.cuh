@@ -47,10 +47,10 @@ __device__ inline void pin(float (&sums)[kCount]) {
   CUDACONV_NAMES_160 ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
 #define CUDACONV_NAMES_224 \
   CUDACONV_NAMES_192 ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111"
-#define CUDACONV_NAMES_256                                                                           \
-  CUDACONV_NAMES_224                                                                                 \
-      ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, " \
-      "%127"
+#define CUDACONV_NAMES_256                                                                       \
+  CUDACONV_NAMES_224                                                                             \
+  ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, " \
+  "%127"
 #define CUDACONV_4(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3])
 #define CUDACONV_16(i) CUDACONV_4(i), CUDACONV_4(i + 4), CUDACONV_4(i + 8), CUDACONV_4(i + 12)
 #define CUDACONV_SUMS_32 CUDACONV_16(0)

@@ -18,7 +18,8 @@ def run(
     """The data is on the device and the plans are made. The clock covers new weights, whitening, augmentation, every
     step, and the test with its views. The last row has the means."""
     data = convnet.open_data(data_path)
-    if data.validation is None:
+    held_out = data.validation
+    if held_out is None:
         raise DataError(f"{data_path} has no test images")
     if "num_epochs" not in defaults:
         raise ConfigError(f"{layers} needs a [run] section with epochs=")
@@ -37,7 +38,7 @@ def run(
         began = time.perf_counter()
         net.reset(seed)
         net.fit(data.train, epochs, drop_last=defaults.get("drop_last", False), verbose=False)
-        costs = net.evaluate(data.validation, multiview=defaults.get("multiview_test", False))
+        costs = net.evaluate(held_out, multiview=defaults.get("multiview_test", False))
         error = next(numbers[1] for numbers in costs.values() if len(numbers) > 1)
         return {"seed": str(seed), "accuracy": 100 * (1 - error), "seconds": time.perf_counter() - began}
 
