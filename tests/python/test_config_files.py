@@ -151,12 +151,18 @@ SHIPPED = {
     "cifar10-11pct": ("1728,1", 2_112_970),
     "alexnet": ("3x224x224,1", 61_100_840),
     "vgg11": ("150528,1", 132_863_336),
+    "resnet18": ("3x224x224,1", 11_181_642),
+    "resnet50": ("3x224x224,1", 23_528_522),
+    "small-images": ("3x32x32,1", 1_148_874),
+    "cifar10-94": ("3x32x32,1", 1_971_640),
 }
 
 
 @pytest.mark.parametrize("name", _config.shipped_nets())
 def test_the_shipped_nets_are_found_by_name(name, command):
-    described = json.loads(command("describe", "--layer-def", name, "--data-dims", SHIPPED[name][0], "--json").out)
+    classes = [] if name in ("alexnet", "vgg11") else ["--num-classes=10"]
+    words = ["describe", "--layer-def", name, "--data-dims", SHIPPED[name][0], *classes, "--json"]
+    described = json.loads(command(*words).out)
     assert (described["dialect"], described["parameters"]) == ("v3", SHIPPED[name][1])
 
 

@@ -18,7 +18,7 @@ from convnet.matrix import NVMatrix
 
 Row = dict[str, Any]
 
-_TEXT_WIDTHS = {"layer": 15, "operation": 28}
+_TEXT_WIDTHS = {"layer": 15, "operation": 32}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
