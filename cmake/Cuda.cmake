@@ -1,5 +1,5 @@
 # Finds the toolkit and turns CONVNET_ARCHITECTURES into CMake's list.
-# Sets CONVNET_HAVE_CUDA, CONVNET_ARCHITECTURE_TEXT, and the lists of the sm80 and sm90 back ends.
+# Sets CONVNET_HAVE_CUDA, CONVNET_ARCHITECTURE_TEXT, CONVNET_COMPILABLE_TEXT, and the lists of the sm80 and sm90 back ends.
 
 set(CONVNET_HAVE_CUDA OFF)
 
@@ -21,12 +21,16 @@ enable_language(CUDA)
 find_package(CUDAToolkit 12.5 REQUIRED)
 set(CONVNET_HAVE_CUDA ON)
 
+execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --list-gpu-code OUTPUT_VARIABLE compilable COMMAND_ERROR_IS_FATAL ANY)
+string(REGEX MATCHALL "[0-9]+" compilable "${compilable}")
+list(REMOVE_DUPLICATES compilable)
+list(SORT compilable COMPARE NATURAL)
+list(JOIN compilable "," CONVNET_COMPILABLE_TEXT)
+
 if(CONVNET_ARCHITECTURES STREQUAL "all")
   # Code for x.0 runs on every x.y, so one entry covers a family. The newest also goes in as PTX.
-  execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --list-gpu-code OUTPUT_VARIABLE known COMMAND_ERROR_IS_FATAL ANY)
-  string(REGEX MATCHALL "[0-9]+" architectures "${known}")
+  set(architectures ${compilable})
   list(FILTER architectures INCLUDE REGEX "^(75|[89]0|[1-9][0-9]0)$")
-  list(SORT architectures COMPARE NATURAL)
   list(GET architectures -1 newest)
   list(APPEND architectures ${newest}-ptx)
 else()
@@ -42,6 +46,11 @@ foreach(architecture IN LISTS architectures)
     list(APPEND CMAKE_CUDA_ARCHITECTURES ${architecture}-real)
   else()
     message(FATAL_ERROR "CONVNET_ARCHITECTURES: cannot read '${architecture}'. Write 'all', '86' or '80,90,90-ptx'.")
+  endif()
+  string(REPLACE "-ptx" "" capability ${architecture})
+  if(NOT capability IN_LIST compilable)
+    message(FATAL_ERROR "CONVNET_ARCHITECTURES: CUDA ${CUDAToolkit_VERSION} cannot compile for ${capability}; it knows "
+                        "${CONVNET_COMPILABLE_TEXT}. GPUs from 50 to 72 need CUDA 12.")
   endif()
 endforeach()
 

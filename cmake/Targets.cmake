@@ -12,7 +12,7 @@ function(convnet_compile_options target)
   target_compile_options(${target} PRIVATE
     "$<$<COMPILE_LANGUAGE:CXX>:${host}>"
     "$<$<COMPILE_LANGUAGE:CUDA>:${device};-Xcompiler=${host_list}>")
-  target_include_directories(${target} PUBLIC ${PROJECT_SOURCE_DIR})
+  target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
 endfunction()
 
 # A static library from four kinds of source:
@@ -29,6 +29,7 @@ function(convnet_library name)
     target_sources(${name} PRIVATE ${sources_NO_CUDA})
     set_source_files_properties(${sources_PORTABLE} PROPERTIES LANGUAGE CXX)
   endif()
+  add_library(convnet::${name} ALIAS ${name})
   target_compile_features(${name} PUBLIC cxx_std_20)
   convnet_compile_options(${name})
 endfunction()

@@ -15,6 +15,7 @@ using nvmatrix::DType;
 using nvmatrix::Error;
 using nvmatrix::Index;
 using nvmatrix::NVMatrix;
+using nvmatrix::OutOfMemoryError;
 
 /// A config file, or an option of a net or a run, is wrong.
 class ConfigError : public Error {
@@ -34,7 +35,13 @@ class CheckpointError : public Error {
   using Error::Error;
 };
 
-/// A cost has become NaN or infinite.
+/// A checkpoint is not as it was written. An earlier one may still be good.
+class DamageError : public CheckpointError {
+ public:
+  using CheckpointError::CheckpointError;
+};
+
+/// A cost or a weight has become NaN or infinite.
 class DivergenceError : public Error {
  public:
   using Error::Error;

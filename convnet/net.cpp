@@ -4,6 +4,11 @@
 #include <cmath>
 #include <numeric>
 
+#include "convnet/io/checkpoint.h"
+#include "convnet/plan/planner.h"
+#include "convnet/plan/shortage.h"
+#include "convnet/train/divergence.h"
+#include "convnet/train/runner.h"
 #include "convnet/train/weights.h"
 #include "convnet/train/whitening.h"
 #include "nvmatrix/copy.h"
@@ -36,22 +41,6 @@ std::vector<std::int32_t> order_of(const TrainOptions& options, const Dataset& d
 
 }  // namespace
 
-DType resolve_precision(std::string_view precision, Device device) {
-  if (precision == "auto")
-    return device.is_gpu() && nvmatrix::gpu_info(device).capability >= 80 ? DType::kBFloat16 : DType::kFloat32;
-  if (precision == "fp32") return DType::kFloat32;
-  if (precision == "fp64") {
-    if (device.is_gpu()) throw DeviceError("fp64 is for checks on the CPU; on ", device, " use fp32 or bf16");
-    return DType::kFloat64;
-  }
-  if (precision != "bf16") throw ConfigError("unknown precision '", precision, "'; use auto, bf16, fp32 or fp64");
-  if (device.is_gpu() && nvmatrix::gpu_info(device).capability < 80) {
-    throw DeviceError("bf16 needs a GPU of capability 8.0 or more, and ", nvmatrix::gpu_info(device).name,
-                      " is older; use fp32");
-  }
-  return DType::kBFloat16;
-}
-
 Net::Net(NetSpec spec, std::vector<Shape> data, const NetOptions& options)
     : graph_(std::make_unique<Graph>(std::move(spec), std::move(data), options.graph)),
       batch_size_(options.batch_size) {
@@ -64,7 +53,6 @@ Net::Net(Snapshot snapshot, const RunOptions& options)
                                      GraphOptions{0, snapshot.seed, {}})),
       batch_size_(snapshot.batch_size),
       record_(std::move(snapshot.record)) {
-  Weights::check_all(*graph_, snapshot.tensors);
   start(options, snapshot.seed, snapshot.step);
   weights_of(*graph_, *runner_).write_all(snapshot.tensors);
   set_preprocessing(std::move(snapshot.preprocessing));
@@ -73,12 +61,43 @@ Net::Net(Snapshot snapshot, const RunOptions& options)
 void Net::start(const RunOptions& options, std::uint64_t seed, Index step) {
   if (batch_size_ < 1 || batch_size_ > kMaxBatchSize)
     throw ConfigError("a minibatch has from 1 to ", kMaxBatchSize, " cases, not ", batch_size_);
-  const DType dtype = resolve_precision(options.precision, options.device);
   options_ = options;
-  options_.backend = cudaconv::resolve_backend(options.backend, options.device, dtype);
-  runner_ = std::make_unique<Runner>(
-      *graph_, dtype, PlanOptions{options.device, options.read_path, options_.backend, options.fusion, batch_size_},
-      seed, step);
+  engine_ = choose_engine(options);
+  try {
+    runner_ = std::make_unique<Runner>(
+        *graph_, engine_.storage,
+        PlanOptions{options.device, options.read_path, engine_.backend, options.fusion, batch_size_}, seed, step);
+  } catch (const OutOfMemoryError&) {
+    throw OutOfMemoryError(explain_shortage_of_weights(*graph_, engine_.storage, options.device));
+  }
+}
+
+Net::Net(Net&& other) noexcept = default;
+Net& Net::operator=(Net&& other) noexcept = default;
+Net::~Net() = default;
+
+Index Net::step() const { return runner_->step(); }
+Index Net::arena_bytes() const { return runner_->plans().arena_bytes(); }
+nvmatrix::Counters Net::counters() const { return runner_->plans().counters(); }
+const std::optional<Preprocessing>& Net::preprocessing() const { return runner_->feeder().preprocessing(); }
+
+void Net::set_preprocessing(std::optional<Preprocessing> preprocessing) {
+  runner_->feeder().set_preprocessing(std::move(preprocessing));
+}
+
+void Net::check(const Dataset& data) const {
+  runner_->feeder().check(data, std::vector<bool>(graph_->nodes().size(), true));
+}
+
+void Net::reserve(Index train_cases, Index test_cases, bool multiview) {
+  std::vector<PlanKey> keys;
+  if (train_cases > 0)
+    keys.push_back({Mode::kTrain, std::min(train_cases, batch_size_), {}, -1, updates_due(*graph_, step())});
+  if (test_cases > 0) {
+    keys.push_back({Mode::kTest, std::min(test_cases, batch_size_), {}, -1, {}});
+    if (multiview && preprocessing()) keys.back().views = preprocessing()->views;
+  }
+  runner_->reserve(keys);
 }
 
 Sweep Net::sweep(Mode mode, const Dataset& data, bool multiview, const Poll& poll) const {
@@ -107,6 +126,7 @@ CostReport Net::train(const Dataset& data, const TrainOptions& options, const Po
   training.progress_begin = options.progress_begin;
   training.progress_end = options.progress_end;
   training.round = options.epoch;
+  training.state = options.state;
   training.order = order_of(options, data, batch_size_, runner_->seed());
   const Index cases = training.order.empty() ? data.cases() : std::ssize(training.order);
   if (step() == 0) whiten(data, training.order);
@@ -126,6 +146,7 @@ void Net::reset(std::uint64_t seed, const InitFunction& init_function) {
   weights_of(*graph_, *runner_).initialize(seed, init_function);
   runner_->restart(seed);
   record_.position = {};
+  record_.unfinished.reset();
   record_.train_history.clear();
   record_.test_history.clear();
 }
@@ -178,6 +199,13 @@ Snapshot Net::snapshot() const {
   return {graph_->spec(),  graph_->data(), batch_size_,
           runner_->seed(), step(),         weights_of(*graph_, *runner_).read_all(),
           preprocessing(), record_};
+}
+
+void Net::require_finite() const { require_finite_weights(*graph_, runner_->memory(), runner_->context(), step()); }
+
+void Net::save(const std::filesystem::path& path) const {
+  require_finite();
+  write_checkpoint(path, snapshot());
 }
 
 std::vector<OpTime> Net::profile(const Dataset& data) const {

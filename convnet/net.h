@@ -3,26 +3,22 @@
 //   NetSpec spec = read_config(IniFile::read("layers.cfg"), IniFile::read("params.cfg"));
 //   Net net(spec, {{{3, 32, 32}}, Shape::flat(1)}, {});
 //   net.train(data);
-//   write_checkpoint("model.safetensors", net.snapshot());
+//   net.save("model.safetensors");
 #pragma once
 
-#include "convnet/train/runner.h"
+#include <filesystem>
+
+#include "convnet/data/dataset.h"
+#include "convnet/graph/graph.h"
+#include "convnet/plan/op_time.h"
+#include "convnet/plan/plan_key.h"
+#include "convnet/run_options.h"
 #include "convnet/train/snapshot.h"
 
 namespace convnet {
 
-/// The type of activations and of the weights that kernels read. Sums and master weights are never bfloat16.
-/// "auto" is bfloat16 on GPUs from capability 8.0 up and float32 elsewhere; "fp64" is for the CPU.
-DType resolve_precision(std::string_view precision, Device device);
-
-/// How a net runs. None of it is stored with the net.
-struct RunOptions {
-  Device device = Device::cpu();
-  std::string precision = "auto";
-  cudaconv::Backend backend = cudaconv::Backend::kAuto;
-  nvmatrix::ReadPath read_path = nvmatrix::ReadPath::kAuto;
-  Fusion fusion = Fusion::kAll;
-};
+class Runner;
+struct Sweep;
 
 struct NetOptions {
   Index batch_size = 128;
@@ -41,6 +37,9 @@ struct TrainOptions {
   std::vector<std::int32_t> cases{};  // those to train on; empty for all
   bool drop_last = false;             // leaves out a short last minibatch, unless it is the only one
   Index epoch = 0;                    // on which alternating flips depend
+
+  /// If set, it is kept up to date. Training goes on from where it stands, if it is for as many cases.
+  SweepState* state = nullptr;
 };
 
 /// One thread uses a net at a time.
@@ -52,34 +51,45 @@ class Net {
   /// Goes on exactly where the snapshot was taken.
   Net(Snapshot snapshot, const RunOptions& options);
 
+  Net(Net&& other) noexcept;
+  Net& operator=(Net&& other) noexcept;
+  Net(const Net&) = delete;
+  Net& operator=(const Net&) = delete;
+  ~Net();
+
   const Graph& graph() const { return *graph_; }
   Index batch_size() const { return batch_size_; }
-  Device device() const { return runner_->context().device(); }
-  DType storage() const { return runner_->memory().storage; }
-  cudaconv::Backend backend() const { return options_.backend; }
-  Index step() const { return runner_->step(); }
-  Index arena_bytes() const { return runner_->plans().arena_bytes(); }
-  nvmatrix::Counters counters() const { return runner_->plans().counters(); }
+  Device device() const { return options_.device; }
+  DType storage() const { return engine_.storage; }
+  cudaconv::Backend backend() const { return engine_.backend; }
+
+  /// For the user, if the precision or the back end is less than was asked for or than the GPU could do.
+  const std::string& notice() const { return engine_.notice; }
+
+  Index step() const;
+  Index arena_bytes() const;
+  nvmatrix::Counters counters() const;
 
   RunRecord& record() { return record_; }
   const RunRecord& record() const { return record_; }
 
   /// It applies to data whose input 0 has the stored images' size. Data of the net's own size is taken as it is.
-  const std::optional<Preprocessing>& preprocessing() const { return runner_->feeder().preprocessing(); }
-  void set_preprocessing(std::optional<Preprocessing> preprocessing) {
-    runner_->feeder().set_preprocessing(std::move(preprocessing));
-  }
+  const std::optional<Preprocessing>& preprocessing() const;
+  void set_preprocessing(std::optional<Preprocessing> preprocessing);
 
   /// Throws DataError unless the net can be trained and tested on this data.
-  void check(const Dataset& data) const {
-    runner_->feeder().check(data, std::vector<bool>(graph_->nodes().size(), true));
-  }
+  void check(const Dataset& data) const;
+
+  /// Takes the memory for training and testing on data sets of these sizes, either of which may be 0. If there is too
+  /// little, throws OutOfMemoryError with the bytes needed and free, and a minibatch that would fit.
+  void reserve(Index train_cases, Index test_cases, bool multiview = false);
 
   /// Starts a new run: new weights, no optimiser state and no history. Plans, data on the GPU, preprocessing and
   /// random connections stay.
   void reset(std::uint64_t seed, const InitFunction& init_function = {});
 
   /// Once through the data, in minibatches; the last may be short. The costs come from the changing weights.
+  /// A step whose cost is NaN or infinite makes no update, and throws DivergenceError.
   CostReport train(const Dataset& data, const TrainOptions& options = {}, const Poll& poll = {});
 
   /// With `multiview`, each cost.logreg takes the mean of the probabilities over the preprocessing's views.
@@ -87,6 +97,11 @@ class Net {
 
   /// A node's outputs in test mode, one row a case, on the CPU. See Graph::result_of() and Graph::prediction().
   NVMatrix features(const Dataset& data, int node, bool multiview = false, const Poll& poll = {});
+
+  /// Class probabilities, likewise. It needs no labels.
+  NVMatrix predict(const Dataset& data, bool multiview = false) {
+    return features(data, graph_->prediction(), multiview);
+  }
 
   /// The sum over the cases of each cost's first number times its coeff, and that sum's gradient. Layers act as in
   /// training, with the same random numbers on each call, and nothing is updated.
@@ -96,6 +111,12 @@ class Net {
   StateDict state_dict() const;
   void load_state_dict(const StateDict& state, bool strict = true);
   Snapshot snapshot() const;
+
+  /// Throws DivergenceError if a weight is NaN or infinite.
+  void require_finite() const;
+
+  /// Writes a checkpoint. It refuses weights that are not finite, so that they cannot replace good ones.
+  void save(const std::filesystem::path& path) const;
 
   /// The time of each operation of a training step by itself, on a copy of the net.
   std::vector<OpTime> profile(const Dataset& data) const;
@@ -110,7 +131,8 @@ class Net {
 
   std::unique_ptr<Graph> graph_;
   Index batch_size_;
-  RunOptions options_;  // with the back end resolved
+  RunOptions options_;
+  Engine engine_;
   std::unique_ptr<Runner> runner_;
   RunRecord record_;
 };

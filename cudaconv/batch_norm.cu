@@ -118,7 +118,8 @@ struct Forward : Normaliser<T> {
     const R offset = sums.first / this->count;
     const R variance = larger(sums.second / this->count - offset * offset, R{0});
     complete(c, channel.mean + offset, variance, channel, leads);
-    if (!leads || !stores_statistics) return;
+    // A step that diverges is undone, so it must leave no NaN behind.
+    if (!leads || !stores_statistics || is_nan(variance)) return;
     means[c] = keep * means[c] + (1 - keep) * channel.mean;
     variances[c] = keep * variances[c] + (1 - keep) * variance * this->count / larger(this->count - 1, R{1});
   }

@@ -1,8 +1,10 @@
 #include "cudaconv/conv.h"
 
+#include <algorithm>
 #include <array>
 
 #include "cudaconv/conv_backend.h"
+#include "nvmatrix/compatibility.h"
 
 namespace cudaconv {
 namespace {
@@ -18,15 +20,16 @@ const ConvBackend* implementation(Backend backend) {
   }
 }
 
-// Empty if the back end can run.
-std::string obstacle(Backend backend, nvmatrix::Device device, DType dtype) {
-  if (backend == Backend::kCpu) return device.is_gpu() ? "it needs the device cpu" : "";
-  if (!device.is_gpu()) return "it needs a GPU";
+// Empty if the back end can run on such a GPU.
+std::string_view obstacle(Backend backend, int capability, const nvmatrix::CudaStatus& build, DType dtype) {
+  if (backend == Backend::kCpu) return "it needs the device cpu";
   if (backend == Backend::kSimt) return dtype == DType::kFloat64 ? "float64 convolutions run on the CPU only" : "";
-  const int capability = nvmatrix::gpu_info(device).capability;
   if (backend == Backend::kSm80 && capability < 80) return "it needs a GPU of capability 8.0 or more";
   if (backend == Backend::kSm90 && capability != 90) return "it needs a GPU of capability 9.0";
-  if (implementation(backend) == nullptr) return "the build left out its architectures";
+  const bool has_code = backend == Backend::kSm80
+                            ? has_code_for(build, capability, 80)
+                            : std::ranges::count(build.architectures, nvmatrix::Architecture{90}) > 0;
+  if (!has_code) return "the build left out its architectures";
   return dtype == DType::kBFloat16 ? "" : "it needs bf16";
 }
 
@@ -116,18 +119,24 @@ Backend parse_backend(std::string_view name) {
 
 std::string_view name_of(Backend backend) { return kBackendNames.at(static_cast<std::size_t>(backend)); }
 
-Backend resolve_backend(Backend backend, nvmatrix::Device device, DType dtype) {
+Backend resolve_backend(Backend backend, const nvmatrix::GpuInfo& gpu, const nvmatrix::CudaStatus& build, DType dtype) {
   if (backend == Backend::kAuto) {
-    if (!device.is_gpu()) return Backend::kCpu;
     for (const Backend fast : {Backend::kSm90, Backend::kSm80}) {
-      if (obstacle(fast, device, dtype).empty()) return fast;
+      if (obstacle(fast, gpu.capability, build, dtype).empty()) return fast;
     }
     backend = Backend::kSimt;
   }
-  if (const std::string reason = obstacle(backend, device, dtype); !reason.empty()) {
-    throw nvmatrix::DeviceError("the back end ", name_of(backend), " cannot run ", dtype, " on ", device, ": ", reason);
+  if (const std::string_view reason = obstacle(backend, gpu.capability, build, dtype); !reason.empty()) {
+    throw nvmatrix::DeviceError("the back end ", name_of(backend), " cannot run ", dtype, " on ", gpu.name, ": ",
+                                reason);
   }
   return backend;
+}
+
+Backend resolve_backend(Backend backend, nvmatrix::Device device, DType dtype) {
+  if (device.is_gpu()) return resolve_backend(backend, nvmatrix::gpu_info(device), nvmatrix::cuda_status(), dtype);
+  if (backend == Backend::kAuto || backend == Backend::kCpu) return Backend::kCpu;
+  throw nvmatrix::DeviceError("the back end ", name_of(backend), " cannot run ", dtype, " on cpu: it needs a GPU");
 }
 
 void conv_forward(Context& context, const ConvShape& shape, const NVMatrix& x, const NVMatrix& weights,

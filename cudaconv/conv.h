@@ -51,6 +51,7 @@ std::string_view name_of(Backend backend);
 
 /// Replaces kAuto, and throws if the back end cannot run this type on this device.
 Backend resolve_backend(Backend backend, nvmatrix::Device device, DType dtype);
+Backend resolve_backend(Backend backend, const nvmatrix::GpuInfo& gpu, const nvmatrix::CudaStatus& build, DType dtype);
 
 struct ConvOptions {
   Backend backend = Backend::kAuto;

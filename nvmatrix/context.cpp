@@ -1,6 +1,7 @@
 #include "nvmatrix/context.h"
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "nvmatrix/gpu.h"
 #include "nvmatrix/memory.h"
@@ -16,7 +17,9 @@ ReadPath parse_read_path(std::string_view name) {
 
 Context::Context(Device device, ReadPath read_path) : device_(device), read_path_(read_path) {
   if (!on_gpu()) return;
-  gpu_info(device);  // names a missing GPU more clearly than the stream's failure would
+  require_usable(device);
+  const char* const debug = std::getenv("CONVNET_DEBUG_SYNC");
+  waits_for_kernels_ = debug != nullptr && *debug != '\0' && std::string_view(debug) != "0";
   stream_ = gpu::make_stream(device);
 }
 

@@ -36,6 +36,9 @@ class Context {
   /// Waits for all queued work, and throws if any of it failed.
   void synchronize();
 
+  /// Whether each kernel is waited for, so that its fault is reported with its name. CONVNET_DEBUG_SYNC=1 turns it on.
+  bool waits_for_kernels() const { return waits_for_kernels_; }
+
   void set_read_path(ReadPath path) { read_path_ = path; }
 
   /// For a kernel that is known to be faster on the path `faster`, which kAuto then takes.
@@ -57,6 +60,7 @@ class Context {
  private:
   Device device_;
   ReadPath read_path_;
+  bool waits_for_kernels_ = false;
   Counters counters_;
   std::shared_ptr<void> stream_;
   std::shared_ptr<void> blas_;

@@ -4,6 +4,8 @@
 #include <map>
 #include <mutex>
 
+#include "nvmatrix/compatibility.h"
+#include "nvmatrix/cpu/free_memory.h"
 #include "nvmatrix/gpu.h"
 
 namespace nvmatrix {
@@ -22,7 +24,7 @@ void require_present(Device device) {
 
 Device Device::parse(std::string_view text) {
   if (text == "cpu") return cpu();
-  if (text == "auto") return cuda_status().gpus > 0 ? gpu(0) : cpu();
+  if (text == "auto") return auto_device().device;
   constexpr std::string_view kPrefix = "cuda:";
   int index = text == "cuda" ? 0 : -1;
   if (text.starts_with(kPrefix)) {
@@ -30,7 +32,7 @@ Device Device::parse(std::string_view text) {
     if (std::from_chars(text.data() + kPrefix.size(), end, index).ptr != end) index = -1;
   }
   if (index < 0) throw DeviceError("unknown device '", text, "'; use auto, cpu, cuda or cuda:N");
-  require_present(gpu(index));
+  require_usable(gpu(index));
   return gpu(index);
 }
 
@@ -52,7 +54,16 @@ const GpuInfo& gpu_info(Device device) {
   return known[device.index()];
 }
 
+DeviceChoice auto_device() { return choose_device(cuda_status(), gpu_info); }
+
+void require_usable(Device device) {
+  if (!device.is_gpu()) return;
+  const std::string obstacle = gpu_obstacle(cuda_status(), device, gpu_info(device));
+  if (!obstacle.empty()) throw DeviceError(obstacle);
+}
+
 Index free_memory_bytes(Device device) {
+  if (!device.is_gpu()) return cpu::free_bytes();
   require_present(device);
   return gpu::free_bytes(device);
 }

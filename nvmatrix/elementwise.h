@@ -1,5 +1,5 @@
 // Elementwise maths. Operands have one floating-point type. An input may be the output itself, or a single row,
-// column or element, which is then repeated. For a functor of your own, see kernel/map.h.
+// column or element, which is then repeated. The functors run through kernel/map.h.
 #pragma once
 
 #include "nvmatrix/nvmatrix.h"

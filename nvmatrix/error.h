@@ -34,4 +34,10 @@ class DeviceError : public Error {
   using Error::Error;
 };
 
+/// An allocation failed. Nothing is broken, so a smaller one may be tried.
+class OutOfMemoryError : public DeviceError {
+ public:
+  using DeviceError::DeviceError;
+};
+
 }  // namespace nvmatrix

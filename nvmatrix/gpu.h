@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -43,6 +44,10 @@ void launch_graph(Context& context, const Handle& graph);
 
 std::optional<std::uint64_t> create_texture(Device device, const void* data, Index bytes);
 void destroy_texture(Device device, std::uint64_t handle) noexcept;
+
+/// cuBLAS is loaded on first use: the file that CONVNET_CUBLAS names, else from a suggested folder, else the system's.
+void suggest_cublas(const std::filesystem::path& folder);
+std::string cublas_file();
 
 Handle make_blas(Context& context);
 void gemm(Context& context, const GemmProblem& problem);

@@ -11,13 +11,18 @@ namespace {
 
 std::atomic<Index> held_bytes = 0;
 
+// Linux would grant a large block that it cannot back, and kill the process when it is filled.
+constexpr Index kCheckedBytes = Index{1} << 28;
+
 std::shared_ptr<void> take(Device device, Index bytes) {
   if (device.is_gpu()) {
-    gpu_info(device);  // throws if the GPU is absent
+    require_usable(device);
     return gpu::allocate(device, bytes);
   }
-  void* data = std::aligned_alloc(kAllocationAlignment, round_up(bytes, kAllocationAlignment));
-  if (data == nullptr) throw DeviceError("the CPU is out of memory: ", bytes, " bytes needed");
+  const bool may_fit = bytes < kCheckedBytes || bytes <= free_memory_bytes(device);
+  void* data = may_fit ? std::aligned_alloc(kAllocationAlignment, round_up(bytes, kAllocationAlignment)) : nullptr;
+  if (data == nullptr)
+    throw OutOfMemoryError("the CPU is out of memory: ", bytes, " bytes needed, ", free_memory_bytes(device), " free");
   return {data, std::free};
 }
 

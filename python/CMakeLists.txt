@@ -14,5 +14,7 @@ target_compile_options(_core PRIVATE $<$<CONFIG:Release>:-Os>)
 # Another module in the process may hold a CUDA runtime of its own; ours stays private.
 target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
 
-install(TARGETS _core LIBRARY DESTINATION convnet COMPONENT python)
-install(DIRECTORY ${PROJECT_SOURCE_DIR}/layers/ DESTINATION convnet/nets COMPONENT python FILES_MATCHING PATTERN *.cfg)
+# Only setup.py asks for this component.
+install(TARGETS _core LIBRARY DESTINATION convnet COMPONENT python EXCLUDE_FROM_ALL)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/layers/ DESTINATION convnet/nets COMPONENT python EXCLUDE_FROM_ALL
+  FILES_MATCHING PATTERN *.cfg)

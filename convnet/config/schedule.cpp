@@ -67,10 +67,11 @@ Schedule Schedule::parse(std::string_view text) {
   }
   const std::optional<Call> call = parse_call(text);
   const auto form = call ? forms.find(call->name) : forms.end();
-  if (!call || form == forms.end())
+  if (!call || form == forms.end()) {
     throw ConfigError(
         "expected a number, or const[...], linear[...], exp[...], dexp[...], steps[...], cosine[...] or "
         "piecewise[...]");
+  }
   const Arguments arguments(*call, form->second.second);
   schedule.kind_ = form->second.first;
   schedule.base_ = arguments.number("base");

@@ -96,8 +96,7 @@ void Feeder::check(const Dataset& data, const std::vector<bool>& nodes) const {
   }
 }
 
-void Feeder::start(const Dataset& data, const std::vector<bool>& nodes, std::vector<std::int32_t> order, Index round) {
-  check(data, nodes);
+void Feeder::start(const Dataset& data, std::vector<std::int32_t> order, Index round) {
   for (const std::int32_t row : order) {
     if (row < 0 || row >= data.cases()) throw DataError("there is no case ", row, "; the data has ", data.cases());
   }

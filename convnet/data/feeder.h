@@ -29,8 +29,8 @@ class Feeder {
   /// Throws DataError unless the data suits the marked nodes.
   void check(const Dataset& data, const std::vector<bool>& nodes) const;
 
-  /// Checks the data first. `order` is empty, or has the case for each place.
-  void start(const Dataset& data, const std::vector<bool>& nodes, std::vector<std::int32_t> order, Index round);
+  /// For data that has been checked. `order` is empty, or has the case for each place.
+  void start(const Dataset& data, std::vector<std::int32_t> order, Index round);
 
   /// Makes the cases from place `first` on available: all of them, or a whole number of minibatches.
   /// Steps that read the previous window must have finished.

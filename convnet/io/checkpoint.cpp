@@ -5,9 +5,9 @@
 #include <cstring>
 #include <fstream>
 
-#include "convnet/config/text.h"
 #include "convnet/io/json.h"
-#include "convnet/io/safetensors.h"
+#include "convnet/io/memory_buffer.h"
+#include "convnet/io/seal.h"
 #include "convnet/train/weights.h"
 #include "nvmatrix/copy.h"
 
@@ -31,6 +31,13 @@ ImageShape image_from(const Json& json) {
   return {whole<int>(json.at(0)), whole<int>(json.at(1)), whole<int>(json.at(2))};
 }
 
+// JSON has no NaN or infinity; both are written as null.
+std::vector<double> numbers_from(const Json& json) {
+  std::vector<double> numbers;
+  for (const Json& number : json) numbers.push_back(number.is_null() ? std::nan("") : number.get<double>());
+  return numbers;
+}
+
 Json json_of(const std::vector<RunRecord::Entry>& history) {
   Json entries = Json::array();
   for (const auto& [position, report] : history) {
@@ -45,12 +52,8 @@ std::vector<RunRecord::Entry> history_from(const Json& json) {
   std::vector<RunRecord::Entry> history;
   for (const Json& entry : json) {
     CostReport report{{}, whole<Index>(entry.at(2), 1)};
-    for (const Json& cost : entry.at(3)) {
-      report.sums.push_back({cost.at(0).get<std::string>(), {}});
-      // JSON has no NaN or infinity; both are written as null.
-      for (const Json& number : cost.at(1))
-        report.sums.back().numbers.push_back(number.is_null() ? std::nan("") : number.get<double>());
-    }
+    for (const Json& cost : entry.at(3))
+      report.sums.push_back({cost.at(0).get<std::string>(), numbers_from(cost.at(1))});
     history.push_back({{whole<int>(entry.at(0)), whole<int>(entry.at(1), -1)}, report});
   }
   return history;
@@ -110,19 +113,24 @@ Preprocessing preprocessing_from(const Json& json, StateDict& tensors) {
   return preprocessing;
 }
 
-void check_format(const TensorFile& file) {
-  const auto format = file.metadata.find("convnet.format");
-  if (format == file.metadata.end()) throw CheckpointError("it is a safetensors file, but not a checkpoint of convnet");
-  if (parse_integer(format->second) != kCheckpointFormat) {
-    throw CheckpointError("it has format ", format->second.substr(0, 20), ", and this release reads format ",
-                          kCheckpointFormat, "; upgrade convnet");
-  }
-  if (!file.metadata.contains("convnet.net") || !file.metadata.contains("convnet.run"))
-    throw CheckpointError("its net or its run is missing");
+Json json_of(const RunRecord::Unfinished& unfinished) {
+  const auto& [position, state] = unfinished;
+  return {{"epoch", position.epoch},
+          {"batch", position.batch},
+          {"cases", state.cases},
+          {"done", state.done},
+          {"sums", state.sums}};
+}
+
+RunRecord::Unfinished unfinished_from(const Json& json) {
+  const SweepState state{whole<Index>(json.at("cases")), whole<Index>(json.at("done")), numbers_from(json.at("sums"))};
+  if (state.done > state.cases) throw CheckpointError("it has done more cases than there are");
+  return {{whole<int>(json.at("epoch")), whole<int>(json.at("batch"), -1)}, state};
 }
 
 Snapshot snapshot_from(TensorFile file) {
-  check_format(file);
+  if (!file.metadata.contains("convnet.net") || !file.metadata.contains("convnet.run"))
+    throw DamageError("its net or its run is missing");
   Snapshot snapshot;
   snapshot.spec = spec_from_json(file.metadata.at("convnet.net"), "its net");
   const Json run = parse_json(file.metadata.at("convnet.run"));
@@ -136,6 +144,8 @@ Snapshot snapshot_from(TensorFile file) {
     snapshot.preprocessing = preprocessing_from(run.at("preprocessing"), file.tensors);
   RunRecord& record = snapshot.record;
   record.position = {whole<int>(run.at("epoch")), whole<int>(run.at("batch"), -1)};
+  if (const Json unfinished = run.value("unfinished", Json()); !unfinished.is_null())
+    record.unfinished = unfinished_from(unfinished);
   record.train_history = history_from(run.at("train_history"));
   record.test_history = history_from(run.at("test_history"));
   run.at("class_names").get_to(record.class_names);
@@ -143,6 +153,20 @@ Snapshot snapshot_from(TensorFile file) {
   snapshot.tensors = std::move(file.tensors);
   Weights::check_all(Graph(snapshot.spec, snapshot.data), snapshot.tensors);
   return snapshot;
+}
+
+Snapshot read_stream(std::istream& stream, const std::string& name) {
+  try {
+    Snapshot snapshot = snapshot_from(read_sealed(stream));
+    for (LayerSpec& layer : snapshot.spec.layers) layer.where = name;
+    return snapshot;
+  } catch (const DamageError& error) {
+    throw DamageError("cannot read ", name, ": it is damaged: ", error.what());
+  } catch (const Json::exception& error) {
+    throw DamageError("cannot read ", name, ": it is damaged: ", std::string_view(error.what()).substr(0, 160));
+  } catch (const Error& error) {
+    throw CheckpointError("cannot read ", name, ": ", error.what());
+  }
 }
 
 }  // namespace
@@ -157,40 +181,33 @@ void write_checkpoint(const std::filesystem::path& path, const Snapshot& snapsho
                     {"step", snapshot.step},
                     {"epoch", record.position.epoch},
                     {"batch", record.position.batch},
+                    {"unfinished", record.unfinished ? json_of(*record.unfinished) : Json()},
                     {"preprocessing", snapshot.preprocessing ? json_of(*snapshot.preprocessing) : Json()},
                     {"class_names", record.class_names},
                     {"flags", record.flags},
                     {"train_history", json_of(record.train_history)},
                     {"test_history", json_of(record.test_history)}};
   TensorFile file;
-  file.metadata = {{"convnet.format", concat(kCheckpointFormat)},
-                   {"convnet.net", to_json(snapshot.spec)},
-                   {"convnet.run", dump(run)}};
+  file.metadata = {{"convnet.net", to_json(snapshot.spec)}, {"convnet.run", dump(run)}};
   for (const auto& [name, matrix] : snapshot.tensors) file.tensors[name] = matrix.view();
   if (snapshot.preprocessing && !snapshot.preprocessing->mean.empty()) {
     file.tensors[kMeanTensor] =
         NVMatrix::wrap(snapshot.preprocessing->mean.data(), 1, std::ssize(snapshot.preprocessing->mean));
   }
+  seal(file);
   write_safetensors(path, file);
 }
 
-Snapshot read_checkpoint(std::istream& stream, const std::string& name) {
-  TensorFile file = read_safetensors(stream, name);
-  try {
-    Snapshot snapshot = snapshot_from(std::move(file));
-    for (LayerSpec& layer : snapshot.spec.layers) layer.where = name;
-    return snapshot;
-  } catch (const Error& error) {
-    throw CheckpointError("cannot read ", name, ": ", error.what());
-  } catch (const Json::exception& error) {
-    throw CheckpointError("cannot read ", name, ": its record of the run is damaged: ", error.what());
-  }
+Snapshot read_checkpoint(std::span<const std::byte> bytes) {
+  MemoryBuffer buffer(bytes);
+  std::istream stream(&buffer);
+  return read_stream(stream, "the checkpoint in memory");
 }
 
 Snapshot read_checkpoint(const std::filesystem::path& path) {
   std::ifstream stream(path, std::ios::binary);
   if (!stream) throw CheckpointError("cannot read ", path.string(), ": ", std::strerror(errno));
-  return read_checkpoint(stream, path.string());
+  return read_stream(stream, path.string());
 }
 
 }  // namespace convnet

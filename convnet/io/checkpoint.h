@@ -2,18 +2,18 @@
 #pragma once
 
 #include <filesystem>
-#include <istream>
+#include <span>
 
 #include "convnet/train/snapshot.h"
 
 namespace convnet {
 
-inline constexpr int kCheckpointFormat = 1;
-
 void write_checkpoint(const std::filesystem::path& path, const Snapshot& snapshot);
 
-/// Throws CheckpointError unless the snapshot is one that a Net can be made from.
+/// Throws CheckpointError unless the snapshot is one that a Net can be made from: DamageError, if that is the cause.
 Snapshot read_checkpoint(const std::filesystem::path& path);
-Snapshot read_checkpoint(std::istream& stream, const std::string& name);
+
+/// From the bytes of such a file.
+Snapshot read_checkpoint(std::span<const std::byte> bytes);
 
 }  // namespace convnet

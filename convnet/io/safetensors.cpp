@@ -18,8 +18,6 @@ constexpr const char* kMetadata = "__metadata__";
 // In the order of DType.
 constexpr std::array<std::string_view, 5> kTypeNames = {"F32", "BF16", "F64", "I32", "U8"};
 
-Index bytes_in(const NVMatrix& matrix) { return matrix.size() * size_of(matrix.dtype()); }
-
 struct Placement {
   std::string name;
   DType dtype;
@@ -30,11 +28,11 @@ struct Placement {
 Placement read_placement(const std::string& name, const Json& entry, Index data_bytes) {
   const auto* const type = std::ranges::find(kTypeNames, entry.at("dtype").get<std::string>());
   if (type == kTypeNames.end())
-    throw CheckpointError("'", name, "' has the unsupported type ", entry.at("dtype").get<std::string>());
+    throw DamageError("'", name, "' has the unsupported type ", entry.at("dtype").get<std::string>());
   const auto whole = [&](const Json& value) {
-    if (!value.is_number_unsigned()) throw CheckpointError("'", name, "' has a size that is not a whole number");
+    if (!value.is_number_unsigned()) throw DamageError("'", name, "' has a size that is not a whole number");
     if (value.get<std::uint64_t>() > static_cast<std::uint64_t>(data_bytes))
-      throw CheckpointError("'", name, "' reaches past the end; the file may be cut short");
+      throw DamageError("'", name, "' reaches past the end; the file may be cut short");
     return value.get<Index>();
   };
   Placement placement{name, static_cast<DType>(type - kTypeNames.begin()), 1,
@@ -43,50 +41,60 @@ Placement read_placement(const std::string& name, const Json& entry, Index data_
   Index elements = 1;
   for (std::size_t i = 0; i < sides.size(); ++i) {
     const Index side = whole(sides[i]);
-    if (side == 0 || elements > data_bytes / side)
-      throw CheckpointError("'", name, "' is empty, or larger than the file");
+    if (side == 0 || elements > data_bytes / side) throw DamageError("'", name, "' is empty, or larger than the file");
     elements *= side;
     (i == 0 && sides.size() > 1 ? placement.rows : placement.cols) *= side;
   }
   if (placement.end - placement.begin != elements * size_of(placement.dtype))
-    throw CheckpointError("the bytes of '", name, "' do not match its shape");
+    throw DamageError("the bytes of '", name, "' do not match its shape");
   return placement;
 }
 
-TensorFile read_file(std::istream& stream) {
+}  // namespace
+
+std::string_view type_name(DType dtype) { return kTypeNames.at(static_cast<std::size_t>(dtype)); }
+
+std::string_view bytes_in(const NVMatrix& matrix) {
+  return {static_cast<const char*>(matrix.bytes()), static_cast<std::size_t>(matrix.size() * size_of(matrix.dtype()))};
+}
+
+TensorFile read_safetensors(std::istream& stream, const std::function<void(const Metadata&)>& inspect) {
   const Index size = stream.seekg(0, std::ios::end).tellg();
   std::uint64_t header_bytes = 0;
   stream.seekg(0).read(reinterpret_cast<char*>(&header_bytes), sizeof header_bytes);
   if (!stream || header_bytes > kMaxHeaderBytes || stream.peek() != '{')
-    throw CheckpointError("it is not a safetensors file");
+    throw DamageError("it does not start like a safetensors file");
   const Index data_bytes = size - Index{sizeof header_bytes} - static_cast<Index>(header_bytes);
-  if (data_bytes < 0) throw CheckpointError("its header reaches past the end; the file may be cut short");
+  if (data_bytes < 0) throw DamageError("its header reaches past the end; the file may be cut short");
   std::string text(header_bytes, '\0');
   stream.read(text.data(), std::ssize(text));
 
   TensorFile file;
   std::vector<Placement> placements;
   const Json header = parse_json(text);
+  if (text.find('\0') != std::string::npos) throw DamageError("its header holds a zero byte");  // where parsing stops
   for (const auto& [name, entry] : header.items()) {
-    name == kMetadata ? static_cast<void>(entry.get_to(file.metadata))
-                      : placements.push_back(read_placement(name, entry, data_bytes));
+    if (name != kMetadata && !entry.contains("dtype")) throw DamageError("'", name, "' is not a tensor");
+  }
+  if (header.contains(kMetadata)) header.at(kMetadata).get_to(file.metadata);
+  inspect(file.metadata);
+  for (const auto& [name, entry] : header.items()) {
+    if (name != kMetadata) placements.push_back(read_placement(name, entry, data_bytes));
   }
   std::ranges::sort(placements, {}, &Placement::begin);
   Index position = 0;
   for (const Placement& placement : placements) {
     if (placement.begin != position)
-      throw CheckpointError("'", placement.name, "' does not start where the tensor before it ends");
+      throw DamageError("'", placement.name, "' does not start where the tensor before it ends");
     const NVMatrix& matrix = file.tensors[placement.name] =
         NVMatrix::dense(placement.rows, placement.cols, placement.dtype);
-    if (!stream.read(static_cast<char*>(matrix.bytes()), bytes_in(matrix)))
-      throw CheckpointError("reading '", placement.name, "' failed");
+    if (!stream.read(static_cast<char*>(matrix.bytes()), std::ssize(bytes_in(matrix))))
+      throw DamageError("reading '", placement.name, "' failed");
     position = placement.end;
   }
-  if (position != data_bytes) throw CheckpointError("it has ", data_bytes - position, " bytes after its last tensor");
+  if (position != data_bytes) throw DamageError("it has ", data_bytes - position, " bytes after its last tensor");
   return file;
 }
-
-}  // namespace
 
 void write_safetensors(const std::filesystem::path& path, const TensorFile& file) {
   Json header = {{kMetadata, file.metadata}};
@@ -98,11 +106,11 @@ void write_safetensors(const std::filesystem::path& path, const TensorFile& file
       if (size_of(matrix.dtype()) != width) continue;
       if (!matrix.is_dense() || matrix.device().is_gpu())
         throw CheckpointError("'", name, "' must be dense and on the CPU to be saved");
-      header[name] = {{"dtype", kTypeNames.at(static_cast<std::size_t>(matrix.dtype()))},
+      header[name] = {{"dtype", type_name(matrix.dtype())},
                       {"shape", {matrix.rows(), matrix.cols()}},
-                      {"data_offsets", {position, position + bytes_in(matrix)}}};
-      pieces.emplace_back(static_cast<const char*>(matrix.bytes()), bytes_in(matrix));
-      position += bytes_in(matrix);
+                      {"data_offsets", {position, position + std::ssize(bytes_in(matrix))}}};
+      pieces.push_back(bytes_in(matrix));
+      position += std::ssize(pieces.back());
     }
   }
   std::string text = dump(header);
@@ -113,16 +121,6 @@ void write_safetensors(const std::filesystem::path& path, const TensorFile& file
   pieces[0] = {reinterpret_cast<const char*>(&header_bytes), sizeof header_bytes};
   pieces[1] = text;
   write_atomically(path, pieces);
-}
-
-TensorFile read_safetensors(std::istream& stream, const std::string& name) {
-  try {
-    return read_file(stream);
-  } catch (const CheckpointError& error) {
-    throw CheckpointError("cannot read ", name, ": ", error.what());
-  } catch (const Json::exception& error) {
-    throw CheckpointError("cannot read ", name, ": its header is damaged: ", error.what());
-  }
 }
 
 }  // namespace convnet

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <istream>
 #include <map>
 
@@ -9,15 +10,22 @@
 
 namespace convnet {
 
+using Metadata = std::map<std::string, std::string>;
+
 struct TensorFile {
-  std::map<std::string, std::string> metadata;
-  std::map<std::string, NVMatrix>
-      tensors;  // dense and on the CPU; one of another rank is read as its first side by the rest
+  Metadata metadata;
+  /// Dense and on the CPU. One of another rank is read as its first side by the rest.
+  std::map<std::string, NVMatrix> tensors;
 };
+
+/// As the format spells it, such as "F32".
+std::string_view type_name(DType dtype);
+std::string_view bytes_in(const NVMatrix& matrix);
 
 void write_safetensors(const std::filesystem::path& path, const TensorFile& file);
 
-/// Throws CheckpointError, which calls the source `name`. It allocates no more than the stream holds.
-TensorFile read_safetensors(std::istream& stream, const std::string& name);
+/// Throws DamageError or Json::exception. It allocates no more than the stream holds. `inspect` may refuse the file
+/// before any tensor is read.
+TensorFile read_safetensors(std::istream& stream, const std::function<void(const Metadata&)>& inspect);
 
 }  // namespace convnet

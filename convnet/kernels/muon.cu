@@ -17,8 +17,10 @@ template <class R>
 struct Momentum {
   Ref<R> gradient, increments;
   R momentum, gradient_scale;
+  RateRef rate;
 
   NVMATRIX_HD void operator()(Index row, Index pack) const {
+    if (rate.halted()) return;
     Pack<R> slopes = gradient.load(row, pack);
     Pack<R> sums = increments.load(row, pack);
     NVMATRIX_UNROLL
@@ -67,6 +69,7 @@ struct Apply {
   R wanted_norm;
 
   NVMATRIX_HD void operator()(Index row, Index pack) const {
+    if (storage.halted()) return;
     const auto rate = static_cast<R>(settings.rate.get());
     const R rescale = wanted_norm > 0 && *squared_norm > 0 ? wanted_norm / std::sqrt(*squared_norm) : 1;
     const R kept = rescale * (1 - rate * static_cast<R>(settings.optimizer.decay));
@@ -92,7 +95,7 @@ void muon_update(Context& context, const UpdateStep& step, const NVMatrix& gradi
                             space.norms.slice_cols(place, place + 1));
     };
     for_each_pack(Momentum<R>{Ref<R>(gradient), Ref<R>(state.increments), static_cast<R>(optimizer.momentum),
-                              static_cast<R>(step.gradient_scale)});
+                              static_cast<R>(step.gradient_scale), step.rate});
     squared_norm(gradient, 0);
     if (optimizer.muon_norm > 0) squared_norm(state.values, 1);
     for_each_pack(Normalise<T>{Ref<R>(gradient), space.norms.data<R>(), Ref<T>(space.step)});

@@ -47,6 +47,7 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, 5)
   const auto exists = [&](int i) { return first_row + row_in_block(i) < x.rows && pack * kLanes<float> < dy.rows; };
   await_earlier_kernels();
   const auto steps = rule.steps();
+  const bool halted = rule.halted();
 
   const int warp = threadIdx.x / kWarpSize;
   const int line = threadIdx.x % kWarpSize / kLanesPerRow;
@@ -96,6 +97,7 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, 5)
     gradient[line + i / 2 * 8][(2 * warp + i % 2) * kLanesPerRow + quarter] = {left[0], left[1], right[0], right[1]};
   }
   __syncthreads();
+  if (halted) return;
 
 #pragma unroll 1
   for (int first = 0; first < kWarpSide / kRowsAtOnce; first += kBatch) {

@@ -29,6 +29,8 @@ class SgdRule {
         narrow_(state.narrow != nullptr ? state.narrow->data<BFloat16>() : nullptr),
         narrow_stride_(state.narrow != nullptr ? state.narrow->stride() : 0) {}
 
+  NVMATRIX_HD bool halted() const { return step_.rate.halted(); }
+
   NVMATRIX_HD Steps steps() const {
     const auto rate = static_cast<R>(step_.rate.get());
     const auto scale = static_cast<R>(step_.gradient_scale);

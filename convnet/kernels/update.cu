@@ -7,17 +7,6 @@ namespace {
 
 using nvmatrix::BFloat16;
 
-struct AdvanceClock {
-  Clock* clock;
-  Index cases, steps;
-
-  NVMATRIX_HD void operator()(Index /*row*/, Index /*col*/) const {
-    clock->state.cursor += cases;
-    clock->state.step += steps;
-    clock->rate_row += steps;
-  }
-};
-
 template <class R>
 struct Sgd {
   SgdRule<R> rule;
@@ -25,6 +14,7 @@ struct Sgd {
   Ref<R> gradient;
 
   NVMATRIX_HD void operator()(Index row, Index pack) const {
+    if (rule.halted()) return;
     rule.apply(rule.steps(), row, pack, gradient.load(row, pack), rule.load(row, pack));
     if (clears_gradient) gradient.store(row, pack, {});
   }
@@ -40,6 +30,7 @@ struct AdamW {
   Ref<R> gradient, squares;
 
   NVMATRIX_HD void operator()(Index row, Index pack) const {
+    if (storage.halted()) return;
     const Index updates = (step.rate.clock->state.step * count.passes + count.pass + 1) / count.period;
     // 1 - beta ^ updates, without the cancellation.
     const auto filled = [&](R rest) {
@@ -114,10 +105,6 @@ struct AddAtRate {
 };
 
 }  // namespace
-
-void advance_clock(Context& context, const NVMatrix& clock, Index cases, bool count_step) {
-  launch(context, 1, 1, AdvanceClock{static_cast<Clock*>(clock.bytes()), cases, count_step ? 1 : 0});
-}
 
 void sgd_update(Context& context, const UpdateStep& step, const NVMatrix& gradient, const UpdateState& state) {
   with_real_type(gradient.dtype(), [&]<class R>() {

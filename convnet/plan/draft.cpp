@@ -13,7 +13,8 @@ Draft::Draft(const Graph& net, NetMemory& net_memory, Context& main, const PlanK
       context(main),
       key(plan_key),
       nodes(net.nodes().size()),
-      clock(program.add_tensor(memory.clock)),
+      clock(program.add_tensor(memory.clock.slice_cols(0, offsetof(Clock, halt)))),
+      halt(program.add_tensor(memory.clock.slice_cols(offsetof(Clock, halt), sizeof(Clock)))),
       case_sources(program.add_tensor(memory.case_sources)),
       rates(program.add_tensor(memory.rates)) {
   choose_dtypes();

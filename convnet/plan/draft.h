@@ -72,7 +72,7 @@ struct Draft {
   Program program;
   std::vector<NodeState> nodes;
   std::vector<ParameterState> parameters;
-  Tensor clock, case_sources, rates;
+  Tensor clock, halt, case_sources, rates;
   int view_index = 0;
 
  private:

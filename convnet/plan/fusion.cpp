@@ -188,7 +188,7 @@ void multiply_in_updates(Editor& editor) {
     update->inputs.insert(update->inputs.end(), {x, dy});
     update->side_results.front() = {};
     update->run = [rule](const OpCall& op) {
-      sgd_update_by_product(op.context, {rule.settings, {op.in(0), op.in(1), rule.rate_column}}, op.in(2), op.in(3),
+      sgd_update_by_product(op.context, {rule.settings, {op.in(0), op.in(1), rule.rate_column}}, op.in(3), op.in(4),
                             {op.out(), op.side(1), op.optional_side(2)});
     };
     editor.erase(*product);

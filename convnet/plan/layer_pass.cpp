@@ -155,6 +155,9 @@ void LayerPass::add_cost(int numbers, std::vector<Tensor> inputs, Run run) {
                    nvmatrix::reduce_rows(op.context, nvmatrix::Reduction::kSum, op.in(0), op.out(), true);
                  })
       .lane = Lane::kSums;
+  if (!updates()) return;
+  const auto check = [](const OpCall& op) { halt_unless_finite(op.context, op.in(0), op.in(1)); };
+  draft_.add_plain(concat(node_.name, ".check"), {draft_.halt, true}, {draft_.clock, sums}, check).lane = Lane::kSums;
 }
 
 }  // namespace convnet

@@ -80,7 +80,7 @@ struct SumRows {};
 /// x * transpose(dy)
 struct OuterProduct {};
 
-/// The clock, the rates. The side results are the gradient, the increments and the narrow weights.
+/// The clock, the rates, the halt. The side results are the gradient, the increments and the narrow weights.
 struct Update {
   UpdateSettings settings;
   Index rate_column;

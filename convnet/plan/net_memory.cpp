@@ -5,6 +5,33 @@
 #include "nvmatrix/elementwise.h"
 
 namespace convnet {
+namespace {
+
+// Which of a ParameterMemory's matrices a parameter has, and their shape.
+struct Needs {
+  Needs(const Graph& graph, const Parameter& parameter, DType storage)
+      : rows(parameter.spec->is_bias ? 1 : parameter.spec->rows),
+        cols(parameter.spec->rows * parameter.spec->cols / rows),
+        squares(parameter.spec->optimizer.kind == Optimizer::Kind::kAdamW),
+        narrow(storage == DType::kBFloat16 && !parameter.spec->is_bias),
+        accumulator(parameter.period > graph.span(graph.nodes()[parameter.owner])) {}
+
+  Index rows, cols;
+  bool squares, narrow, accumulator;
+};
+
+}  // namespace
+
+Index NetMemory::parameter_bytes(const Graph& graph, DType storage) {
+  Index bytes = 0;
+  for (const Parameter& parameter : graph.parameters()) {
+    const Needs needs(graph, parameter, storage);
+    const int wide = 2 + (needs.squares ? 1 : 0) + (needs.accumulator ? 1 : 0);
+    bytes += wide * NVMatrix::padded_bytes(needs.rows, needs.cols, real_dtype(storage));
+    if (needs.narrow) bytes += NVMatrix::padded_bytes(needs.rows, needs.cols, storage);
+  }
+  return bytes;
+}
 
 NetMemory::NetMemory(const Graph& graph, DType storage_type, Context& context)
     : storage(storage_type), rate_columns{0}, cost_columns{0} {
@@ -14,16 +41,13 @@ NetMemory::NetMemory(const Graph& graph, DType storage_type, Context& context)
     return matrix;
   };
   for (const Parameter& parameter : graph.parameters()) {
-    const ParameterSpec& spec = *parameter.spec;
-    const Index rows = spec.is_bias ? 1 : spec.rows;
-    const Index cols = spec.rows * spec.cols / rows;
+    const auto [rows, cols, squares, narrow, accumulator] = Needs(graph, parameter, storage);
     ParameterMemory& memory = parameters.emplace_back();
     memory.values = NVMatrix(rows, cols, real_dtype(storage), context.device());
     memory.increments = zeros(rows, cols, real_dtype(storage));
-    if (spec.optimizer.kind == Optimizer::Kind::kAdamW) memory.squares = zeros(rows, cols, real_dtype(storage));
-    if (storage == DType::kBFloat16 && !spec.is_bias) memory.narrow = NVMatrix(rows, cols, storage, context.device());
-    if (parameter.period > graph.span(graph.nodes()[parameter.owner]))
-      memory.accumulator = zeros(rows, cols, real_dtype(storage));
+    if (squares) memory.squares = zeros(rows, cols, real_dtype(storage));
+    if (narrow) memory.narrow = NVMatrix(rows, cols, storage, context.device());
+    if (accumulator) memory.accumulator = zeros(rows, cols, real_dtype(storage));
   }
   for (const Node& node : graph.nodes()) {
     rate_columns.push_back(rate_columns.back() + std::ssize(node.parameters));

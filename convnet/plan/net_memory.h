@@ -22,6 +22,8 @@ struct NetMemory {
   /// The values are left uninitialised, and the rest is zeroed.
   NetMemory(const Graph& graph, DType storage_type, Context& context);
 
+  static Index parameter_bytes(const Graph& graph, DType storage);
+
   /// After `values` has been written from outside a plan.
   void refresh_narrow(Context& context, int parameter) const;
 

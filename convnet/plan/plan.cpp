@@ -32,7 +32,7 @@ Plan::Plan(Program program, const ArenaLayout& layout, const NVMatrix& arena, st
                                               : NVMatrix::place(arena.data<std::uint8_t>() + layout.offsets[i],
                                                                 info.rows, info.cols, info.dtype, arena.device()));
   }
-  if (lanes_.front().on_gpu()) capture();
+  if (lanes_.front().on_gpu() && !lanes_.front().waits_for_kernels()) capture();
 }
 
 void Plan::capture() {
@@ -99,6 +99,8 @@ void Plan::run(const Op& op, Context& context) const {
     op.run(OpCall(context, conv_, op, matrices_));
   } catch (const nvmatrix::OperandError& error) {
     throw nvmatrix::OperandError(op.label, ": ", error.what());
+  } catch (const OutOfMemoryError& error) {
+    throw OutOfMemoryError(op.label, ": ", error.what());
   } catch (const DeviceError& error) {
     throw DeviceError(op.label, ": ", error.what());
   }
@@ -111,6 +113,14 @@ void Plan::launch() {
   } else {
     for (const Op& op : program_.ops) run(op, lanes_.front());
   }
+}
+
+int Plan::run_until(const std::function<bool(const NVMatrix&)>& is_wrong) {
+  for (const Op& op : program_.ops) {
+    run(op, lanes_.front());
+    if (op.node >= 0 && op.result.tensor && is_wrong(matrices_[op.result.tensor.id])) return op.node;
+  }
+  return -1;
 }
 
 std::vector<OpTime> Plan::time_ops() {

@@ -4,13 +4,9 @@
 #include <span>
 
 #include "convnet/plan/arena.h"
+#include "convnet/plan/op_time.h"
 
 namespace convnet {
-
-struct OpTime {
-  std::string label;
-  double seconds;
-};
 
 class Plan {
  public:
@@ -23,6 +19,10 @@ class Plan {
 
   /// Times each operation by itself, after a launch. Operations are repeated, so the net's weights are spoilt.
   std::vector<OpTime> time_ops();
+
+  /// Runs the operations one by one, up to the first of a forward pass whose result `is_wrong`. Returns its node, or
+  /// -1.
+  int run_until(const std::function<bool(const NVMatrix&)>& is_wrong);
 
   const NVMatrix& result() const { return matrices_.at(program_.result.id); }
 

@@ -35,6 +35,13 @@ Plan& PlanCache::get(const Graph& graph, NetMemory& memory, const PlanKey& key) 
   return plans_.emplace_front(key, Plan(std::move(program), layout, arena_, lanes_, {options_.backend})).second;
 }
 
+void PlanCache::clear() {
+  while (!plans_.empty()) drop_oldest();
+  dropped_counters_ = counters();
+  arena_ = {};
+  for (Context& lane : lanes_) lane = Context(options_.device, options_.read_path);
+}
+
 void PlanCache::drop_oldest() {
   context().synchronize();
   plans_.back().second.add_counters(dropped_counters_);

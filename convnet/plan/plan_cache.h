@@ -28,6 +28,11 @@ class PlanCache {
   /// Valid until the next call.
   Plan& get(const Graph& graph, NetMemory& memory, const PlanKey& key);
 
+  /// Gives back the plans and all their memory.
+  void clear();
+
+  const PlanOptions& options() const { return options_; }
+
   /// All kernel launches so far.
   nvmatrix::Counters counters();
 

@@ -39,7 +39,9 @@ class Planner {
     if (node.cost() == nullptr)
       state.value = draft_.program.add_tensor(node.info().output.size(), cases.count, state.dtype);
     LayerPass pass(draft_, index);
+    const std::size_t first = draft_.program.ops.size();
     node.layer->forward(pass);
+    for (std::size_t i = first; i < draft_.program.ops.size(); ++i) draft_.program.ops[i].node = index;
   }
 
   void backward(int index) {

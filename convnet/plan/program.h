@@ -32,6 +32,7 @@ class OpCall;
 
 struct Op {
   std::string label;
+  int node = -1;  // whose forward pass it belongs to, if any
   Lane lane = Lane::kMain;
   Meaning meaning;
   std::vector<Tensor> inputs;  // an optional one may be unset

@@ -41,7 +41,8 @@ void add_update(Draft& draft, int index, int pass, double cases) {
     state.grad = draft.add_zeros(memory.values.rows(), memory.values.cols(), memory.values.dtype(), lane);
   const meaning::Update rule{{spec.optimizer, 1 / cases, state.grad_has_rate, state.grad_lasts},
                              draft.rate_column(index)};
-  Op& update = draft.add_plain(parameter.name + ".update", {state.values, true}, {draft.clock, draft.rates}, {});
+  Op& update =
+      draft.add_plain(parameter.name + ".update", {state.values, true}, {draft.clock, draft.rates, draft.halt}, {});
   update.side_results = {state.grad, draft.program.add_tensor(memory.increments), state.narrow};
   update.lane = lane;
   if (spec.optimizer.is_sgd()) {

@@ -1,29 +1,46 @@
-// The folder of a run. It holds the newest checkpoint, as <epoch>.<batch>.safetensors.
+// The folder of a run. docs/checkpoints.md says how its files are named.
 #pragma once
 
 #include <filesystem>
 
-#include "convnet/train/snapshot.h"
+#include "convnet/net.h"
 
 namespace convnet {
 
+class FolderLock;
+
+/// Those of the originals too, the newest first. Other files are passed over.
+std::vector<std::filesystem::path> checkpoints_in(const std::filesystem::path& folder);
+
 class CheckpointFolder {
  public:
-  /// Makes the folder, and throws CheckpointError if it cannot be written to. Older checkpoints are kept while all
-  /// together take at most `kept_bytes`.
+  /// Makes the folder and keeps other runs out of it. Throws CheckpointError if it cannot be written to, or is taken.
+  /// Older checkpoints are kept while all together take at most `kept_bytes`.
   explicit CheckpointFolder(std::filesystem::path folder, Index kept_bytes = 0);
 
   /// Lets a checkpoint that this run resumed from be removed like one that it saved, if it is in this folder under
   /// the usual name.
   void adopt(const std::filesystem::path& file);
 
+  /// Throws CheckpointError if the disk has no room for this net.
+  void require_room_for(const Net& net) const;
+
   /// Once the new file is safely on disk, removes older ones that this run saved or adopted, and nothing else.
-  std::filesystem::path save(const Snapshot& snapshot);
+  /// Another file of the new one's name is renamed.
+  std::filesystem::path save(const Net& net);
+
+  /// Lets other runs in before this object is destroyed.
+  void unlock() { lock_ = nullptr; }
+
+  /// Empty until save() has succeeded.
+  const std::filesystem::path& last_saved() const { return last_saved_; }
 
  private:
   std::filesystem::path folder_;
   Index kept_bytes_;
+  std::shared_ptr<FolderLock> lock_;
   std::vector<std::filesystem::path> own_files_;  // oldest first
+  std::filesystem::path last_saved_;
 };
 
 }  // namespace convnet

@@ -1,21 +1,27 @@
 #include "convnet/train/loops.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace convnet {
 namespace {
 
-void train_once(Net& net, const Dataset& data, Position position, const TrainOptions& options,
-                TrainObserver& observer) {
+// The record calls the position unfinished until finish(), so that a run stopped in its test is tested on resuming.
+CostReport train_once(Net& net, const Dataset& data, Position position, TrainOptions options, TrainObserver& observer) {
+  std::optional<RunRecord::Unfinished>& unfinished = net.record().unfinished;
+  if (!unfinished || unfinished->position != position) unfinished = {position, {}};
+  SweepState& state = unfinished->state;
+  options.state = &state;
   observer.on_start(position, options.progress_begin, options.cases.empty() ? data.cases() : std::ssize(options.cases));
-  const CostReport costs = net.train(data, options, [&](Index cases) { observer.on_poll(cases, false); });
-  net.record().position = position;
-  net.record().train_history.push_back({position, costs});
-  observer.on_trained(costs);
-  if (const CostReport::Entry* cost = costs.diverged()) {
-    throw DivergenceError("the cost '", cost->name, "' became ", cost->numbers.front(), " in epoch ", position.epoch,
-                          position.batch >= 0 ? concat(", batch ", position.batch) : "",
-                          "; lower the learning rates, or look for NaN in the data");
+  try {
+    CostReport costs = net.train(data, options, [&](Index cases) { observer.on_poll(cases, false); });
+    observer.on_trained(costs);
+    return costs;
+  } catch (const DivergenceError& error) {
+    const SweepState last = std::exchange(unfinished, {})->state;
+    if (last.done > 0) observer.on_trained(collect_costs(net.graph(), last.sums, last.done));
+    throw DivergenceError("epoch ", position.epoch, position.batch >= 0 ? concat(", batch ", position.batch) : "", ": ",
+                          error.what());
   }
 }
 
@@ -23,28 +29,110 @@ Poll test_poll(TrainObserver& observer) {
   return [&observer](Index cases) { observer.on_poll(cases, true); };
 }
 
-void record_test(Net& net, const CostReport& costs, TrainObserver& observer) {
-  net.record().test_history.push_back({net.record().position, costs});
-  observer.on_tested(costs);
+void finish(Net& net, Position position, const CostReport& trained, const std::optional<CostReport>& tested,
+            TrainObserver& observer) {
+  RunRecord& record = net.record();
+  record.position = position;
+  record.unfinished.reset();
+  record.train_history.push_back({position, trained});
+  if (!tested) return;
+  record.test_history.push_back({position, *tested});
+  observer.on_tested(*tested);
 }
+
+class BatchLoop {
+ public:
+  BatchLoop(Net& net, BatchProvider& provider, const BatchRun& run, CheckpointFolder& folder, TrainObserver& observer)
+      : net_(net), provider_(provider), run_(run), folder_(folder), observer_(observer), saved_(stand()) {}
+
+  void run() {
+    const Index first = batches_done(run_, net_.record().position);
+    for (Index done = first; done < total(); ++done) {
+      const Index per_epoch = std::ssize(run_.train_batches);
+      const Position position{static_cast<int>(done / per_epoch) + 1, run_.train_batches[done % per_epoch]};
+      std::shared_ptr<const Dataset> data = provider_.load(position, false);
+      if (done == first) reserve(*data, position);
+      const CostReport trained = train_once(net_, *data, position, options_at(done, position), observer_);
+      data = nullptr;
+      const bool is_due = (done + 1) % run_.test_freq == 0 || done + 1 == total();
+      finish(net_, position, trained, is_due ? std::optional(test(done + 1, position)) : std::nullopt, observer_);
+      if (is_due) observer_.on_saved(save());
+      observer_.on_end();
+    }
+  }
+
+  void save_unless_saved() {
+    if (stand() != saved_) save();
+  }
+
+ private:
+  using Stand = std::pair<Index, Position>;
+
+  Stand stand() const { return {net_.step(), net_.record().position}; }
+  Index total() const { return run_.epochs * std::ssize(run_.train_batches); }
+
+  // Only after a training batch that is short of a minibatch can a test batch need a larger one.
+  void reserve(const Dataset& data, Position position) {
+    const bool is_short = data.cases() < net_.batch_size();
+    const Index test_cases =
+        is_short ? provider_.load({position.epoch, run_.test_batches.front()}, true)->cases() : net_.batch_size();
+    net_.reserve(data.cases(), test_cases, run_.multiview);
+  }
+
+  TrainOptions options_at(Index done, Position position) const {
+    const auto progress = [&](Index batches) { return static_cast<double>(batches) / static_cast<double>(total()); };
+    const bool moves_each_step = net_.graph().spec().dialect == Dialect::kV3;
+    const std::optional<Index> round = run_.shuffle ? std::optional(done + 1) : std::nullopt;
+    return {progress(done), progress(moves_each_step ? done + 1 : done), round, {}, run_.drop_last, position.epoch};
+  }
+
+  CostReport test(Index done, Position position) {
+    std::vector<int> batches = run_.test_batches;
+    if (run_.test_one && done < total()) batches = {batches[(done / run_.test_freq - 1) % batches.size()]};
+    CostReport costs;
+    for (const int batch : batches)
+      costs += net_.evaluate(*provider_.load({position.epoch, batch}, true), run_.multiview, test_poll(observer_));
+    return costs;
+  }
+
+  std::filesystem::path save() {
+    saved_ = stand();  // a save that has failed is not tried again
+    return folder_.save(net_);
+  }
+
+  Net& net_;
+  BatchProvider& provider_;
+  const BatchRun& run_;
+  CheckpointFolder& folder_;
+  TrainObserver& observer_;
+  Stand saved_;
+};
 
 }  // namespace
 
 void fit(Net& net, const Dataset& data, const Dataset* validation, const FitOptions& options, TrainObserver& observer) {
   if (options.epochs < 0) throw ConfigError("the number of epochs cannot be ", options.epochs);
+  if (options.epochs == 0) return;
+  net.check(data);
   if (validation != nullptr) net.check(*validation);
+  net.reserve(options.cases.empty() ? data.cases() : std::ssize(options.cases),
+              validation != nullptr ? validation->cases() : 0);
   const auto progress_at = [&](int epoch) {
     return options.progress_begin + (options.progress_end - options.progress_begin) * epoch / options.epochs;
   };
   for (int epoch = 0; epoch < options.epochs; ++epoch) {
     const Position position{net.record().position.epoch + 1};
     const std::optional<Index> round = options.shuffle ? std::optional<Index>(position.epoch) : std::nullopt;
-    train_once(net, data, position,
-               {progress_at(epoch), progress_at(epoch + 1), round, options.cases, options.drop_last, position.epoch},
-               observer);
-    if (validation != nullptr) record_test(net, net.evaluate(*validation, false, test_poll(observer)), observer);
+    const CostReport trained = train_once(
+        net, data, position,
+        {progress_at(epoch), progress_at(epoch + 1), round, options.cases, options.drop_last, position.epoch},
+        observer);
+    std::optional<CostReport> tested;
+    if (validation != nullptr) tested = net.evaluate(*validation, false, test_poll(observer));
+    finish(net, position, trained, tested, observer);
     observer.on_end();
   }
+  net.require_finite();  // no cost has seen the last update
 }
 
 Index batches_done(const BatchRun& run, Position position) {
@@ -61,32 +149,20 @@ void train_batches(Net& net, BatchProvider& provider, const BatchRun& run, Check
   if (run.train_batches.empty() || run.test_batches.empty() || run.test_freq < 1) {
     throw ConfigError("a run needs training batches, test batches and a test frequency of at least 1");
   }
-  const Index per_epoch = std::ssize(run.train_batches);
-  const Index total = run.epochs * per_epoch;
-  for (Index done = batches_done(run, net.record().position); done < total;) {
-    const Position position{static_cast<int>(done / per_epoch) + 1, run.train_batches[done % per_epoch]};
-    const auto progress = [&](Index batches) { return static_cast<double>(batches) / static_cast<double>(total); };
-    const bool moves_each_step = net.graph().spec().dialect == Dialect::kV3;
-    const std::optional<Index> round = run.shuffle ? std::optional(done + 1) : std::nullopt;
-    train_once(net, *provider.load(position, false), position,
-               {progress(done), progress(moves_each_step ? done + 1 : done), round, {}, run.drop_last, position.epoch},
-               observer);
-    ++done;
-    if (done % run.test_freq == 0 || done == total) {
-      std::vector<int> batches = run.test_batches;
-      if (run.test_one && done < total) batches = {batches[(done / run.test_freq - 1) % batches.size()]};
-      CostReport costs;
-      try {
-        for (const int batch : batches)
-          costs += net.evaluate(*provider.load({position.epoch, batch}, true), run.multiview, test_poll(observer));
-      } catch (...) {
-        folder.save(net.snapshot());  // a bad test batch must not cost the training so far
-        throw;
-      }
-      record_test(net, costs, observer);
-      observer.on_saved(folder.save(net.snapshot()));
-    }
-    observer.on_end();
+  folder.require_room_for(net);
+  BatchLoop loop(net, provider, run, folder, observer);
+  try {
+    loop.run();
+  } catch (const DivergenceError&) {
+    throw;  // the last checkpoint is a better place to go on from than the brink
+  } catch (const OutOfMemoryError&) {
+    loop.save_unless_saved();
+    throw;
+  } catch (const DeviceError&) {
+    throw;  // what the device holds cannot be trusted
+  } catch (...) {
+    loop.save_unless_saved();
+    throw;
   }
 }
 

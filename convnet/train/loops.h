@@ -1,5 +1,6 @@
 // The two training loops: epochs over one data set, and cuda-convnet's cycle over numbered batches.
-// Both add to the net's record, and throw DivergenceError once a cost is NaN or infinite.
+// Both add to the net's record, and throw DivergenceError once a cost is NaN or infinite. If one is stopped within an
+// epoch or a batch, the next call goes on at that very step.
 #pragma once
 
 #include "convnet/net.h"
@@ -23,7 +24,7 @@ class TrainObserver {
 };
 
 struct FitOptions {
-  int epochs = 1;  // beyond those already trained
+  int epochs = 1;  // beyond those already finished
   bool shuffle = true;
   double progress_begin = 0;  // the stretch of the schedules that these epochs cover
   double progress_end = 1;
@@ -52,8 +53,8 @@ struct BatchRun {
 };
 
 /// Goes on after the position in the net's record, batch by batch in order. In the old dialects the schedules move on
-/// once a batch, and in ours at every step. The last batch is always followed
-/// by a test of every test batch and a save.
+/// once a batch, and in ours at every step. The last batch is always followed by a test of every test batch and a save.
+/// If the observer or the provider throws, the run is saved as it stands before the exception goes on.
 void train_batches(Net& net, BatchProvider& provider, const BatchRun& run, CheckpointFolder& folder,
                    TrainObserver& observer);
 

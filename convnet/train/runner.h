@@ -4,11 +4,9 @@
 
 #include "convnet/data/feeder.h"
 #include "convnet/plan/plan_cache.h"
+#include "convnet/train/sweep_state.h"
 
 namespace convnet {
-
-/// Called a few times a second with the number of cases done. It may throw to stop: only whole steps have then run.
-using Poll = std::function<void(Index cases)>;
 
 struct Sweep {
   PlanKey key;                      // its case count and due updates are set for each step
@@ -16,6 +14,7 @@ struct Sweep {
   Index round = 0;                  // for alternating flips
   double progress_begin = 0;        // of the schedules, at the first step
   double progress_end = 0;          // and after the last
+  SweepState* state = nullptr;      // see TrainOptions
   Poll poll;
   std::function<void(Index first_case, const NVMatrix& result)> take_result;
 
@@ -29,8 +28,13 @@ class Runner {
   /// The graph must outlive it.
   Runner(const Graph& graph, DType storage, const PlanOptions& options, std::uint64_t seed, Index step);
 
-  /// The sums of every cost's numbers, as NetMemory lays them out; none for features.
+  /// The sums of every cost's numbers, as NetMemory lays them out; none for features. Training throws
+  /// DivergenceError at a step whose cost is not finite, and leaves the weights and the step count as they were before
+  /// it.
   std::vector<double> run(const Dataset& data, Sweep sweep);
+
+  /// Makes these plans now, so that OutOfMemoryError comes before the first step.
+  void reserve(const std::vector<PlanKey>& keys);
 
   /// Times each operation of a training step on the first minibatch, and spoils the weights.
   std::vector<OpTime> time_ops(const Dataset& data);
@@ -49,6 +53,11 @@ class Runner {
   Index step() const { return step_; }
 
  private:
+  Index begin(const Sweep& sweep, Index cases);
+  PlanKey key_at(const Sweep& sweep, Index place, Index total) const;
+  Plan& plan_for(const PlanKey& key);
+  void set_clock(Index cursor);
+  [[noreturn]] void diverge(const Halt& halt, Index cases, const std::vector<double>& sums);
   void run_window(Sweep& sweep, Index total, Index first, Feeder::Window window);
   void upload_rates(const Sweep& sweep, Index first_step, Index steps, Index total_steps);
 

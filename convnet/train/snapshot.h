@@ -8,6 +8,7 @@
 #include "convnet/data/preprocessing.h"
 #include "convnet/layers/layer.h"
 #include "convnet/train/costs.h"
+#include "convnet/train/sweep_state.h"
 
 namespace convnet {
 
@@ -22,6 +23,8 @@ inline constexpr const char* kAccumulatorSuffix = ".accumulator";
 struct Position {
   int epoch = 0;   // from 1; 0 before any training
   int batch = -1;  // the number of a data batch, or -1 for the end of the epoch
+
+  bool operator==(const Position&) const = default;
 };
 
 struct RunRecord {
@@ -30,7 +33,13 @@ struct RunRecord {
     CostReport costs;
   };
 
-  Position position;  // the last that was trained
+  struct Unfinished {
+    Position position;
+    SweepState state;
+  };
+
+  Position position;                     // the last that was trained, and tested if that was due
+  std::optional<Unfinished> unfinished;  // the next one, if the run was stopped within it
   std::vector<Entry> train_history;
   std::vector<Entry> test_history;
   std::vector<std::string> class_names;

@@ -46,7 +46,7 @@ class PackedMax {
 NVMATRIX_HD nvmatrix::kernel::Texel won_by(nvmatrix::kernel::Texel values, const PlaceBytes& winners, int place) {
   using nvmatrix::kernel::pick_bytes;
   NVMATRIX_UNROLL
-  for (int i = 0; i < 2; ++i) {
+  for (std::size_t i = 0; i < 2; ++i) {
     const std::uint32_t difference = winners.word[i] ^ place * 0x01010101U;
     const std::uint32_t lost = ((difference & 0x7f7f7f7fU) + 0x7f7f7f7fU) | difference;  // in each byte's top bit
     values.word[2 * i] &= ~pick_bytes<0x9988>(lost, 0);

@@ -218,6 +218,12 @@ __global__ void __launch_bounds__(kBlockThreads, 4)
 
 template <class Job>
 void run_on_gpu(Context& context, const ChannelPacks& packs, const Job& job) {
+  // Earlier GPUs have too little shared memory for a chunk, and the first of them cannot have blocks wait.
+  constexpr int kFirstWithChunks = 70;
+  if (prepare(context, kernel<Job, false>, 0) < kFirstWithChunks) {
+    return start(context, kernel<Job, false>, {static_cast<unsigned>(packs.channels), kBlockThreads}, packs,
+                 Chunks{Divisor(1), packs.count, nullptr, 0}, job);
+  }
   const int most_blocks = std::min(resident_blocks(context, kernel<Job, true>, kBlockThreads, kSharedBytes),
                                    resident_blocks(context, kernel<Job, false>, kBlockThreads, 0));
   constexpr int kRoom = kSharedTexels / Job::kHeld;

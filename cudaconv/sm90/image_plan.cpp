@@ -72,9 +72,8 @@ double estimate(const ImageProblem& problem, const ImagePlan& plan, int multipro
   const double power =
       steps * useful *
       (columns * plan.slices() * kPowerPerSliceColumn + static_cast<double>(all) * plan.loaded_bytes() * kPowerPerByte);
-  const double memory =
-      2.0 * static_cast<double>(problem.cases * (problem.source().size() + target.size() / plan.rows() / plan.rows())) *
-      kPerMemoryByte;
+  const Index values_moved = problem.cases * (problem.source().size() + target.size() / plan.rows() / plan.rows());
+  const double memory = 2.0 * static_cast<double>(values_moved) * kPerMemoryByte;
   return kPerLaunch + overlapped({longest, power / multiprocessors, memory / multiprocessors}) +
          plan.columns(plan.width) * kPerLastColumn;
 }

@@ -1,6 +1,8 @@
 // Matrix products on the GPU. cuBLAS is loaded on first use: it is large, and many programs never need it.
 #include <cublas_api.h>
 
+#include <cstdlib>
+
 #include "nvmatrix/cuda/check.h"
 #include "nvmatrix/gemm_problem.h"
 #include "nvmatrix/gpu.h"
@@ -13,11 +15,24 @@ namespace {
 // A workspace of our own keeps results the same from run to run when several streams are active.
 constexpr Index kWorkspaceBytes = Index{16} << 20;
 
+std::vector<std::filesystem::path>& suggested_folders() {
+  static std::vector<std::filesystem::path> folders;
+  return folders;
+}
+
 SharedLibrary open_cublas() {
+  const std::string cure =
+      concat("install it with: pip install \"", CUBLAS_VER_MAJOR == 12 ? "nvidia-cublas-cu12" : "nvidia-cublas",
+             "==", CUBLAS_VER_MAJOR, ".*\", or name the file in CONVNET_CUBLAS");
+  if (const char* chosen = std::getenv("CONVNET_CUBLAS")) return {"cuBLAS", {chosen}, cure};
   const std::string file = concat("libcublas.so.", CUBLAS_VER_MAJOR);
-  return {"cuBLAS",
-          {file, concat(NVMATRIX_CUDA_LIBRARY_DIR, '/', file)},
-          "install the CUDA Toolkit, or add the folder that holds the library to LD_LIBRARY_PATH"};
+  for (const std::filesystem::path& folder : suggested_folders()) {
+    if (std::error_code error; !std::filesystem::exists(folder / file, error)) continue;
+    // Its other half first, or LD_LIBRARY_PATH could supply one of another version.
+    const SharedLibrary other_half("cuBLAS", {folder / concat("libcublasLt.so.", CUBLAS_VER_MAJOR)}, cure);
+    return {"cuBLAS", {folder / file}, cure};
+  }
+  return {"cuBLAS", {file, concat(NVMATRIX_CUDA_LIBRARY_DIR, '/', file)}, cure};
 }
 
 struct Cublas {
@@ -43,6 +58,7 @@ const Cublas& cublas() {
 }
 
 void check_blas(cublasStatus_t status, const char* action) {
+  if (status == CUBLAS_STATUS_ALLOC_FAILED) throw OutOfMemoryError("cuBLAS ran out of memory while ", action);
   if (status != CUBLAS_STATUS_SUCCESS) {
     throw DeviceError("cuBLAS failed while ", action, ": ", cublas().status_text(status));
   }
@@ -66,16 +82,27 @@ void gemm_in(Context& context, const GemmProblem& p, cublasComputeType_t compute
                            cuda_type(p.input_type), p.b.stride, p.a.data, cuda_type(p.input_type), p.a.stride, &beta,
                            p.c, cuda_type(p.output_type), p.c_stride, compute, CUBLAS_GEMM_DEFAULT),
              "multiplying matrices");
+  watch(context, "of cublasGemmEx");
 }
 
 }  // namespace
+
+void suggest_cublas(const std::filesystem::path& folder) { suggested_folders().push_back(folder); }
+
+std::string cublas_file() { return cublas().library.file(); }
 
 Handle make_blas(Context& context) {
   cudaStream_t stream = activate(context);
   const Handle workspace = nvmatrix::allocate(context.device(), kWorkspaceBytes);
   cublasHandle_t handle = nullptr;
   check_blas(cublas().create(&handle), "starting");
-  Handle owner(handle, [workspace, destroy = cublas().destroy](cublasHandle_t owned) { destroy(owned); });
+  Handle owner(handle, [workspace, destroy = cublas().destroy, device = context.device()](cublasHandle_t owned) {
+    // The last user can be a thread that has another GPU selected.
+    static_cast<void>(cudaSetDevice(device.index()));
+    const std::scoped_lock lock(capture_mutex());
+    destroy(owned);
+    clear_last_error();
+  });
   check_blas(cublas().set_stream(handle, stream), "taking a stream");
   check_blas(cublas().set_workspace(handle, workspace.get(), kWorkspaceBytes), "taking a workspace");
   check_blas(cublas().set_math_mode(handle, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION), "setting its precision");

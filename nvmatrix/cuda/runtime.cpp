@@ -1,23 +1,14 @@
 // gpu.h on the CUDA runtime: devices, memory, streams, graphs and textures.
-#include <cstring>
 #include <mutex>
 
+#include "nvmatrix/compatibility.h"
 #include "nvmatrix/cuda/check.h"
 #include "nvmatrix/gpu.h"
 
 namespace nvmatrix::gpu {
 namespace {
 
-// Waiting for a whole device would break a capture on any other thread, so the two take turns.
-std::recursive_mutex& capture_mutex() {
-  static std::recursive_mutex mutex;
-  return mutex;
-}
-
 void select(Device device) { check(cudaSetDevice(device.index()), "selecting the GPU"); }
-
-// A failed call also sets the thread's last error, which the next kernel launch would report as its own.
-void clear_last_error() { static_cast<void>(cudaGetLastError()); }
 
 template <class Resource>
 Handle own(Resource* resource, cudaError_t (*release)(Resource*)) {
@@ -33,17 +24,7 @@ cudaError_t free_memory(void* data) {
 
 cudaChannelFormatDesc texel_format() { return {32, 32, 32, 32, cudaChannelFormatKindUnsigned}; }
 
-std::string version_text(int version) { return concat(version / 1000, '.', version % 1000 / 10); }
-
 }  // namespace
-
-void check(cudaError_t status, const char* action, std::source_location where) {
-  if (status == cudaSuccess) return;
-  clear_last_error();
-  const char* slash = std::strrchr(where.file_name(), '/');
-  throw DeviceError("CUDA failed while ", action, ": ", cudaGetErrorString(status), " (",
-                    slash != nullptr ? slash + 1 : where.file_name(), ':', where.line(), ')');
-}
 
 cudaStream_t activate(Context& context) {
   select(context.device());
@@ -53,20 +34,15 @@ cudaStream_t activate(Context& context) {
 CudaStatus query_status() {
   CudaStatus status;
   status.runtime_version = CUDART_VERSION;
-  status.architectures = NVMATRIX_ARCHITECTURES;
+  status.architectures = parse_architectures(NVMATRIX_ARCHITECTURES);
+  for (const Architecture& known : parse_architectures(NVMATRIX_COMPILABLE))
+    status.compilable.push_back(known.capability);
   static_cast<void>(cudaDriverGetVersion(&status.driver_version));
   const cudaError_t result = cudaGetDeviceCount(&status.gpus);
   if (result == cudaSuccess && status.gpus > 0) return status;
   clear_last_error();
   status.gpus = 0;
-  if (status.driver_version == 0) {
-    status.problem = "no NVIDIA driver is installed";
-  } else if (result == cudaErrorInsufficientDriver) {
-    status.problem = concat("the NVIDIA driver supports CUDA ", version_text(status.driver_version),
-                            ", and this build needs ", version_text(CUDART_VERSION));
-  } else {
-    status.problem = concat("CUDA reports: ", cudaGetErrorString(result));
-  }
+  status.problem = no_gpu_reason(status.driver_version, CUDART_VERSION, cudaGetErrorString(result));
   return status;
 }
 
@@ -99,7 +75,7 @@ Handle allocate(Device device, Index bytes) {
   const cudaError_t status = cudaMalloc(&data, bytes);
   if (status == cudaErrorMemoryAllocation) {
     clear_last_error();
-    throw DeviceError(device, " is out of memory: ", bytes, " bytes needed, ", free_bytes(device), " free");
+    throw OutOfMemoryError(device, " is out of memory: ", bytes, " bytes needed, ", free_bytes(device), " free");
   }
   check(status, "allocating memory");
   return own(data, free_memory);

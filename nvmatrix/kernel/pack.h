@@ -52,7 +52,7 @@ NVMATRIX_HD std::uint32_t to_bfloat16_pair(float low, float high) {
 
 template <class T, int kWords>
 NVMATRIX_HD auto widen(const Words<kWords>& stored) {
-  Pack<T, kWords * 4 / sizeof(T)> pack;
+  Pack<T, sizeof(Words<kWords>) / sizeof(T)> pack;
   if constexpr (std::is_same_v<T, BFloat16>) {
     NVMATRIX_UNROLL
     for (int i = 0; i < kWords; ++i) {

@@ -23,11 +23,10 @@ struct Blocks {
   bool together = false;  // they wait for each other, so they must all be resident at once
 };
 
-/// Loads the kernel and lets it have that much shared memory. Returns whether it awaits earlier kernels, which
-/// depends on the code that was loaded: a new GPU can be running the PTX of an old one.
+/// Loads the kernel and lets it have that much shared memory. Returns the capability that the loaded code was
+/// compiled for: a new GPU can be running the PTX of an old one.
 template <class Kernel>
-bool prepare(Context& context, Kernel* kernel, int shared_bytes) {
-  constexpr int kFirstThatAwaits = 90;
+int prepare(Context& context, Kernel* kernel, int shared_bytes) {
   gpu::activate(context);
   cudaFuncAttributes loaded{};
   gpu::check(cudaFuncGetAttributes(&loaded, kernel), "loading a kernel");
@@ -37,7 +36,7 @@ bool prepare(Context& context, Kernel* kernel, int shared_bytes) {
     gpu::check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, most),
                "reserving shared memory");
   }
-  return loaded.ptxVersion >= kFirstThatAwaits;
+  return loaded.ptxVersion;
 }
 
 /// The most blocks that can be resident at once.
@@ -51,7 +50,10 @@ int resident_blocks(Context& context, Kernel* kernel, int threads, int shared_by
 
 template <class... Parameters, class... Arguments>
 void start(Context& context, void (*kernel)(Parameters...), const Blocks& blocks, const Arguments&... arguments) {
-  const bool awaits = prepare(context, kernel, blocks.shared_bytes);
+  constexpr int kFirstThatAwaits = 90;
+  const bool awaits = prepare(context, kernel, blocks.shared_bytes) >= kFirstThatAwaits;
+  // Asked first, since CUDA answers nothing after a fault.
+  const std::string name = context.waits_for_kernels() ? gpu::name_of_kernel(reinterpret_cast<void*>(kernel)) : "";
   cudaLaunchAttribute attribute{};
   if (blocks.together) {
     attribute.id = cudaLaunchAttributeCooperative;
@@ -63,6 +65,7 @@ void start(Context& context, void (*kernel)(Parameters...), const Blocks& blocks
   const cudaLaunchConfig_t config{blocks.count,           blocks.threads, static_cast<std::size_t>(blocks.shared_bytes),
                                   gpu::activate(context), &attribute,     1};
   gpu::check(cudaLaunchKernelEx(&config, kernel, arguments...), "launching a kernel");
+  gpu::watch(context, name);
 }
 
 }  // namespace nvmatrix::kernel

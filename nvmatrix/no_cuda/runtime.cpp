@@ -29,6 +29,8 @@ Handle capture_graph(Context&, const std::function<void()>&) { refuse(); }
 void launch_graph(Context&, const Handle&) { refuse(); }
 std::optional<std::uint64_t> create_texture(Device, const void*, Index) { return std::nullopt; }
 void destroy_texture(Device, std::uint64_t) noexcept {}
+void suggest_cublas(const std::filesystem::path&) {}
+std::string cublas_file() { refuse(); }
 Handle make_blas(Context&) { refuse(); }
 void gemm(Context&, const GemmProblem&) { refuse(); }
 

@@ -1,5 +1,4 @@
 // A net and its training loops. Every call that can take long releases the GIL and answers Ctrl-C.
-#include "convnet/io/checkpoint.h"
 #include "convnet/train/gradient_check.h"
 #include "convnet/train/loops.h"
 #include "python/bindings/bindings.h"
@@ -59,7 +58,13 @@ void bind_loops(py::module_& module, py::class_<GuardedNet>& net) {
       .def("batches_done", batches_done);
   py::class_<CheckpointFolder>(module, "CheckpointFolder")
       .def(py::init<std::filesystem::path, Index>())
-      .def("adopt", &CheckpointFolder::adopt);
+      .def("adopt", &CheckpointFolder::adopt)
+      .def("last_saved",
+           [](const CheckpointFolder& folder) {
+             return folder.last_saved().empty() ? std::nullopt : std::optional(folder.last_saved());
+           })
+      .def("close", &CheckpointFolder::unlock);
+  module.def("checkpoints_in", checkpoints_in);
   net.def("fit",
           [](GuardedNet& self, const Dataset& data, const Dataset* validation, int epochs, bool shuffle,
              std::pair<double, double> progress, bool drop_last, std::vector<std::int32_t> cases, py::object target) {
@@ -73,9 +78,8 @@ void bind_loops(py::module_& module, py::class_<GuardedNet>& net) {
             Provider provider(std::move(load));
             self.use([&](Net& n) { train_batches(n, provider, run, folder, observer); });
           });
-  net.def("save_in", [](GuardedNet& self, CheckpointFolder& folder) {
-    return self.use([&](Net& n) { return folder.save(n.snapshot()); });
-  });
+  net.def("save_in",
+          [](GuardedNet& self, CheckpointFolder& folder) { return self.use([&](Net& n) { return folder.save(n); }); });
   net.def("profile", [](GuardedNet& self, const Dataset& data) {
     py::list times;
     for (const OpTime& time : self.use([&](Net& n) { return n.profile(data); }))
@@ -117,6 +121,7 @@ void bind_net(py::module_& module) {
       .def_property_readonly("device", [](const GuardedNet& self) { return concat(self.fixed().device()); })
       .def_property_readonly("dtype", [](const GuardedNet& self) { return name_of(self.fixed().storage()); })
       .def_property_readonly("backend", [](const GuardedNet& self) { return name_of(self.fixed().backend()); })
+      .def_property_readonly("notice", [](const GuardedNet& self) { return self.fixed().notice(); })
       .def("counters", [](GuardedNet& self) { return self.use([](Net& n) { return n.counters(); }); })
       .def("record", [](GuardedNet& self) { return self.use([](Net& n) { return n.record(); }); })
       .def("set_record",
@@ -151,9 +156,8 @@ void bind_net(py::module_& module) {
              const StateDict state = state_from(arrays);
              self.use([&](Net& n) { n.load_state_dict(state, strict); });
            })
-      .def("save", [](GuardedNet& self, const std::filesystem::path& path) {
-        self.use([&](Net& n) { write_checkpoint(path, n.snapshot()); });
-      });
+      .def("save",
+           [](GuardedNet& self, const std::filesystem::path& path) { self.use([&](Net& n) { n.save(path); }); });
   bind_loops(module, net);
 }
 

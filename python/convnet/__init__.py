@@ -1,8 +1,19 @@
 """Trains convolutional nets from layer config files."""
 
-from convnet import _blas, _core, ops
+from convnet import _core, _libraries, ops
 from convnet.data import Dataset
-from convnet.errors import CheckpointError, ConfigError, ConfigWarning, DataError, DeviceError, DivergenceError, Error
+from convnet.errors import (
+    CheckpointError,
+    CheckpointWarning,
+    ConfigError,
+    ConfigWarning,
+    DamageError,
+    DataError,
+    DeviceError,
+    DivergenceError,
+    Error,
+    OutOfMemoryError,
+)
 from convnet.export import export_onnx
 from convnet.labelled_images import LabelledImages, open_data
 from convnet.matrix import NVMatrix
@@ -12,8 +23,10 @@ from convnet.pretrained import InitReport, init_from
 
 __all__ = [
     "CheckpointError",
+    "CheckpointWarning",
     "ConfigError",
     "ConfigWarning",
+    "DamageError",
     "DataError",
     "Dataset",
     "DeviceError",
@@ -23,6 +36,7 @@ __all__ = [
     "LabelledImages",
     "NVMatrix",
     "Net",
+    "OutOfMemoryError",
     "Preprocessing",
     "export_onnx",
     "init_from",
@@ -32,4 +46,4 @@ __all__ = [
 ]
 __version__: str = _core.version
 
-_blas.suggest_installed_openblas()
+_libraries.suggest_installed()

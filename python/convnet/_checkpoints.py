@@ -1,25 +1,31 @@
 """Finds and opens checkpoints."""
 
-import re
+import warnings
 from pathlib import Path
 
 from convnet import _core
 from convnet._arguments import Array
 from convnet._config import PathLike
 from convnet._old_checkpoints import read_old_checkpoint
-from convnet.errors import CheckpointError
-
-_NUMBERED = re.compile(r"(\d+)\.(\d+)(\.safetensors)?")
+from convnet.errors import CheckpointError, CheckpointWarning, DamageError
 
 
 def newest_in(folder: Path) -> Path | None:
-    """The checkpoint of the latest position. Other files are passed over."""
-    try:
-        names = [_NUMBERED.fullmatch(entry.name) for entry in folder.iterdir() if entry.is_file()]
-    except OSError as error:
-        raise CheckpointError(f"cannot read {folder}: {error.strerror}") from None
-    newest = max(filter(None, names), key=lambda name: (int(name[1]), int(name[2]), bool(name[3])), default=None)
-    return None if newest is None else folder / newest[0]
+    """The checkpoint of the latest position that is not damaged. Other files are passed over."""
+    files = _core.checkpoints_in(folder)
+    if len(files) < 2:
+        return files[0] if files else None
+    damage: list[DamageError] = []
+    for file in files:
+        try:
+            read_snapshot(file)
+        except DamageError as error:
+            damage.append(error)
+            continue
+        for passed_over in damage:
+            warnings.warn(f"{passed_over}; using {file.name} instead", CheckpointWarning, stacklevel=1)
+        return file
+    raise damage[0]
 
 
 def find_checkpoint(path: PathLike) -> Path:

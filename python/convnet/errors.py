@@ -17,13 +17,25 @@ class DeviceError(Error):
     """A device, its driver, its memory or one of its libraries is missing or has failed."""
 
 
+class OutOfMemoryError(DeviceError):
+    """A device has too little memory. Nothing is broken, so a smaller minibatch may be tried."""
+
+
 class CheckpointError(Error):
     """A checkpoint cannot be read or written."""
 
 
+class DamageError(CheckpointError):
+    """A checkpoint is not as it was written."""
+
+
 class DivergenceError(Error):
-    """A cost has become NaN or infinite in training."""
+    """A cost or a weight has become NaN or infinite in training."""
 
 
 class ConfigWarning(UserWarning):
     """A config file has a key or a section that nothing reads."""
+
+
+class CheckpointWarning(UserWarning):
+    """A run's newest checkpoint is not the one that is used."""

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from convnet import _core
 from convnet._arguments import Array, native, seed_from, whole
 from convnet._core import Binary, Reduction, Unary
+from convnet._devices import chosen
 from convnet.errors import DataError
 
 Key = int | slice | tuple[int | slice, int | slice]
@@ -48,7 +49,7 @@ class NVMatrix:
         if values.ndim != 2:
             raise DataError(f"a matrix needs two dimensions, but the array has shape {values.shape}")
         default = "float64" if values.dtype == np.float64 else "float32"
-        self._core = _core.Matrix(values.shape[0], values.shape[1], _dtype_name(dtype or default), device)
+        self._core = _core.Matrix(values.shape[0], values.shape[1], _dtype_name(dtype or default), chosen(device))
         _core.copy(_core.Matrix.view_of(values), self._core)
 
     @classmethod
@@ -59,7 +60,7 @@ class NVMatrix:
 
     @classmethod
     def empty(cls, rows: int, cols: int, dtype: DTypeLike = "float32", device: str = "auto") -> NVMatrix:
-        return cls._wrap(_core.Matrix(_side(rows), _side(cols), _dtype_name(dtype), device))
+        return cls._wrap(_core.Matrix(_side(rows), _side(cols), _dtype_name(dtype), chosen(device)))
 
     @classmethod
     def zeros(cls, rows: int, cols: int, dtype: DTypeLike = "float32", device: str = "auto") -> NVMatrix:

@@ -15,6 +15,7 @@ from convnet import _core
 from convnet._arguments import Array, ShapeLike, native, seed_from, sides, whole
 from convnet._checkpoints import find_checkpoint, read_snapshot
 from convnet._config import PathLike, read_spec, reread_parameters
+from convnet._devices import announced, chosen
 from convnet._init_functions import graph_options
 from convnet._progress import Costs, Observer, ProgressBar
 from convnet.data import Data, to_core
@@ -70,8 +71,9 @@ class Net:
             [sides(shape, f"input {index}") for index, shape in enumerate(inputs)],
             whole(batch_size, "batch_size", least=1),
             graph_options(0 if classes is None else whole(classes, "classes", least=1), seed_from(seed)),
-            _core.RunOptions(device, precision, backend, read_path, fuse),
+            _core.RunOptions(chosen(device), precision, backend, read_path, fuse),
         )
+        announced(self._core)
         self.preprocessing = preprocessing
 
     def __repr__(self) -> str:
@@ -132,7 +134,8 @@ class Net:
 
         Returns, for each epoch, {"epoch": number, "train": costs, "validation": costs or None}. The progress bar is
         shown with `verbose`, and by default on a terminal. `cases` picks those to train on, by index or by a mask,
-        without copying the data. `drop_last` leaves out each epoch's short last minibatch.
+        without copying the data. `drop_last` leaves out each epoch's short last minibatch. An epoch that was
+        interrupted goes on at the step where it stopped, and counts as the first of `epochs`.
         """
         epochs = whole(epochs, "epochs")
         training = self._dataset(data, reused=True)
@@ -229,13 +232,13 @@ def load(
     read_path: str = "auto",
     fuse: bool = True,
 ) -> Net:
-    """Opens a checkpoint, or the newest in a run's folder. `params` is a parameter file to go on with."""
+    """Opens a checkpoint, or the newest good one in a run's folder. `params` is a parameter file to go on with."""
     snapshot = read_snapshot(find_checkpoint(path))
     if params is not None:
         reread_parameters(snapshot.spec, params, strict=False)
     if batch_size is not None:
         snapshot.batch_size = whole(batch_size, "batch_size", least=1)
     net = Net.__new__(Net)
-    net._core = _core.Net(snapshot, _core.RunOptions(device, precision, backend, read_path, fuse))
+    net._core = announced(_core.Net(snapshot, _core.RunOptions(chosen(device), precision, backend, read_path, fuse)))
     net._note_image_shapes()
     return net

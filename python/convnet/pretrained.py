@@ -16,7 +16,7 @@ from convnet._checkpoints import find_checkpoint, is_safetensors, named_tensors,
 from convnet._config import PathLike, layer_keys
 from convnet._extras import import_extra
 from convnet._progress import printable
-from convnet.errors import CheckpointError
+from convnet.errors import CheckpointError, DamageError
 
 if TYPE_CHECKING:
     from convnet.net import Net
@@ -85,10 +85,12 @@ def _read_foreign(file: Path) -> dict[str, Array] | None:
 
     try:
         with safetensors.safe_open(file, "numpy") as opened:
-            if "convnet.format" in (opened.metadata() or {}):
+            if any(key.startswith("convnet.") for key in opened.metadata() or {}):
                 return None
         stored = safetensors.deserialize(file.read_bytes())  # as bytes, since its NumPy side has no bfloat16
-    except (safetensors.SafetensorError, OSError) as error:
+    except safetensors.SafetensorError as error:
+        raise DamageError(f"cannot read {file}: it is damaged: {error}") from None
+    except OSError as error:
         raise CheckpointError(f"cannot read {file}: {error}") from None
     tensors = {}
     for name, tensor in sorted(stored, key=lambda item: item[0]):

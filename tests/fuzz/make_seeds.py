@@ -1,5 +1,6 @@
 """Writes the fuzzer's first inputs, and a dictionary of every type and key, into the folder that is named."""
 
+import json
 import os
 import sys
 from pathlib import Path
@@ -49,7 +50,9 @@ def checkpoint(folder):
     net.save(folder / "whole")
     whole = (folder / "whole").read_bytes()
     end = 8 + int.from_bytes(whole[:8], "little")
-    (folder / "header").write_bytes(whole[8:end] + b"\0" + whole[end:])
+    header = json.loads(whole[8:end])
+    del header["__metadata__"]["convnet.crc32"]  # or no change would get past it
+    (folder / "header").write_bytes(json.dumps(header).encode() + b"\0" + whole[end:])
 
 
 def main(target):

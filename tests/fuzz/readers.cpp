@@ -1,7 +1,5 @@
 // A libFuzzer target for the config and checkpoint readers. Any input may be refused, but only with the library's own
 // errors. scripts/fuzz runs it.
-#include <sstream>
-
 #include "convnet/config/reader.h"
 #include "convnet/graph/graph.h"
 #include "convnet/io/checkpoint.h"
@@ -26,10 +24,7 @@ void read_as_config(std::string_view bytes) {
   reread_parameters(spec, parameters);
 }
 
-void read_as_checkpoint(const std::string& bytes) {
-  std::istringstream stream(bytes);
-  read_checkpoint(stream, "fuzz");
-}
+void read_as_checkpoint(const std::string& bytes) { read_checkpoint(std::as_bytes(std::span(bytes))); }
 
 // A header, a zero byte and the tensors. The right length is put in front, so that a header can grow and shrink.
 std::string with_length(std::string_view bytes) {

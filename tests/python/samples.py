@@ -3,9 +3,12 @@
 import json
 import os
 import pickle
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
+import safetensors
 from PIL import Image
 
 import convnet
@@ -108,6 +111,24 @@ def reference_folders(kind, marker):
     """For parametrising. Without the data there is one case, which skips."""
     root = os.environ.get("CONVNET_TEST_DATA")
     return sorted(file.parent.name for file in Path(root, kind).glob(f"*/{marker}")) if root else ["none"]
+
+
+def stored_run(checkpoint):
+    with safetensors.safe_open(checkpoint, "np") as file:
+        return json.loads(file.metadata()["convnet.run"])
+
+
+def files_in(folder):
+    return sorted(path.name for path in Path(folder).iterdir())
+
+
+def run_python(*words, check=True, **environment):
+    """In a process of its own, with these variables added."""
+    done = subprocess.run(
+        [sys.executable, *map(str, words)], env=os.environ | environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0 or not check, done.stderr
+    return done
 
 
 def read_json(path):

@@ -42,7 +42,8 @@ def test_a_users_net_is_timed_and_profiled(command, device):
     assert (row["net"], row["batch"]) == ("mine", 32)
     assert row["ms"] > 0
     profile = rows_of(command(*words, "--profile", "--json"))
-    assert {"conv.forward", "local.input_grad", "conv.weights.0.update"} <= {row["operation"] for row in profile}
+    operations = {part for row in profile for part in row["operation"].split("+")}  # fused ones are joined so
+    assert {"conv.forward", "local.input_grad", "conv.weights.0.update"} <= operations
     assert sum(row["percent"] for row in profile) == pytest.approx(100, abs=2)
     assert command(*words).out.split()[:4] == ["net", "batch", "ms", "mib"]
 

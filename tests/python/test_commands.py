@@ -11,17 +11,24 @@ import pytest
 
 import convnet
 from convnet.compat import unpickle
-from samples import CIFAR_FLAGS, INPUTS, assert_same_bits, classifier, dump, make_net, write, write_cifar, write_old_net
+from samples import (
+    CIFAR_FLAGS,
+    INPUTS,
+    assert_same_bits,
+    classifier,
+    dump,
+    files_in,
+    make_net,
+    write,
+    write_cifar,
+    write_old_net,
+)
 
 
 @pytest.fixture
 def flags():
     write_cifar()
     return [*write_old_net(), *CIFAR_FLAGS, "--inner-size=6", "--device=cpu"]
-
-
-def files_in(folder):
-    return sorted(path.name for path in Path(folder).iterdir())
 
 
 def test_the_demo_reaches_97_percent(command, device):
@@ -110,13 +117,6 @@ def test_a_terminal_gets_a_progress_bar(flags):
     os.close(theirs)
     assert re.search(r"epoch 2 100%\|.*\| [\d.]+k? images/s, 00:00 left, logprob", shown)
     assert "1.1 (" not in shown
-
-
-def test_divergence_exits_with_1_and_saves_nothing(flags, command):
-    write_old_net(rate=1e30)
-    outcome = command(*flags, "--save-file=run", "--epochs=3", "--test-freq=1", status=1)
-    assert outcome.out.endswith(" <- error nan or inf!\n")
-    assert files_in("run") == []
 
 
 def test_features_and_predictions_are_written(flags, command):
@@ -221,7 +221,7 @@ def test_mistakes_about_a_stored_run(flags, command, refused):
 def test_a_bad_test_batch_does_not_cost_the_training(flags, refused):
     dump("data/data_batch_3", data=np.zeros((192, 2), np.uint8), labels=[0, 7])
     assert "data_batch_3: case 1 has the label 7" in refused(*flags, "--save-file=run", "--epochs=2")
-    assert files_in("run") == ["2.2.safetensors"]
+    assert files_in("run") == ["2.2.step12.safetensors"]  # all 12 steps; only the test is left to do
 
 
 def test_a_net_from_python_keeps_its_own_preprocessing(command):

@@ -12,7 +12,9 @@ from samples import INPUTS, assert_close_to_scale, classifier, learnable, make_n
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
 
-RANDOM = np.random.default_rng(0)
+
+def noise(*shape):
+    return np.random.default_rng(1).normal(size=shape)
 
 
 def run_model(x, file="net.onnx"):
@@ -23,14 +25,13 @@ def run_model(x, file="net.onnx"):
 
 def randomise(net):
     """Weights that keep the activations near 1, and no bias or statistic at its starting value."""
-    state = {}
+    state, random = {}, np.random.default_rng(0)
+    ranges = {"scales": (0.4, 0.9), "variances": (0.5, 1.5)}  # scales below 1, since residual sums grow
     for name, values in net.state_dict().items():
         if ".weights" in name:
-            state[name] = RANDOM.normal(0, min(len(values), 576) ** -0.5, values.shape)
+            state[name] = random.normal(0, min(len(values), 576) ** -0.5, values.shape)
         else:
-            state[name] = RANDOM.uniform(
-                *(0.5, 1.5) if name.endswith(("scales", "variances")) else (-0.2, 0.2), values.shape
-            )
+            state[name] = random.uniform(*ranges.get(name.rpartition(".")[2], (-0.2, 0.2)), values.shape)
     net.load_state_dict(state)
     return net
 
@@ -76,7 +77,7 @@ def test_each_layer_gives_our_outputs(keys):
     layers = ["other type=neuron inputs=data neuron=square", f"it inputs=data {keys}"]
     net = randomise(make_net(*layers, inputs=[(4, 9, 8), 1]))
     convnet.export_onnx(net, "net.onnx", layer="it")
-    x = RANDOM.normal(size=(3, 4, 9, 8))
+    x = noise(3, 4, 9, 8)
     assert_close_to_scale(run_model(x), net.features(x, "it"), 1e-5)
 
 
@@ -104,7 +105,7 @@ def test_the_shipped_nets_take_stored_images_and_give_our_probabilities(command,
     np.testing.assert_allclose(run_model(images), ours, atol=1e-5)
     assert json.loads(onnx.load("net.onnx").metadata_props[0].value) == net.class_names
     command("export", "net.safetensors", "net.onnx", "--no-preprocess")
-    prepared = RANDOM.normal(size=(1, 3, crop, crop))
+    prepared = noise(1, 3, crop, crop)
     np.testing.assert_allclose(run_model(prepared), net.predict(prepared), atol=1e-5)
 
 
@@ -118,7 +119,7 @@ def test_v1_dropout_scales_before_the_neuron():
         device="cpu",
     )
     convnet.export_onnx(net, "net.onnx")
-    x = RANDOM.normal(size=(4, 5))
+    x = noise(4, 5)
     np.testing.assert_allclose(run_model(x), net.predict(x), atol=1e-6)
 
 

@@ -1,16 +1,23 @@
-import json
 import os
 import signal
 import threading
 import time
-from pathlib import Path
 
 import numpy as np
 import pytest
-import safetensors
 
 import convnet
-from samples import SMALL, assert_close_to_scale, assert_same_bits, classifier, learnable, make_net, scaled, write
+from samples import (
+    SMALL,
+    assert_close_to_scale,
+    assert_same_bits,
+    classifier,
+    learnable,
+    make_net,
+    scaled,
+    stored_run,
+    write,
+)
 
 AUGMENTED = convnet.Preprocessing((3, 8, 8), crop=(6, 5), mean=128, scale=1 / 64, random_crop=True, random_flip=True)
 
@@ -36,8 +43,17 @@ def test_features_come_after_the_neuron_unless_asked(device):
     np.testing.assert_array_equal(after, net.features(scaled(20)[0], "conv_neuron"))
 
 
-@pytest.mark.parametrize("batch_size", [1, 7, 64])
+@pytest.mark.parametrize("batch_size", [1, 7, 25, 49, 50, 51, 128])
 def test_evaluation_counts_each_case_once(device, batch_size):
+    """Case i costs 2^i, so the sum has a bit for each."""
+    squares = write("squares.cfg", "net version=3", "data type=data dataIdx=0", "cost type=cost.sum2 inputs=data")
+    net = convnet.Net(squares, inputs=[2], device=device, batch_size=batch_size)
+    for first in range(0, 50, 10):  # ten at a time, which float32 sums exactly
+        x = np.zeros((50, 2), np.float32)
+        x[first : first + 10, 0] = 2.0 ** (np.arange(10) // 2)
+        x[first + 1 : first + 10 : 2, 1] = x[first + 1 : first + 10 : 2, 0]
+        assert round(net.evaluate([x])["cost"][0] * 50) == 2**10 - 1
+        np.testing.assert_array_equal(net.features(x, "data"), x)
     costs = [
         make_net(*SMALL, device=device, precision="fp32", batch_size=size).evaluate(scaled(50))
         for size in (50, batch_size)
@@ -56,6 +72,24 @@ def test_a_resumed_run_equals_an_unbroken_one(device, precision):
     broken.save("half.safetensors")
     resumed = convnet.load("half.safetensors", device, precision)
     assert resumed.fit(data, epochs=1, progress=(0.5, 1))[0]["epoch"] == 2
+    assert_same_bits(resumed.state_dict(), unbroken.state_dict())
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_a_fit_that_is_stopped_within_an_epoch_goes_on_at_that_step(device, precision):
+    class StopsAtOnce(convnet._progress.Observer):
+        def on_poll(self, cases_done, testing):
+            raise KeyboardInterrupt
+
+    data = learnable(100, (3, 8, 8))
+    unbroken, broken = (make_net(*SMALL, device=device, precision=precision, preprocessing=AUGMENTED) for _ in "ab")
+    history = unbroken.fit(data, epochs=2)
+    with pytest.raises(KeyboardInterrupt):
+        broken._core.fit(broken._dataset(data), None, 2, True, (0, 1), False, [], StopsAtOnce())
+    broken.save("stopped.safetensors")
+    assert 0 < stored_run("stopped.safetensors")["unfinished"]["done"] < 100
+    resumed = convnet.load("stopped.safetensors", device, precision)
+    assert resumed.fit(data, epochs=2) == history
     assert_same_bits(resumed.state_dict(), unbroken.state_dict())
 
 
@@ -195,13 +229,6 @@ def test_load_state_dict_is_all_or_nothing():
     assert net.state_dict()["out.biases"].tolist() == [[1, 2, 3, 4]]
 
 
-def test_divergence_stops_training():
-    x, y = scaled(32)
-    x[5, 0, 0, 0] = np.nan
-    with pytest.raises(convnet.DivergenceError, match=r"'logprob' became -?nan in epoch 1"):
-        make_net(*SMALL).fit([x, y], epochs=3)
-
-
 def test_ctrl_c_stops_a_long_fit_while_other_threads_run(device):
     net = make_net(*SMALL, device=device)
     threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
@@ -210,47 +237,6 @@ def test_ctrl_c_stops_a_long_fit_while_other_threads_run(device):
         net.fit(scaled(1000), epochs=100_000)
     assert time.monotonic() - began < 30
     assert np.isfinite(net.evaluate(scaled(10))["logprob"][0])
-
-
-def test_a_checkpoint_is_plain_safetensors_and_needs_no_config_file():
-    net = trained()
-    net.class_names = ["é", "b", "c", "d"]
-    net.save("net.safetensors")
-    Path("net.cfg").unlink()
-    with safetensors.safe_open("net.safetensors", "np") as file:
-        assert file.metadata()["convnet.format"] == "1"
-        assert len(json.loads(file.metadata()["convnet.run"])["train_history"]) == 3
-        assert_same_bits({name: file.get_tensor(name) for name in net.state_dict()}, net.state_dict())
-    loaded, images = convnet.load("net.safetensors", "cpu"), learnable(5, (3, 8, 8))[0]
-    assert loaded.class_names == net.class_names
-    np.testing.assert_array_equal(loaded.predict(images, multiview=True), net.predict(images, multiview=True))
-
-
-@pytest.mark.parametrize(
-    ("damage", "message"),
-    [
-        (lambda whole: whole[:-10], "cut short"),
-        (lambda whole: whole[:100], "cut short"),
-        (lambda whole: b"", "not a safetensors file"),
-        (lambda whole: whole + b"x", "1 bytes after its last tensor"),
-        (lambda whole: whole.replace(b'"convnet.format":"1"', b'"convnet.format":"7"'), "format 7.*upgrade convnet"),
-        (lambda whole: whole.replace(b'"out.biases"', b'"out.Biases"'), "'out.biases' is missing"),
-    ],
-)
-def test_a_damaged_checkpoint_is_refused(damage, message):
-    make_net(*SMALL).save("net.safetensors")
-    Path("net.safetensors").write_bytes(damage(Path("net.safetensors").read_bytes()))
-    with pytest.raises(convnet.CheckpointError, match=message):
-        convnet.load("net.safetensors")
-
-
-def test_a_failed_save_leaves_nothing_behind():
-    net = make_net(*SMALL)
-    Path("folder").mkdir()
-    for path in ("folder", "nowhere/net.safetensors"):
-        with pytest.raises(convnet.CheckpointError, match=f"cannot write {path}"):
-            net.save(path)
-    assert sorted(path.name for path in Path().iterdir()) == ["folder", "net.cfg"]
 
 
 def test_new_rates_can_be_given_on_loading():

@@ -26,24 +26,53 @@ def _try_out(device: str, dtype: str) -> str | None:
         return str(error)
 
 
+def _examine_gpu(index: int) -> dict[str, Any]:
+    try:
+        gpu = _core.describe_gpu(index)
+    except convnet.Error as error:
+        return {"device": f"cuda:{index}", "problem": str(error)}
+    return {**gpu, "notice": gpu["notice"] or None, "problem": _try_out(gpu["device"], gpu["dtype"])}
+
+
+def _examine_cublas() -> dict[str, str | None]:
+    try:
+        return {"file": _core.cublas_file(), "problem": None}
+    except convnet.Error as error:
+        return {"file": None, "problem": str(error)}
+
+
 def _examine() -> dict[str, Any]:
     status = _core.cuda_status()
-    gpus = [_core.describe_gpu(index) for index in range(status["gpus"])]
     cpu_problem = _try_out("cpu", "float32")
+    auto_device, auto_notice = _core.auto_device()
     return {
         "version": convnet.__version__,
         "cuda": _version(status["runtime_version"]),
         "architectures": status["architectures"].split(",") if status["architectures"] else [],
         "driver": _version(status["driver_version"]),
-        "gpus": [{**gpu, "problem": _try_out(gpu["device"], gpu["dtype"])} for gpu in gpus],
+        "cublas": _examine_cublas() if status["runtime_version"] else None,
+        "gpus": [_examine_gpu(index) for index in range(status["gpus"])],
         "no_gpu_reason": status["problem"] or None,
         "cpu": {
             "threads": _core.thread_count(),
             "blas": None if cpu_problem else _core.blas_file(),
             "problem": cpu_problem,
         },
-        "auto_device": gpus[0]["device"] if gpus else "cpu",
+        "auto_device": auto_device,
+        "auto_notice": auto_notice or None,
     }
+
+
+def _print_gpu(gpu: dict[str, Any]) -> None:
+    if "name" not in gpu:
+        print(f"{gpu['device']}: {gpu['problem']}")
+        return
+    print(f"{gpu['device']}: {gpu['name']}, capability {gpu['capability']}, {gpu['memory_mib']:,} MiB")
+    also = ", and in float32 on simt" if gpu["dtype"] != "float32" else ""
+    works = [f"trains in {gpu['dtype']} on the {gpu['backend']} back end{also}", gpu["notice"]]
+    for line in filter(None, [gpu["problem"]] if gpu["problem"] else works):
+        print(f"  {line}")
+    print(f"  textures up to {gpu['texture_limit_mib']:,} MiB")
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -54,10 +83,10 @@ def run(arguments: argparse.Namespace) -> None:
     built = f"CUDA {report['cuda']}, architectures {', '.join(report['architectures'])}"
     print(f"convnet {report['version']}, built for {built if report['cuda'] else 'the CPU only'}")
     print(f"driver: {'supports CUDA ' + report['driver'] if report['driver'] else 'none found'}")
+    if cublas := report["cublas"]:
+        print(f"cuBLAS: {cublas['problem'] or cublas['file']}")
     for gpu in report["gpus"]:
-        print(f"{gpu['device']}: {gpu['name']}, capability {gpu['capability']}, {gpu['memory_mib']:,} MiB")
-        works = f"trains in {gpu['dtype']} on the {gpu['backend']} back end, and in float32 on simt"
-        print(f"  {gpu['problem'] or works}\n  textures up to {gpu['texture_limit_mib']:,} MiB")
+        _print_gpu(gpu)
     if report["no_gpu_reason"]:
         print(f"no GPU: {report['no_gpu_reason']}")
     cpu = report["cpu"]

@@ -4,13 +4,16 @@ import argparse
 import difflib
 import importlib
 import os
+import signal
 import sys
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NoReturn
 
 import convnet
 from convnet._progress import printable
+from convnet.cli.signals import Stopped, stopping_gently
 
 _COMMANDS = {
     "demo": "train a small net on real images, with no download",
@@ -27,8 +30,9 @@ _COMMANDS = {
 
 USER_ERROR = 2
 DIVERGED = 1
-INTERRUPTED = 130
-PIPE_CLOSED = 141
+KILLED_BY = 128  # plus the signal's number, as shells report it
+INTERRUPTED = KILLED_BY + signal.SIGINT
+PIPE_CLOSED = KILLED_BY + signal.SIGPIPE
 
 
 class _Parser(argparse.ArgumentParser):
@@ -59,8 +63,17 @@ def _dispatch(words: list[str]) -> int:
 
 
 def _report(kind: str, message: object) -> None:
-    sys.stdout.flush()
-    print(f"convnet: {kind}: {printable(str(message))}", file=sys.stderr)
+    try:
+        sys.stdout.flush()
+    except OSError:  # a full disk, or a terminal that is gone
+        _drop_output()
+    with suppress(OSError):
+        print(f"convnet: {kind}: {printable(str(message))}", file=sys.stderr)
+
+
+def _drop_output() -> None:
+    """Or Python's last flush would complain."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
@@ -69,7 +82,7 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 
 def main(argv: Sequence[str] | None = None) -> int:
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), stopping_gently():
             warnings.simplefilter("always", UserWarning)
             warnings.showwarning = _show_warning
             status = _dispatch(list(sys.argv[1:] if argv is None else argv))
@@ -79,11 +92,17 @@ def main(argv: Sequence[str] | None = None) -> int:
         _report("error", error)
         return DIVERGED if isinstance(error, convnet.DivergenceError) else USER_ERROR
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's last flush would complain
+        _drop_output()
         return PIPE_CLOSED
     except OSError as error:
         _report("error", f"{error.filename}: {error.strerror}" if error.filename else error)
         return USER_ERROR
+    except MemoryError:
+        _report("error", "the CPU is out of memory")
+        return USER_ERROR
+    except Stopped as stop:
+        _report("stopped", stop.signal.name)
+        return KILLED_BY + stop.signal
     except KeyboardInterrupt:
         print("\nconvnet: interrupted", file=sys.stderr)
         return INTERRUPTED

@@ -11,6 +11,7 @@ import numpy as np
 from convnet import _core
 from convnet._arguments import Array
 from convnet._checkpoints import find_checkpoint, read_snapshot
+from convnet._devices import announced
 from convnet._images import image_files
 from convnet._progress import printable
 from convnet.cli.flags import DATA_FLAGS, DEVICE_FLAGS, Settings, add_flags, counting
@@ -65,7 +66,7 @@ def run(arguments: argparse.Namespace) -> None:
         raise CheckpointError(f"{checkpoint} was trained on values that are not pixels, so it cannot take image files")
     files = list(_files(arguments.images))
     snapshot.batch_size = min(len(files), _MOST_AT_ONCE)
-    net, names = _core.Net(snapshot, run_options(settings)), snapshot.record.class_names
+    net, names = announced(_core.Net(snapshot, run_options(settings))), snapshot.record.class_names
     images = decode(files, snapshot.preprocessing.fields()["shape"], Request(skip_broken=arguments.skip_broken))
     while batch := list(islice(images, net.batch_size)):
         rows = np.stack([pixels.ravel() for _, pixels in batch])

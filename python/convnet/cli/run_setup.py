@@ -10,6 +10,7 @@ from pathlib import Path
 from convnet import _core
 from convnet._checkpoints import find_checkpoint, newest_in, read_snapshot
 from convnet._config import find_definition, layer_keys, read_spec, reread_parameters
+from convnet._devices import announced, chosen
 from convnet._init_functions import graph_options
 from convnet._recipe import adjusted
 from convnet.cli.flags import ALL_FLAGS, IMAGE_FLAGS, Settings, run_defaults
@@ -48,13 +49,12 @@ def require(settings: Settings, *names: str) -> None:
 
 def run_options(settings: Settings) -> _core.RunOptions:
     device = settings.device
-    if device == "auto" and _core.cuda_status()["gpus"] == 0:
-        print(f"convnet: using the CPU: {_core.cuda_status()['problem']}", file=sys.stderr)
-    elif device in ("auto", "cuda") and settings.gpu and settings.gpu[0] >= 0:
+    names_a_gpu = settings.gpu and settings.gpu[0] >= 0
+    if names_a_gpu and (device == "cuda" or (device == "auto" and _core.auto_device()[0] != "cpu")):
         device = f"cuda:{settings.gpu[0]}"
         if len(settings.gpu) > 1:
             print(f"convnet: using {device} alone, with the same maths as on all of --gpu", file=sys.stderr)
-    return _core.RunOptions(device, settings.precision, settings.backend, settings.read_path, True)
+    return _core.RunOptions(chosen(device), settings.precision, settings.backend, settings.read_path, True)
 
 
 def _in_layer_path(settings: Settings, name: str | None) -> Path | None:
@@ -203,7 +203,8 @@ def _stored_run(arguments: argparse.Namespace, checkpoint: Path) -> Run:
     settings.white = provider.white
     snapshot.set_inputs(provider.inputs)
 
-    if not settings.load_file or checkpoint == find_checkpoint(settings.load_file):  # and not again on resuming
+    has_surgery = settings.unshare_weights or settings.conv_to_local
+    if has_surgery and (not settings.load_file or checkpoint == find_checkpoint(settings.load_file)):  # and only once
         _operate(snapshot, settings)
     return Run(settings, _core.Net(snapshot, run_options(settings)), provider, checkpoint)
 
@@ -232,6 +233,7 @@ def _set_preprocessing(run: Run) -> None:
 def start(arguments: argparse.Namespace) -> Run:
     checkpoint = _checkpoint_to_load(Settings(arguments))
     run = _new_run(Settings(arguments)) if checkpoint is None else _stored_run(arguments, checkpoint)
+    announced(run.net)
     _refuse_idle_flags(run)
     _set_preprocessing(run)
     if run.settings.testing_freq is None:

@@ -3,16 +3,18 @@
 import argparse
 import sys
 import time
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from itertools import count
 from pathlib import Path
 
 from convnet import _core
-from convnet._progress import Observers, ProgressBar
+from convnet._progress import Observers, ProgressBar, printable
 from convnet.cli import gradient_check, log, test
 from convnet.cli.flags import ALL_FLAGS, Settings, add_flags
 from convnet.cli.metrics import Metrics
 from convnet.cli.run_setup import Run, require, start
-from convnet.errors import ConfigError
+from convnet.errors import CheckpointError, ConfigError, Error
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -37,7 +39,8 @@ def run(arguments: argparse.Namespace) -> int:
             return 0
         test.test(started)
         if started.settings.force_save:
-            print(f"Saved checkpoint to {started.net.save_in(_open_folder(started, _folder_path(started))).parent}")
+            with _folder(started, _folder_path(started)) as folder:
+                print(f"Saved checkpoint to {started.net.save_in(folder).parent}")
     return 0
 
 
@@ -48,17 +51,39 @@ def _folder_path(started: Run) -> Path:
     if started.checkpoint is not None and "save_path" not in settings.given:
         return started.checkpoint.parent
     require(settings, "save_path")
-    folder = Path(settings.save_path).expanduser() / time.strftime("ConvNet__%Y-%m-%d_%H.%M.%S")
-    # Two runs can start in the same second.
-    candidates = (folder.with_name(f"{folder.name}_{n}") if n else folder for n in range(sys.maxsize))
-    return next(candidate for candidate in candidates if not candidate.exists())
+    return _new_folder(Path(settings.save_path).expanduser())
 
 
-def _open_folder(started: Run, path: Path) -> _core.CheckpointFolder:
-    folder = _core.CheckpointFolder(path, started.settings.max_filesize_mb << 20)
-    if started.checkpoint is not None:
-        folder.adopt(started.checkpoint)
+def _new_folder(parent: Path) -> Path:
+    name = time.strftime("ConvNet__%Y-%m-%d_%H.%M.%S")
+    # Two runs can start in the same second, and only one of them can make the folder.
+    for copy in count():
+        folder = parent / (f"{name}_{copy}" if copy else name)
+        try:
+            parent.mkdir(parents=True, exist_ok=True)
+            with suppress(FileExistsError):
+                folder.mkdir()
+                break
+        except OSError as error:
+            raise CheckpointError(f"cannot save checkpoints in {parent}: {error.strerror}") from None
     return folder
+
+
+@contextmanager
+def _folder(started: Run, path: Path) -> Iterator[_core.CheckpointFolder]:
+    with closing(_core.CheckpointFolder(path, started.settings.max_filesize_mb << 20)) as folder:
+        if started.checkpoint is not None:
+            folder.adopt(started.checkpoint)
+        try:
+            yield folder
+        except BaseException as error:
+            newest = folder.last_saved() or started.checkpoint
+            if newest and isinstance(error, Error):
+                error.args = (f"{error}; the run can go on from {newest}",)
+            elif newest:
+                with suppress(OSError):  # the terminal may be gone
+                    print(f"convnet: the run can go on from {printable(str(newest))}", file=sys.stderr)
+            raise
 
 
 def _train(started: Run) -> None:
@@ -86,18 +111,18 @@ def _train(started: Run) -> None:
         print(f"Nothing to train: the net is past epoch {settings.num_epochs}. Raise --epochs to go on.")
         return
     path = _folder_path(started)
-    folder = _open_folder(started, path)
-    if started.checkpoint is not None:
-        print(f"Going on from {started.checkpoint}")
-    on_terminal = sys.stdout.isatty()
-    if on_terminal:
-        print(f"{log.describe_device(net)}\nSaving checkpoints to {path}")
-    else:
-        log.print_banner(started, path)
-    with (
-        closing(Metrics(started, position, done)) as metrics,
-        closing(ProgressBar(net.graph, rounds) if on_terminal else log.TrainingLog(started)) as display,
-    ):
-        net.train_batches(started.provider.load, plan, folder, Observers(display, metrics))
+    with _folder(started, path) as folder:
+        if started.checkpoint is not None:
+            print(f"Going on from {started.checkpoint}")
+        on_terminal = sys.stdout.isatty()
+        if on_terminal:
+            print(f"{log.describe_device(net)}\nSaving checkpoints to {path}")
+        else:
+            log.print_banner(started, path)
+        with (
+            closing(Metrics(started, position, done)) as metrics,
+            closing(ProgressBar(net.graph, rounds) if on_terminal else log.TrainingLog(started)) as display,
+        ):
+            net.train_batches(started.provider.load, plan, folder, Observers(display, metrics))
     log.print_accuracy(started, net.record().test_history[-1].costs)
     print("Launches:", ", ".join(f"{name} {count}" for name, count in net.counters().items()) or "none counted")

@@ -1,0 +1,69 @@
+#include "convnet/train/divergence.h"
+
+#include <cmath>
+
+#include "convnet/train/costs.h"
+#include "nvmatrix/elementwise.h"
+#include "nvmatrix/reduce.h"
+
+namespace convnet {
+namespace {
+
+constexpr const char* kCure = "; lower the learning rates, or look for NaN in the data";
+
+bool is_finite(Context& context, const NVMatrix& matrix) {
+  using nvmatrix::Reduction;
+  if (matrix.size() == 0 || matrix.dtype() == DType::kInt32 || matrix.dtype() == DType::kUInt8) return true;
+  // The sum is quick to say yes, but it can overflow by itself.
+  return std::isfinite(reduce_all(context, Reduction::kSum, matrix)) ||
+         (std::isfinite(reduce_all(context, Reduction::kMax, matrix)) &&
+          std::isfinite(reduce_all(context, Reduction::kMin, matrix)));
+}
+
+// A gradient spoils weights on its way down, so the search is from the last layer back. Empty if all are finite.
+std::string spoilt_weights(const Graph& graph, const NetMemory& memory, Context& context, Index steps) {
+  for (Index i = std::ssize(graph.parameters()) - 1; i >= 0; --i) {
+    if (is_finite(context, memory.parameters[i].values)) continue;
+    const Parameter& parameter = graph.parameters()[i];
+    return concat("the first layer affected is '", graph.nodes()[parameter.owner].origin, "': ", parameter.name,
+                  " held NaN or infinity ", steps > 0 ? concat("after step ", steps) : "from the start");
+  }
+  return "";
+}
+
+std::string spoilt_output(const Graph& graph, NetMemory& memory, PlanCache& plans, Index cases) {
+  PlanOptions unfused = plans.options();
+  unfused.fusion = Fusion::kNone;
+  try {
+    PlanCache replay(unfused);
+    nvmatrix::fill(replay.context(), memory.cost_sums, 0);
+    const int node = replay.get(graph, memory, {Mode::kObjective, cases, {}, -1, {}}).run_until([&](const NVMatrix& y) {
+      return !is_finite(replay.context(), y);
+    });
+    replay.context().synchronize();
+    if (node < 0) return "no layer's output is affected when the step is run again without fusion";
+    return concat("the first layer affected is '", graph.nodes()[node].origin, "': its output holds NaN or infinity");
+  } catch (const OutOfMemoryError&) {
+    return "there is too little memory to look for the first layer affected";
+  }
+}
+
+}  // namespace
+
+std::string explain_divergence(const Graph& graph, NetMemory& memory, PlanCache& plans, const BadStep& step) {
+  plans.context().synchronize();
+  plans.clear();
+  std::string cause = spoilt_weights(graph, memory, plans.context(), step.number - 1);
+  if (cause.empty()) cause = spoilt_output(graph, memory, plans, step.cases);
+  const CostReport costs = collect_costs(graph, step.cost_sums, step.cases);
+  const CostReport::Entry* const cost = costs.diverged();
+  return concat("the cost '", cost->name, "' became ", std::isnan(cost->numbers.front()) ? "NaN" : "infinite",
+                " in step ", step.number, ", and ", cause, kCure);
+}
+
+void require_finite_weights(const Graph& graph, const NetMemory& memory, Context& context, Index steps) {
+  const std::string cause = spoilt_weights(graph, memory, context, steps);
+  if (!cause.empty()) throw DivergenceError(cause, kCure);
+}
+
+}  // namespace convnet

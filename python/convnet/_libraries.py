@@ -1,0 +1,20 @@
+"""Tells the library where pip put OpenBLAS and cuBLAS. Each is loaded only when its device first multiplies."""
+
+from importlib.util import find_spec
+from pathlib import Path
+
+from convnet import _core
+
+
+def _folders(package: str) -> list[Path]:
+    spec = find_spec(package)
+    return [Path(folder) for folder in spec.submodule_search_locations or []] if spec else []
+
+
+def suggest_installed() -> None:
+    for folder in _folders("scipy_openblas32"):
+        for library in folder.glob("lib/libscipy_openblas*.so"):
+            _core.suggest_blas(str(library))
+    for folder in _folders("nvidia"):
+        for library in folder.glob("*/lib/libcublas.so.*"):
+            _core.suggest_cublas(library.parent)

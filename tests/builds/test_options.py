@@ -1,0 +1,32 @@
+"""Every combination of the optional parts builds and links, and holds what was asked for and no more."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from building import ROOT, assert_needs_no_nvidia_library, build, run
+
+
+@pytest.mark.parametrize("tests", ["OFF", "ON"])
+@pytest.mark.parametrize("python", ["OFF", "ON"])
+@pytest.mark.parametrize("cuda", ["OFF", "ON"])
+def test_each_choice(cuda, python, tests):
+    if cuda == "ON" and not shutil.which("nvcc"):
+        pytest.skip("needs nvcc")
+    folder = build(f"cuda-{cuda.lower()}", CUDA=cuda, PYTHON=python, TESTS=tests)
+    targets = run("cmake", "--build", folder, "--target", "help")
+    assert ("\n_core:" in targets, "\nconvnet_tests:" in targets) == (python == "ON", tests == "ON")
+    assert ("cudaMalloc" in run("nm", folder / "nvmatrix/libnvmatrix.a")) == (cuda == "ON")
+    if tests == "ON":
+        assert_needs_no_nvidia_library(folder / "tests/convnet_tests")
+        assert "[       OK ]" in run(folder / "tests/convnet_tests", "--gtest_filter=*NumberTypes*")
+    if python == "ON":
+        shutil.copytree(ROOT / "python/convnet", "convnet", ignore=shutil.ignore_patterns("*.so"))
+        run("cmake", "--install", folder, "--component", "python", "--prefix", Path.cwd())
+        assert_needs_no_nvidia_library(*Path("convnet").glob("_core*.so"))
+        report = json.loads(run(sys.executable, "-m", "convnet", "doctor", "--json"))
+        assert (report["cuda"] is not None, report["cpu"]["problem"]) == (cuda == "ON", None)
+        assert cuda == "ON" or "this build has no CUDA support" in report["auto_notice"]
