@@ -20,7 +20,7 @@ class CMakeBuild(build_ext):  # type: ignore[misc]
         configure = [
             f"-DPython_EXECUTABLE={sys.executable}",
             "-DCONVNET_PYTHON=ON",
-            f"-DCONVNET_CUDA={os.environ.get('CONVNET_CUDA', 'AUTO')}",
+            *(f"-DCONVNET_{part}={os.environ.get(f'CONVNET_{part}', 'AUTO')}" for part in ("CUDA", "NCCL", "MPI")),
             f"-DCONVNET_ARCHITECTURES={os.environ.get('CONVNET_ARCHITECTURES', 'all')}",
             *shlex.split(os.environ.get("CMAKE_ARGS", "")),
         ]

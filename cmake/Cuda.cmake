@@ -18,6 +18,8 @@ endif()
 set(CMAKE_CUDA_STANDARD 20)
 set(CMAKE_CUDA_STANDARD_REQUIRED ON)
 enable_language(CUDA)
+# With two toolkits on a machine, the other's runtime could be found first.
+list(PREPEND CMAKE_LIBRARY_PATH ${CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES})
 find_package(CUDAToolkit 12.5 REQUIRED)
 set(CONVNET_HAVE_CUDA ON)
 

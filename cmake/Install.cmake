@@ -6,8 +6,8 @@ include(GNUInstallDirs)
 set(nvmatrix_headers context copy device dtype elementwise error gemm nvmatrix random reduce texture
   kernel/any_ref kernel/philox)
 set(cudaconv_headers batch_norm conv cross_map_norm dropout gather image neuron output pool step_key)
-set(convnet_headers convnet
-  config/ini config/key config/options config/reader config/schedule config/spec data/dataset data/preprocessing errors
+set(convnet_headers convnet comm/team
+  comm/transport config/ini config/key config/options config/reader config/schedule config/spec data/dataset data/preprocessing errors
   graph/graph io/checkpoint kernels/clock kernels/update layers/cost layers/layer net plan/op_time plan/plan_key random
   run_options train/checkpoint_folder train/costs train/loops train/snapshot train/sweep_state)
 

@@ -1,9 +1,22 @@
 file(GLOB_RECURSE host CONFIGURE_DEPENDS *.cpp)
 file(GLOB kernels CONFIGURE_DEPENDS kernels/*.cu)
-list(FILTER host EXCLUDE REGEX /no_cuda.cpp$)
+list(FILTER host EXCLUDE REGEX "/no_cuda.cpp$|/comm/(no_)?(mpi|nccl).cpp$")
 list(FILTER kernels EXCLUDE REGEX /product_update.cu$)
 convnet_library(convnet HOST ${host} PORTABLE ${kernels} CUDA kernels/product_update.cu NO_CUDA kernels/no_cuda.cpp)
 target_link_libraries(convnet PUBLIC cudaconv)
+
+foreach(part MPI NCCL)
+  string(TOLOWER ${part} file)
+  if(CONVNET_HAVE_${part})
+    target_sources(convnet PRIVATE comm/${file}.cpp)
+    list(TRANSFORM CONVNET_${part}_INCLUDE PREPEND -isystem OUTPUT_VARIABLE folders)
+    set_source_files_properties(comm/${file}.cpp PROPERTIES COMPILE_OPTIONS "${folders}")
+  else()
+    target_sources(convnet PRIVATE comm/no_${file}.cpp)
+  endif()
+endforeach()
+set_source_files_properties(comm/nccl.cpp PROPERTIES
+  COMPILE_DEFINITIONS "CONVNET_NCCL_HINT=\"${CONVNET_NCCL_INCLUDE}/../lib/libnccl.so.2\"")
 
 # The header comes from the system, or from the package that pip installs.
 find_package(Python COMPONENTS Interpreter QUIET)

@@ -41,6 +41,18 @@ class DamageError : public CheckpointError {
   using CheckpointError::CheckpointError;
 };
 
+/// Another rank has died or hangs. Nothing more can be done with the team.
+class RankError : public DeviceError {
+ public:
+  using DeviceError::DeviceError;
+};
+
+/// Another rank has thrown, at a point where all could stop together.
+class PeerError : public Error {
+ public:
+  using Error::Error;
+};
+
 /// A cost or a weight has become NaN or infinite.
 class DivergenceError : public Error {
  public:

@@ -5,6 +5,8 @@
 #include <numeric>
 
 #include "convnet/io/checkpoint.h"
+#include "convnet/io/crc32.h"
+#include "convnet/io/safetensors.h"
 #include "convnet/plan/planner.h"
 #include "convnet/plan/shortage.h"
 #include "convnet/train/divergence.h"
@@ -54,6 +56,7 @@ Net::Net(Snapshot snapshot, const RunOptions& options)
       batch_size_(snapshot.batch_size),
       record_(std::move(snapshot.record)) {
   start(options, snapshot.seed, snapshot.step);
+  require_same_weights(snapshot.tensors);
   weights_of(*graph_, *runner_).write_all(snapshot.tensors);
   set_preprocessing(std::move(snapshot.preprocessing));
 }
@@ -62,14 +65,51 @@ void Net::start(const RunOptions& options, std::uint64_t seed, Index step) {
   if (batch_size_ < 1 || batch_size_ > kMaxBatchSize)
     throw ConfigError("a minibatch has from 1 to ", kMaxBatchSize, " cases, not ", batch_size_);
   options_ = options;
-  engine_ = choose_engine(options);
-  try {
-    runner_ = std::make_unique<Runner>(
-        *graph_, engine_.storage,
-        PlanOptions{options.device, options.read_path, engine_.backend, options.fusion, batch_size_}, seed, step);
-  } catch (const OutOfMemoryError&) {
-    throw OutOfMemoryError(explain_shortage_of_weights(*graph_, engine_.storage, options.device));
+  if (!options_.team) options_.team = Team::alone();
+  if (team().communicates() && team().device() != options.device)
+    throw DeviceError("this rank joined the others on ", team().device(), ", and cannot train with them on ",
+                      options.device);
+  team().together([&] {
+    engine_ = choose_engine(options);
+    try {
+      runner_ = std::make_unique<Runner>(
+          *graph_, engine_.storage,
+          PlanOptions{options.device, options.read_path, engine_.backend, options.fusion, batch_size_}, seed, step,
+          options_.team);
+    } catch (const OutOfMemoryError&) {
+      throw OutOfMemoryError(explain_shortage_of_weights(*graph_, engine_.storage, options.device, team()));
+    }
+  });
+  if (team().size() == 1) return;
+  std::string shapes;
+  for (const Shape& shape : graph_->data()) shapes += concat(shape, ' ');
+  team().require_same({{"seed", concat(seed)},
+                       {"config files", to_json(graph_->spec())},
+                       {"shape of the data", shapes},
+                       {"minibatch size", concat(batch_size_)},
+                       {"precision", concat(engine_.storage)},
+                       {"checkpoint, whose folder all must see", concat(step)}});
+  for (const Parameter& parameter : graph_->parameters())
+    team().add_group(runner_->memory().placement.ranks_of(parameter.owner));
+}
+
+void Net::require_same_weights(const StateDict& tensors) const {
+  if (team().size() == 1) return;
+  Context host(Device::cpu());
+  std::uint32_t crc = 0;
+  for (const auto& [name, matrix] : tensors)
+    crc = crc32(bytes_in(nvmatrix::reshaped(host, matrix, 1, matrix.size())), crc32(name, crc));
+  team().require_same({{"weights", concat(crc)}});
+}
+
+std::vector<bool> Net::share_of(Index cases, bool training) const {
+  std::vector<bool> marked(cases);
+  for (Index first = 0; first < cases; first += batch_size_) {
+    for (const CaseRange range :
+         runner_->memory().placement.cases_read(0, std::min(batch_size_, cases - first), training))
+      std::fill_n(marked.begin() + first + range.first, range.count, true);
   }
+  return marked;
 }
 
 Net::Net(Net&& other) noexcept = default;
@@ -82,11 +122,12 @@ nvmatrix::Counters Net::counters() const { return runner_->plans().counters(); }
 const std::optional<Preprocessing>& Net::preprocessing() const { return runner_->feeder().preprocessing(); }
 
 void Net::set_preprocessing(std::optional<Preprocessing> preprocessing) {
+  if (team().size() > 1) team().require_same({{"preprocessing", preprocessing ? fingerprint(*preprocessing) : ""}});
   runner_->feeder().set_preprocessing(std::move(preprocessing));
 }
 
 void Net::check(const Dataset& data) const {
-  runner_->feeder().check(data, std::vector<bool>(graph_->nodes().size(), true));
+  team().together([&] { runner_->feeder().check(data, std::vector<bool>(graph_->nodes().size(), true)); });
 }
 
 void Net::reserve(Index train_cases, Index test_cases, bool multiview) {
@@ -136,13 +177,15 @@ CostReport Net::train(const Dataset& data, const TrainOptions& options, const Po
 void Net::whiten(const Dataset& data, const std::vector<std::int32_t>& order) {
   for (int i = 0; i < std::ssize(graph_->parameters()); ++i) {
     const Parameter& parameter = graph_->parameters()[i];
-    // Filters that were loaded are not 0, and stay.
-    if (parameter.spec->start != Start::kWhitening || magnitudes(i).first != 0) continue;
+    if (parameter.spec->start != Start::kWhitening) continue;
+    share_magnitudes();
+    if (magnitudes(i).first != 0) continue;  // filters that were loaded stay
     weights_of(*graph_, *runner_).set_values(i, whitening_filters(*graph_, *runner_, parameter, data, order));
   }
 }
 
 void Net::reset(std::uint64_t seed, const InitFunction& init_function) {
+  team().require_same({{"seed", concat(seed)}});
   weights_of(*graph_, *runner_).initialize(seed, init_function);
   runner_->restart(seed);
   record_.position = {};
@@ -179,21 +222,24 @@ double Net::objective(const Dataset& data) {
 
 StateDict Net::gradients(const Dataset& data) {
   for (ParameterMemory& memory : runner_->memory().parameters) {
+    if (memory.values.size() == 0) continue;
     if (memory.probe.size() == 0) memory.probe = nvmatrix::clone(runner_->context(), memory.values);
     nvmatrix::fill(runner_->context(), memory.probe, 0);
   }
   runner_->run(data, sweep(Mode::kGradient, data, false, {}));
   StateDict result;
   for (int i = 0; i < std::ssize(graph_->parameters()); ++i) {
-    result[graph_->parameters()[i].name] =
-        weights_of(*graph_, *runner_).download(i, runner_->memory().parameters[i].probe);
+    result[graph_->parameters()[i].name] = weights_of(*graph_, *runner_).download(i, &ParameterMemory::probe);
   }
   return result;
 }
 
 StateDict Net::state_dict() const { return weights_of(*graph_, *runner_).read(); }
 
-void Net::load_state_dict(const StateDict& state, bool strict) { weights_of(*graph_, *runner_).write(state, strict); }
+void Net::load_state_dict(const StateDict& state, bool strict) {
+  require_same_weights(state);
+  weights_of(*graph_, *runner_).write(state, strict);
+}
 
 Snapshot Net::snapshot() const {
   return {graph_->spec(),  graph_->data(), batch_size_,
@@ -205,11 +251,16 @@ void Net::require_finite() const { require_finite_weights(*graph_, runner_->memo
 
 void Net::save(const std::filesystem::path& path) const {
   require_finite();
-  write_checkpoint(path, snapshot());
+  const Snapshot whole = snapshot();
+  team().together([&] {
+    if (team().rank() == 0) write_checkpoint(path, whole);
+  });
 }
 
 std::vector<OpTime> Net::profile(const Dataset& data) const {
-  return Net(snapshot(), options_).runner_->time_ops(data);
+  RunOptions alone = options_;
+  alone.team = nullptr;
+  return Net(snapshot(), alone).runner_->time_ops(data);
 }
 
 std::pair<double, double> Net::magnitudes(int parameter) const {
@@ -218,7 +269,21 @@ std::pair<double, double> Net::magnitudes(int parameter) const {
            static_cast<double>(matrix.size());
   };
   const ParameterMemory& memory = runner_->memory().parameters.at(parameter);
-  return {mean_abs(memory.values), mean_abs(memory.increments)};
+  if (memory.values.size() > 0) return {mean_abs(memory.values), mean_abs(memory.increments)};
+  const auto place = 2 * static_cast<std::size_t>(parameter);
+  return shared_magnitudes_.empty() ? std::pair(0.0, 0.0)
+                                    : std::pair(shared_magnitudes_[place], shared_magnitudes_[place + 1]);
+}
+
+void Net::share_magnitudes() {
+  if (team().size() == 1) return;
+  std::vector<double> own;
+  for (int i = 0; i < std::ssize(graph_->parameters()); ++i) {
+    const bool reports = runner_->memory().placement.ranks_of(graph_->parameters()[i].owner).front() == team().rank();
+    const auto [size, change] = reports ? magnitudes(i) : std::pair(0.0, 0.0);
+    own.insert(own.end(), {size, change});
+  }
+  shared_magnitudes_ = team().sum(std::move(own));
 }
 
 }  // namespace convnet

@@ -66,6 +66,12 @@ class Net {
   /// For the user, if the precision or the back end is less than was asked for or than the GPU could do.
   const std::string& notice() const { return engine_.notice; }
 
+  /// Team::alone(), unless the options gave one.
+  Team& team() const { return *options_.team; }
+
+  /// Marks the cases of input 0 that this rank reads, of a data set that is taken in order. Any thread may ask.
+  std::vector<bool> share_of(Index cases, bool training) const;
+
   Index step() const;
   Index arena_bytes() const;
   nvmatrix::Counters counters() const;
@@ -116,16 +122,20 @@ class Net {
   void require_finite() const;
 
   /// Writes a checkpoint. It refuses weights that are not finite, so that they cannot replace good ones.
+  /// Of several ranks, the first writes.
   void save(const std::filesystem::path& path) const;
 
   /// The time of each operation of a training step by itself, on a copy of the net.
   std::vector<OpTime> profile(const Dataset& data) const;
 
-  /// The mean absolute value of a parameter, and of its last increment.
+  /// The mean absolute value of a parameter, and of its last increment. One rank may ask alone, and for another rank's
+  /// layer gets what share_magnitudes() last found.
   std::pair<double, double> magnitudes(int parameter) const;
+  void share_magnitudes();
 
  private:
   void start(const RunOptions& options, std::uint64_t seed, Index step);
+  void require_same_weights(const StateDict& tensors) const;
   void whiten(const Dataset& data, const std::vector<std::int32_t>& order);
   Sweep sweep(Mode mode, const Dataset& data, bool multiview, const Poll& poll) const;
 
@@ -135,6 +145,7 @@ class Net {
   Engine engine_;
   std::unique_ptr<Runner> runner_;
   RunRecord record_;
+  std::vector<double> shared_magnitudes_;
 };
 
 }  // namespace convnet

@@ -4,15 +4,16 @@
 #include <string>
 #include <vector>
 
-#include "convnet/errors.h"
+#include "convnet/comm/team.h"
 #include "cudaconv/conv.h"
 
 namespace convnet {
 
 enum class Fusion : std::uint8_t {
   kNone,
-  kExact,  // only rewrites that change no bit
-  kAll,    // also those that add a sum's terms in another order, which only the tensor-core back ends have
+  kExact,          // only rewrites that change no bit
+  kAllButUpdates,  // as kAll, but each gradient is stored before its update, as it must be among ranks
+  kAll,            // also those that add a sum's terms in another order, which only the tensor-core back ends have
 };
 
 struct RunOptions {
@@ -25,6 +26,9 @@ struct RunOptions {
   cudaconv::Backend backend = cudaconv::Backend::kAuto;
   nvmatrix::ReadPath read_path = nvmatrix::ReadPath::kAuto;
   Fusion fusion = Fusion::kAll;
+
+  /// The ranks to share the work with, if any. Every one of them then makes each call on the net.
+  std::shared_ptr<Team> team = nullptr;
 };
 
 struct Engine {

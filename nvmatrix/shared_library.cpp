@@ -5,10 +5,10 @@
 namespace nvmatrix {
 
 SharedLibrary::SharedLibrary(const std::string& title, const std::vector<std::string>& candidates,
-                             const std::string& cure) {
+                             const std::string& cure, Names names) {
   std::string failures;
   for (const std::string& candidate : candidates) {
-    handle_ = dlopen(candidate.c_str(), RTLD_NOW | RTLD_LOCAL);
+    handle_ = dlopen(candidate.c_str(), RTLD_NOW | (names == Names::kGlobal ? RTLD_GLOBAL : RTLD_LOCAL));
     if (handle_ != nullptr) {
       file_ = candidate;
       return;

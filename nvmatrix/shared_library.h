@@ -1,6 +1,7 @@
 // A library loaded at run time, and kept until the process ends.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -10,8 +11,11 @@ namespace nvmatrix {
 
 class SharedLibrary {
  public:
+  enum class Names : std::uint8_t { kPrivate, kGlobal };
+
   /// Opens the first candidate that loads, or throws with each one's failure and the `cure`.
-  SharedLibrary(const std::string& title, const std::vector<std::string>& candidates, const std::string& cure);
+  SharedLibrary(const std::string& title, const std::vector<std::string>& candidates, const std::string& cure,
+                Names names = Names::kPrivate);
 
   const std::string& file() const { return file_; }
 

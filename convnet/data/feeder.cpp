@@ -111,7 +111,7 @@ void Feeder::start(const Dataset& data, std::vector<std::int32_t> order, Index r
   resident_ = data.resident(context_);
 }
 
-Feeder::Window Feeder::load(const Dataset& data, Index first) {
+Feeder::Window Feeder::load(const Dataset& data, Index first, const Share& share) {
   const Index left = (order_.empty() ? data.cases() : std::ssize(order_)) - first;
   if (resident_) {
     point_at(data, *resident_, order_.empty() ? nullptr : device_order_.data<std::int32_t>(), 0);
@@ -122,29 +122,37 @@ Feeder::Window Feeder::load(const Dataset& data, Index first) {
   const Index cases = std::min(left, std::max<Index>(1, kWindowBytes / case_bytes / batch_size_) * batch_size_);
   std::vector<NVMatrix> staged;
   staging_.resize(std::max(staging_.size(), data.matrices().size()));
-  for (const NVMatrix& matrix : data.matrices())
-    staged.push_back(stage(static_cast<int>(staged.size()), matrix, first, cases));
+  for (const NVMatrix& matrix : data.matrices()) {
+    const auto index = static_cast<int>(staged.size());
+    staged.push_back(stage(index, matrix, {first, cases}, index < data.input_count() ? share : Share()));
+  }
   point_at(data, staged, nullptr, first);
   return {0, cases};
 }
 
-NVMatrix Feeder::stage(int index, const NVMatrix& matrix, Index first, Index cases) {
+NVMatrix Feeder::stage(int index, const NVMatrix& matrix, CaseRange window, const Share& share) {
   if (matrix.size() == 0) return {};
   const Index row_bytes = matrix.cols() * size_of(matrix.dtype());
   NVMatrix& buffer = staging_[index];
-  if (buffer.size() < cases * row_bytes) buffer = NVMatrix(1, cases * row_bytes, DType::kUInt8, context_.device());
+  if (buffer.size() < window.count * row_bytes)
+    buffer = NVMatrix(1, window.count * row_bytes, DType::kUInt8, context_.device());
   NVMatrix staged =
-      NVMatrix::wrap(buffer.bytes(), cases, matrix.cols(), matrix.cols(), matrix.dtype(), context_.device());
-  if (order_.empty()) {
-    nvmatrix::copy(context_, matrix.slice_rows(first, first + cases), staged);
-    return staged;
+      NVMatrix::wrap(buffer.bytes(), window.count, matrix.cols(), matrix.cols(), matrix.dtype(), context_.device());
+  const auto upload = [&](Index place, Index cases) {
+    const Index first = window.first + place;
+    const NVMatrix picked = order_.empty() ? matrix.slice_rows(first, first + cases)
+                                           : NVMatrix::dense(cases, matrix.cols(), matrix.dtype());
+    for (Index i = 0; !order_.empty() && i < cases; ++i) {
+      const Index row = order_[first + i];
+      std::memcpy(picked.slice_rows(i, i + 1).bytes(), matrix.slice_rows(row, row + 1).bytes(), row_bytes);
+    }
+    nvmatrix::copy(context_, picked, staged.slice_rows(place, place + cases));
+  };
+  if (!share) upload(0, window.count);
+  for (Index place = 0; share && place < window.count; place += batch_size_) {
+    for (const CaseRange range : share(index, std::min(batch_size_, window.count - place)))
+      upload(place + range.first, range.count);
   }
-  const NVMatrix picked = NVMatrix::dense(cases, matrix.cols(), matrix.dtype());
-  for (Index i = 0; i < cases; ++i) {
-    const Index row = order_[first + i];
-    std::memcpy(picked.slice_rows(i, i + 1).bytes(), matrix.slice_rows(row, row + 1).bytes(), row_bytes);
-  }
-  nvmatrix::copy(context_, picked, staged);
   return staged;
 }
 

@@ -5,7 +5,7 @@
 
 #include "convnet/data/dataset.h"
 #include "convnet/data/preprocessing.h"
-#include "convnet/graph/graph.h"
+#include "convnet/plan/placement.h"
 
 namespace convnet {
 
@@ -16,6 +16,9 @@ class Feeder {
     Index cursor;
     Index cases;
   };
+
+  /// The cases that are read of an input, in a minibatch of this many.
+  using Share = std::function<std::vector<CaseRange>(int input, Index cases)>;
 
   /// `case_sources` is where the data layers look.
   Feeder(const Graph& graph, Context& context, const NVMatrix& case_sources, Index batch_size);
@@ -34,7 +37,8 @@ class Feeder {
 
   /// Makes the cases from place `first` on available: all of them, or a whole number of minibatches.
   /// Steps that read the previous window must have finished.
-  Window load(const Dataset& data, Index first);
+  /// Streamed data is read only as far as `share` says, if that is set.
+  Window load(const Dataset& data, Index first, const Share& share = {});
 
   /// Lets go of the data.
   void finish() { resident_ = nullptr; }
@@ -43,7 +47,7 @@ class Feeder {
   void check_input(const Dataset& data, const Node& node) const;
   void check_labels(const Dataset& data, const Node& node, int classes) const;
   void check_image_sizes(const Dataset& data) const;
-  NVMatrix stage(int index, const NVMatrix& matrix, Index first, Index cases);
+  NVMatrix stage(int index, const NVMatrix& matrix, CaseRange window, const Share& share);
   void point_at(const Dataset& data, const std::vector<NVMatrix>& matrices, const std::int32_t* order, Index first);
 
   const Graph& graph_;

@@ -198,6 +198,10 @@ void write_checkpoint(const std::filesystem::path& path, const Snapshot& snapsho
   write_safetensors(path, file);
 }
 
+std::string fingerprint(const Preprocessing& preprocessing) {
+  return dump({json_of(preprocessing), preprocessing.mean});
+}
+
 Snapshot read_checkpoint(std::span<const std::byte> bytes) {
   MemoryBuffer buffer(bytes);
   std::istream stream(&buffer);

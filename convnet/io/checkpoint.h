@@ -16,4 +16,7 @@ Snapshot read_checkpoint(const std::filesystem::path& path);
 /// From the bytes of such a file.
 Snapshot read_checkpoint(std::span<const std::byte> bytes);
 
+/// Equal for two that a checkpoint would store alike.
+std::string fingerprint(const Preprocessing& preprocessing);
+
 }  // namespace convnet

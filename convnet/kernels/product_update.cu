@@ -16,8 +16,8 @@ using nvmatrix::BFloat16;
 
 constexpr int kWarpSide = 32;
 constexpr int kWarps = 4;
-constexpr int kLanesPerRow = 4;
-constexpr int kBatch = 4;  // rows whose loads a thread has under way
+[[maybe_unused]] constexpr int kLanesPerRow = 4;
+[[maybe_unused]] constexpr int kBatch = 4;  // rows whose loads a thread has under way
 
 struct Factor {
   explicit Factor(const NVMatrix& matrix)
@@ -27,7 +27,9 @@ struct Factor {
         cases(static_cast<int>(matrix.cols())) {}
 
   /// Rows past the last give sums that are not used.
-  __device__ const BFloat16* row(Index index) const { return data + smaller(index, rows - 1) * stride; }
+  [[maybe_unused]] __device__ const BFloat16* row(Index index) const {
+    return data + smaller(index, rows - 1) * stride;
+  }
 
   const BFloat16* data;
   Index stride, rows;

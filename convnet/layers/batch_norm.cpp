@@ -60,8 +60,10 @@ class BatchNormLayer final : public Layer {
     op.has_epilogue = false;
     op.meaning = meaning::BatchNorm{norm};
     op.side_results = {moments, {}};
-    if (norm.statistics == Statistics::kOfBatchAndStored)
-      op.side_results.insert(op.side_results.end(), {means, variances});
+    if (norm.statistics != Statistics::kOfBatchAndStored) return;
+    op.side_results.insert(op.side_results.end(), {means, variances});
+    pass.note_moved(kMeans);
+    pass.note_moved(kVariances);
   }
 
   void backward(LayerPass& pass) const override {

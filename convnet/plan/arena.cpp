@@ -29,8 +29,10 @@ std::vector<Block> live_blocks(const Program& program) {
       const Index bytes =
           nvmatrix::round_up(NVMatrix::padded_bytes(info.rows, info.cols, info.dtype), nvmatrix::kAllocationAlignment);
       const Index end = i + (program.ops[i].lane == Lane::kMain || bytes >= kLargeBytes ? 0 : kSideLaneLag);
+      // When a gradient comes back from the other ranks cannot be told, so nothing in the step may wait for its memory.
+      const bool lasts = tensor == program.result || program.ops[i].lane == Lane::kAfterNetwork;
       if (block.tensor < 0) block = {tensor.id, i, end, bytes};
-      block.last = tensor.id == program.result.id ? std::ssize(program.ops) : std::max(block.last, end);
+      block.last = lasts ? std::ssize(program.ops) : std::max(block.last, end);
     });
   }
   std::erase_if(blocks, [](const Block& block) { return block.tensor < 0; });

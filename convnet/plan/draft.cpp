@@ -56,12 +56,17 @@ void Draft::bind_parameters() {
     ParameterMemory& stored = memory.parameters[i];
     ParameterState& state = parameters.emplace_back();
     const ParameterSpec& spec = *graph.parameters()[i].spec;
-    bool is_wanted = stored.accumulator.size() > 0 && !spec.rate.frozen();
+    const ParameterLayout layout(graph, graph.parameters()[i], memory.storage);
+    bool is_wanted = layout.accumulator && !spec.rate.frozen();
     for (std::size_t place = i; place < key.due.size(); place += graph.parameters().size())
       is_wanted = is_wanted || key.due[place];
     state.learns = !spec.is_statistic && (key.mode == Mode::kGradient || (key.mode == Mode::kTrain && is_wanted));
-    state.values = program.add_tensor(stored.values);
-    if (stored.narrow.size() > 0) state.narrow = program.add_tensor(stored.narrow);
+    const auto bind = [&](const NVMatrix& matrix, DType dtype) {
+      return stored.values.size() > 0 ? program.add_tensor(matrix)
+                                      : program.add_tensor(layout.rows, layout.cols, dtype);
+    };
+    state.values = bind(stored.values, real_dtype(memory.storage));
+    if (layout.narrow) state.narrow = bind(stored.narrow, memory.storage);
     const NVMatrix& lasting = key.mode == Mode::kGradient ? stored.probe : stored.accumulator;
     state.grad_lasts = lasting.size() > 0;
     if (state.grad_lasts) state.grad = program.add_tensor(lasting);
@@ -83,7 +88,8 @@ bool Draft::learns(const Node& node, int index) const {
 }
 
 Op& Draft::add(std::string label, Target result, std::vector<Tensor> inputs, std::function<void(const OpCall&)> run) {
-  Op& op = program.ops.emplace_back();
+  Op& op = (author_.is_elsewhere ? thrown_away_ : program.ops).emplace_back();
+  op.node = author_.node;
   op.label = std::move(label);
   op.result = result;
   op.inputs = std::move(inputs);
@@ -112,6 +118,7 @@ Tensor Draft::add_zeros(Index rows, Index cols, DType dtype, Lane lane) {
 Tensor Draft::part_of(Tensor tensor, CaseRange columns, DType dtype) {
   const TensorInfo& info = program.tensors.at(tensor.id);
   if (columns.count == info.cols && dtype == info.dtype) return tensor;
+  if (author_.is_elsewhere) return program.add_tensor(info.rows, columns.count, dtype);
   Tensor& part = copies_[{tensor.id, columns.first, columns.count, dtype}];
   if (part) return part;
   part = program.add_tensor(info.rows, columns.count, dtype);
@@ -123,6 +130,7 @@ Tensor Draft::part_of(Tensor tensor, CaseRange columns, DType dtype) {
 
 Target Draft::parameter_grad(int parameter) {
   ParameterState& state = parameters.at(parameter);
+  if (author_.is_elsewhere) return {add_like(state.values)};
   if (state.grad) return {state.grad, true};
   state.grad = add_like(state.values);
   return {state.grad, false};

@@ -3,20 +3,13 @@
 
 #include <map>
 #include <tuple>
+#include <utility>
 
 #include "convnet/plan/net_memory.h"
 #include "convnet/plan/plan_key.h"
 #include "convnet/plan/program.h"
 
 namespace convnet {
-
-/// A run of a minibatch's cases. It is all of them, unless the net takes several passes.
-struct CaseRange {
-  Index first = 0;
-  Index count = 0;
-
-  bool operator==(const CaseRange&) const = default;
-};
 
 /// Whether a layer's part of a gradient takes the layer's rate at that step, and not the owner's at the update.
 inline bool keeps_own_rate(const Node& node, const ParameterSpec& use) {
@@ -27,19 +20,43 @@ struct Draft {
   struct NodeState {
     DType dtype = DType::kFloat32;
     bool wants_grad = false;
-    CaseRange cases;
+    CaseRange cases;  // on all ranks together: the whole minibatch, unless the net takes several passes
+    Layout layout;
     Tensor value;
     Tensor grad;  // in the storage type; unset until something writes it
     std::vector<Tensor> kept;
+    std::map<std::pair<int, Layout>, Tensor> fetched;  // in other layouts, for each value that it has had
   };
 
   struct ParameterState {
     bool learns = false;
+    bool has_moved = false;  // a statistic that this step changes
     Tensor values;
     Tensor narrow;
     Tensor grad;  // unset until something writes it, if it does not outlast the step
     bool grad_lasts = false;
     bool grad_has_rate = false;  // each part is scaled by its own rate as it is added
+  };
+
+  /// Every rank plans every layer, so that all agree on what travels. The operations of a layer that has no cases on
+  /// this rank are thrown away, and its tensors never get memory.
+  struct Author {
+    int node = -1;  // for Op::node
+    bool is_elsewhere = false;
+  };
+
+  class Scope {
+   public:
+    Scope(Draft& draft, Author author) : draft_(draft), before_(std::exchange(draft.author_, author)) {}
+    Scope(const Scope&) = delete;
+    Scope& operator=(const Scope&) = delete;
+    Scope(Scope&&) = delete;
+    Scope& operator=(Scope&&) = delete;
+    ~Scope() { draft_.author_ = before_; }
+
+   private:
+    Draft& draft_;
+    Author before_;
   };
 
   Draft(const Graph& net, NetMemory& net_memory, Context& main, const PlanKey& plan_key);
@@ -48,6 +65,10 @@ struct Draft {
 
   /// For an operation that does not write through OpCall::output().
   Op& add_plain(std::string label, Target result, std::vector<Tensor> inputs, std::function<void(const OpCall&)> run);
+
+  /// This rank's cases, and the columns of a tensor for them, which are never 0.
+  CaseRange own(const Layout& layout) const { return layout.at(memory.team->rank()); }
+  Index columns(const Layout& layout) const { return std::max<Index>(own(layout).count, 1); }
 
   Tensor add_like(Tensor model);
   Tensor add_zeros(Index rows, Index cols, DType dtype, Lane lane);
@@ -80,6 +101,8 @@ struct Draft {
   void bind_parameters();
 
   std::map<std::tuple<int, Index, Index, DType>, Tensor> copies_;
+  Author author_;
+  std::deque<Op> thrown_away_;
 };
 
 }  // namespace convnet

@@ -210,10 +210,10 @@ void fuse(Program& program, Fusion fusion, Backend backend) {
   pool_in_norms(editor, device);
   unpool_in_norms(editor, device);
   turn_weights_early(editor, backend);
-  if (fusion == Fusion::kAll) {
+  if (fusion != Fusion::kExact) {
     pool_in_convs(editor, backend);
     sum_biases_in_weight_grads(editor, backend);
-    if (backend == Backend::kSm80 || backend == Backend::kSm90) multiply_in_updates(editor);
+    if (fusion == Fusion::kAll && (backend == Backend::kSm80 || backend == Backend::kSm90)) multiply_in_updates(editor);
   }
   editor.finish();
 }

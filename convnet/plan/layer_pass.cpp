@@ -1,6 +1,6 @@
 #include "convnet/plan/layer_pass.h"
 
-#include "convnet/plan/draft.h"
+#include "convnet/plan/routing.h"
 #include "cudaconv/neuron.h"
 #include "nvmatrix/copy.h"
 #include "nvmatrix/reduce.h"
@@ -47,14 +47,13 @@ Tensor LayerPass::input_before(int i) {
 Target LayerPass::grad_before(int i) { return grad_of(draft_.graph.nodes()[node_.inputs.at(i)].inputs.at(0)); }
 
 Tensor LayerPass::values_of(int node, DType dtype) {
-  const CaseRange own = draft_.nodes[index_].cases;
-  return draft_.part_of(draft_.nodes[node].value, {own.first - draft_.nodes[node].cases.first, own.count}, dtype);
+  return as(fetch_values(draft_, node, draft_.nodes[index_].layout), dtype);
 }
 
 Target LayerPass::grad_of(int node) {
   Draft::NodeState& producer = draft_.nodes[node];
   const Index rows = draft_.graph.nodes()[node].info().output.size();
-  if (producer.cases != draft_.nodes[index_].cases)
+  if (producer.layout != draft_.nodes[index_].layout)
     return {partial_grads_.emplace_back(node, temporary(rows, storage())).second};
   if (producer.grad) return {producer.grad, true};
   producer.grad = temporary(rows, storage());
@@ -62,22 +61,12 @@ Target LayerPass::grad_of(int node) {
 }
 
 void LayerPass::finish() {
-  for (const auto& [node, part] : partial_grads_) {
-    Draft::NodeState& producer = draft_.nodes[node];
-    if (!producer.grad)
-      producer.grad =
-          draft_.add_zeros(draft_.program.tensors[part.id].rows, producer.cases.count, storage(), Lane::kMain);
-    const Index first = draft_.nodes[index_].cases.first - producer.cases.first;
-    add("return_grad", {producer.grad, true}, {part}, [first](const OpCall& op) {
-      cudaconv::affine(op.context, op.in(0), 1, nullptr,
-                       {op.out().slice_cols(first, first + op.in(0).cols()), {.accumulate = true}});
-    }).has_epilogue = false;
-  }
+  for (const auto& [node, part] : partial_grads_) return_gradient(draft_, node, part, draft_.nodes[index_].layout);
   partial_grads_.clear();
 }
 
 Tensor LayerPass::temporary(Index rows, DType dtype) {
-  return temporary(rows, draft_.nodes[index_].cases.count, dtype);
+  return temporary(rows, draft_.columns(draft_.nodes[index_].layout), dtype);
 }
 Tensor LayerPass::temporary(Index rows, Index cols, DType dtype) {
   return draft_.program.add_tensor(rows, cols, dtype);
@@ -96,7 +85,7 @@ Tensor LayerPass::constant(const NVMatrix& values, DType dtype) {
 
 RandomSource LayerPass::random(std::string_view stream_name) const {
   return {draft_.clock, random_stream(stream_name.empty() ? node_.name : stream_name),
-          draft_.nodes[index_].cases.first};
+          draft_.own(draft_.nodes[index_].layout).first};
 }
 
 Op& LayerPass::add(std::string_view label, Target result, std::vector<Tensor> inputs, Run run) {
@@ -142,6 +131,8 @@ Target LayerPass::vector_grad(int parameter) {
   return learns(parameter) ? draft_.parameter_grad(node_.parameters.at(parameter)) : Target{};
 }
 
+void LayerPass::note_moved(int statistic) { draft_.parameters[node_.parameters.at(statistic)].has_moved = true; }
+
 bool LayerPass::updates() const { return draft_.key.mode == Mode::kTrain; }
 
 void LayerPass::add_cost(int numbers, std::vector<Tensor> inputs, Run run) {
@@ -155,9 +146,27 @@ void LayerPass::add_cost(int numbers, std::vector<Tensor> inputs, Run run) {
                    nvmatrix::reduce_rows(op.context, nvmatrix::Reduction::kSum, op.in(0), op.out(), true);
                  })
       .lane = Lane::kSums;
-  if (!updates()) return;
+  if (!updates() || draft_.memory.team->communicates()) return;  // ranks check their sums together
   const auto check = [](const OpCall& op) { halt_unless_finite(op.context, op.in(0), op.in(1)); };
   draft_.add_plain(concat(node_.name, ".check"), {draft_.halt, true}, {draft_.clock, sums}, check).lane = Lane::kSums;
+}
+
+Tensor add_forward(Draft& draft, int node) {
+  const Node& layer = draft.graph.nodes()[node];
+  Draft::NodeState& state = draft.nodes[node];
+  if (layer.cost() == nullptr)
+    state.value = draft.program.add_tensor(layer.info().output.size(), draft.columns(state.layout), state.dtype);
+  const Draft::Scope scope(draft, {node, draft.own(state.layout).count == 0});
+  LayerPass pass(draft, node);
+  layer.layer->forward(pass);
+  return state.value;
+}
+
+void add_backward(Draft& draft, int node) {
+  const Draft::Scope scope(draft, {.is_elsewhere = draft.own(draft.nodes[node].layout).count == 0});
+  LayerPass pass(draft, node);
+  draft.graph.nodes()[node].layer->backward(pass);
+  pass.finish();
 }
 
 }  // namespace convnet

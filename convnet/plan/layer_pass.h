@@ -88,6 +88,9 @@ class LayerPass {
   /// Where to put the gradient of a vector that no other layer shares; unset if it does not learn.
   Target vector_grad(int parameter);
 
+  /// Says that this step changes a statistic, which the ranks then average.
+  void note_moved(int statistic);
+
   /// Whether this is a step of real training, and not a test or a gradient check.
   bool updates() const;
 
@@ -104,7 +107,11 @@ class LayerPass {
   Draft& draft_;
   int index_;
   const Node& node_;
-  std::vector<std::pair<int, Tensor>> partial_grads_;  // for nodes that hold more cases than this one
+  std::vector<std::pair<int, Tensor>> partial_grads_;  // for nodes whose cases are laid out otherwise
 };
+
+/// Let a node's layer add its operations, for the layout that the draft has for it. The first returns its values.
+Tensor add_forward(Draft& draft, int node);
+void add_backward(Draft& draft, int node);
 
 }  // namespace convnet

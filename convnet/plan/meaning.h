@@ -86,11 +86,14 @@ struct Update {
   Index rate_column;
 };
 
+/// What it sends to other ranks. The side results are what it receives.
+struct Exchange {};
+
 }  // namespace meaning
 
 using Meaning = std::variant<std::monostate, meaning::Neuron, meaning::NeuronGrad, meaning::Copy, meaning::BatchNorm,
                              meaning::BatchNormGrad, meaning::Conv, meaning::ConvInputGrad, meaning::ConvWeightGrad,
                              meaning::Pool, meaning::Unpool, meaning::Norm, meaning::NormGrad, meaning::SumRows,
-                             meaning::OuterProduct, meaning::Update>;
+                             meaning::OuterProduct, meaning::Update, meaning::Exchange>;
 
 }  // namespace convnet

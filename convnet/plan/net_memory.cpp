@@ -5,27 +5,19 @@
 #include "nvmatrix/elementwise.h"
 
 namespace convnet {
-namespace {
 
-// Which of a ParameterMemory's matrices a parameter has, and their shape.
-struct Needs {
-  Needs(const Graph& graph, const Parameter& parameter, DType storage)
-      : rows(parameter.spec->is_bias ? 1 : parameter.spec->rows),
-        cols(parameter.spec->rows * parameter.spec->cols / rows),
-        squares(parameter.spec->optimizer.kind == Optimizer::Kind::kAdamW),
-        narrow(storage == DType::kBFloat16 && !parameter.spec->is_bias),
-        accumulator(parameter.period > graph.span(graph.nodes()[parameter.owner])) {}
+ParameterLayout::ParameterLayout(const Graph& graph, const Parameter& parameter, DType storage)
+    : rows(parameter.spec->is_bias ? 1 : parameter.spec->rows),
+      cols(parameter.spec->rows * parameter.spec->cols / rows),
+      squares(parameter.spec->optimizer.kind == Optimizer::Kind::kAdamW),
+      narrow(storage == DType::kBFloat16 && !parameter.spec->is_bias),
+      accumulator(parameter.period > graph.span(graph.nodes()[parameter.owner])) {}
 
-  Index rows, cols;
-  bool squares, narrow, accumulator;
-};
-
-}  // namespace
-
-Index NetMemory::parameter_bytes(const Graph& graph, DType storage) {
+Index NetMemory::parameter_bytes(const Graph& graph, DType storage, const Placement& placement) {
   Index bytes = 0;
   for (const Parameter& parameter : graph.parameters()) {
-    const Needs needs(graph, parameter, storage);
+    if (!placement.holds(parameter.owner)) continue;
+    const ParameterLayout needs(graph, parameter, storage);
     const int wide = 2 + (needs.squares ? 1 : 0) + (needs.accumulator ? 1 : 0);
     bytes += wide * NVMatrix::padded_bytes(needs.rows, needs.cols, real_dtype(storage));
     if (needs.narrow) bytes += NVMatrix::padded_bytes(needs.rows, needs.cols, storage);
@@ -33,16 +25,21 @@ Index NetMemory::parameter_bytes(const Graph& graph, DType storage) {
   return bytes;
 }
 
-NetMemory::NetMemory(const Graph& graph, DType storage_type, Context& context)
-    : storage(storage_type), rate_columns{0}, cost_columns{0} {
+NetMemory::NetMemory(const Graph& graph, DType storage_type, Context& context, std::shared_ptr<Team> its_team)
+    : team(std::move(its_team)),
+      placement(graph, team->rank(), team->size()),
+      storage(storage_type),
+      rate_columns{0},
+      cost_columns{0} {
   const auto zeros = [&](Index rows, Index cols, DType dtype) {
     NVMatrix matrix(rows, cols, dtype, context.device());
     nvmatrix::fill(context, matrix, 0);
     return matrix;
   };
   for (const Parameter& parameter : graph.parameters()) {
-    const auto [rows, cols, squares, narrow, accumulator] = Needs(graph, parameter, storage);
+    const auto [rows, cols, squares, narrow, accumulator] = ParameterLayout(graph, parameter, storage);
     ParameterMemory& memory = parameters.emplace_back();
+    if (!placement.holds(parameter.owner)) continue;
     memory.values = NVMatrix(rows, cols, real_dtype(storage), context.device());
     memory.increments = zeros(rows, cols, real_dtype(storage));
     if (squares) memory.squares = zeros(rows, cols, real_dtype(storage));

@@ -1,7 +1,8 @@
 // What lasts from one step to the next, on the net's device: parameters, and the values that steer a replay.
 #pragma once
 
-#include "convnet/graph/graph.h"
+#include "convnet/comm/team.h"
+#include "convnet/plan/placement.h"
 
 namespace convnet {
 
@@ -18,15 +19,25 @@ struct ParameterMemory {
   NVMatrix probe;        // the gradient for checks; made on first use
 };
 
-struct NetMemory {
-  /// The values are left uninitialised, and the rest is zeroed.
-  NetMemory(const Graph& graph, DType storage_type, Context& context);
+/// Which of those a parameter has, and their shape.
+struct ParameterLayout {
+  ParameterLayout(const Graph& graph, const Parameter& parameter, DType storage);
 
-  static Index parameter_bytes(const Graph& graph, DType storage);
+  Index rows, cols;
+  bool squares, narrow, accumulator;
+};
+
+struct NetMemory {
+  /// The values are left uninitialised, and the rest is zeroed. A parameter of another rank's layer gets no memory.
+  NetMemory(const Graph& graph, DType storage_type, Context& context, std::shared_ptr<Team> its_team = Team::alone());
+
+  static Index parameter_bytes(const Graph& graph, DType storage, const Placement& placement);
 
   /// After `values` has been written from outside a plan.
   void refresh_narrow(Context& context, int parameter) const;
 
+  std::shared_ptr<Team> team;
+  Placement placement;
   DType storage;
   std::vector<ParameterMemory> parameters;
 

@@ -99,6 +99,8 @@ void Plan::run(const Op& op, Context& context) const {
     op.run(OpCall(context, conv_, op, matrices_));
   } catch (const nvmatrix::OperandError& error) {
     throw nvmatrix::OperandError(op.label, ": ", error.what());
+  } catch (const RankError&) {
+    throw;
   } catch (const OutOfMemoryError& error) {
     throw OutOfMemoryError(op.label, ": ", error.what());
   } catch (const DeviceError& error) {
@@ -115,12 +117,24 @@ void Plan::launch() {
   }
 }
 
-int Plan::run_until(const std::function<bool(const NVMatrix&)>& is_wrong) {
+int Plan::find_node(const std::function<bool(const NVMatrix&)>& is_wrong) {
+  int found = -1;
   for (const Op& op : program_.ops) {
-    run(op, lanes_.front());
-    if (op.node >= 0 && op.result.tensor && is_wrong(matrices_[op.result.tensor.id])) return op.node;
+    run(op, lanes_.front());  // to the end, since other ranks may be waiting for the rest
+    const bool is_earlier = op.node >= 0 && (found < 0 || op.node < found);
+    if (is_earlier && op.result.tensor && is_wrong(matrices_[op.result.tensor.id])) found = op.node;
   }
-  return -1;
+  return found;
+}
+
+void Plan::rehearse() {
+  Context& main = lanes_.front();
+  const nvmatrix::Counters before = main.counters();
+  for (const Op& op : program_.ops) {
+    if (op.as<meaning::Exchange>() != nullptr) run(op, main);
+  }
+  main.counters() = before;
+  main.synchronize();
 }
 
 std::vector<OpTime> Plan::time_ops() {

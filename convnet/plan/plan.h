@@ -20,9 +20,11 @@ class Plan {
   /// Times each operation by itself, after a launch. Operations are repeated, so the net's weights are spoilt.
   std::vector<OpTime> time_ops();
 
-  /// Runs the operations one by one, up to the first of a forward pass whose result `is_wrong`. Returns its node, or
-  /// -1.
-  int run_until(const std::function<bool(const NVMatrix&)>& is_wrong);
+  /// Runs the operations one by one. Returns the first node for which a forward result `is_wrong`, or -1.
+  int find_node(const std::function<bool(const NVMatrix&)>& is_wrong);
+
+  /// Runs only the exchanges with other ranks, on whatever is in memory, so that NCCL connects before any capture.
+  void rehearse();
 
   const NVMatrix& result() const { return matrices_.at(program_.result.id); }
 

@@ -35,6 +35,10 @@ Plan& PlanCache::get(const Graph& graph, NetMemory& memory, const PlanKey& key) 
   return plans_.emplace_front(key, Plan(std::move(program), layout, arena_, lanes_, {options_.backend})).second;
 }
 
+bool PlanCache::contains(const PlanKey& key) const {
+  return std::ranges::any_of(plans_, [&](const auto& entry) { return entry.first == key; });
+}
+
 void PlanCache::clear() {
   while (!plans_.empty()) drop_oldest();
   dropped_counters_ = counters();

@@ -28,6 +28,11 @@ class PlanCache {
   /// Valid until the next call.
   Plan& get(const Graph& graph, NetMemory& memory, const PlanKey& key);
 
+  bool contains(const PlanKey& key) const;
+
+  /// Forgets the plan that get() last gave, but keeps its memory.
+  void drop_newest() { plans_.pop_front(); }
+
   /// Gives back the plans and all their memory.
   void clear();
 

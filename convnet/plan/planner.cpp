@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "convnet/plan/draft.h"
+#include "convnet/plan/buckets.h"
 #include "convnet/plan/layer_pass.h"
-#include "convnet/plan/updates.h"
+#include "convnet/plan/routing.h"
 #include "cudaconv/neuron.h"
 #include "nvmatrix/copy.h"
 
@@ -32,26 +32,18 @@ class Planner {
   int node_count() const { return static_cast<int>(graph_.nodes().size()); }
 
   void forward(int index, CaseRange cases) {
-    const Node& node = graph_.nodes()[index];
     Draft::NodeState& state = draft_.nodes[index];
-    state = {state.dtype, state.wants_grad, cases, {}, {}, {}};
-    if (cases.count == 0) return;
-    if (node.cost() == nullptr)
-      state.value = draft_.program.add_tensor(node.info().output.size(), cases.count, state.dtype);
-    LayerPass pass(draft_, index);
-    const std::size_t first = draft_.program.ops.size();
-    node.layer->forward(pass);
-    for (std::size_t i = first; i < draft_.program.ops.size(); ++i) draft_.program.ops[i].node = index;
+    state = {state.dtype, state.wants_grad, cases, draft_.memory.placement.layout(index, cases), {}, {}, {}, {}};
+    // Among several ranks, data is gathered for each layer that reads it.
+    const bool waits = graph_.nodes()[index].inputs.empty() && draft_.memory.team->size() > 1;
+    if (cases.count > 0 && !waits) add_forward(draft_, index);
   }
 
   void backward(int index) {
     const Node& node = graph_.nodes()[index];
     const Draft::NodeState& state = draft_.nodes[index];
     const bool has_grad = node.cost() != nullptr ? node.cost()->coeff() != 0 : static_cast<bool>(state.grad);
-    if (!has_grad || !state.wants_grad || state.cases.count == 0) return;
-    LayerPass pass(draft_, index);
-    node.layer->backward(pass);
-    pass.finish();
+    if (has_grad && state.wants_grad && state.cases.count > 0) add_backward(draft_, index);
   }
 
   void plan_inference() {
@@ -68,9 +60,10 @@ class Planner {
       for (int i = 0; i < node_count(); ++i) {
         if (needed[i] && graph_.nodes()[i].cost() == nullptr) forward(i, {0, key_.cases});
       }
-      for (auto& [node, mean] : means) add_to_mean(draft_.nodes[node].value, mean);
+      for (auto& [node, mean] : means) add_to_mean(node, mean);
     }
-    if (features) return add_result(means.empty() ? draft_.nodes[key_.node].value : means.at(key_.node));
+    if (features && !means.empty()) draft_.nodes[key_.node].value = means.at(key_.node);
+    if (features) return add_result();
     for (int i = 0; i < node_count(); ++i) {
       const Node& node = graph_.nodes()[i];
       if (node.cost() == nullptr) continue;
@@ -82,8 +75,11 @@ class Planner {
     }
   }
 
-  void add_to_mean(Tensor value, Tensor& mean) {
-    const Tensor wide = draft_.part_of(value, {0, key_.cases}, real_dtype(draft_.memory.storage));
+  void add_to_mean(int node, Tensor& mean) {
+    const Layout& layout = draft_.nodes[node].layout;
+    const Tensor value = fetch_values(draft_, node, layout);
+    const Draft::Scope scope(draft_, {.is_elsewhere = draft_.own(layout).count == 0});
+    const Tensor wide = draft_.part_of(value, {0, draft_.columns(layout)}, real_dtype(draft_.memory.storage));
     const bool started = static_cast<bool>(mean);
     if (!started) mean = draft_.add_like(wide);
     draft_.add("mean_of_views", {mean, started}, {wide},
@@ -92,7 +88,9 @@ class Planner {
                });
   }
 
-  void add_result(Tensor value) {
+  // Every rank gets all of it.
+  void add_result() {
+    const Tensor value = fetch_values(draft_, key_.node, Layout(draft_.memory.team->size(), {0, key_.cases}));
     draft_.program.result =
         draft_.program.add_tensor(key_.cases, draft_.program.tensors[value.id].rows, real_dtype(draft_.memory.storage));
     draft_.add_plain("cases_first", {draft_.program.result}, {value},
@@ -102,14 +100,13 @@ class Planner {
   // A node with R replicas takes R pieces of the minibatch at a time: forward in the first pass of its span, and
   // backward in the last.
   void plan_training_pass(int pass) {
-    const Index piece = nvmatrix::ceil_div(key_.cases, graph_.pieces());
     for (int i = 0; i < node_count(); ++i) {
       const Node& node = graph_.nodes()[i];
-      if (pass % graph_.span(node) != 0) continue;
-      const Index first = std::min(pass / graph_.span(node) * piece * node.replicas, key_.cases);
-      forward(i, {first, std::min(piece * node.replicas, key_.cases - first)});
+      if (pass % graph_.span(node) == 0) forward(i, cases_in_pass(graph_, node, pass, key_.cases));
     }
     if (key_.mode == Mode::kObjective) return;
+    if (key_.mode == Mode::kTrain && draft_.memory.team->communicates()) check_costs_together();
+    Buckets buckets(draft_, pass);
     for (int i = node_count() - 1; i >= 0; --i) {
       const Node& node = graph_.nodes()[i];
       if ((pass + 1) % graph_.span(node) != 0) continue;
@@ -117,10 +114,28 @@ class Planner {
       // The owner comes before all other users of a matrix, so by now they have all read it.
       for (int index = 0; key_.mode == Mode::kTrain && index < std::ssize(node.parameters); ++index) {
         const int parameter = node.parameters[index];
-        const bool owns = graph_.parameters()[parameter].spec == &node.info().parameters[index];
-        if (owns && key_.due.at(pass * graph_.parameters().size() + parameter))
-          add_update(draft_, parameter, pass, divisor(graph_.parameters()[parameter]));
+        if (graph_.parameters()[parameter].spec != &node.info().parameters[index]) continue;
+        if (std::exchange(draft_.parameters[parameter].has_moved, false)) buckets.average(parameter);
+        if (key_.due.at(pass * graph_.parameters().size() + parameter))
+          buckets.update(parameter, divisor(graph_.parameters()[parameter]));
       }
+    }
+    buckets.flush();
+  }
+
+  // So that a cost that is not finite on any rank halts the updates on all.
+  void check_costs_together() {
+    const Tensor own = draft_.program.add_tensor(draft_.memory.cost_sums);
+    const Tensor totals = draft_.add_like(own);
+    const auto copy = [](const OpCall& op) { nvmatrix::copy(op.context, op.in(0), op.out()); };
+    draft_.add_plain("costs.copy", {totals}, {own}, copy).lane = Lane::kNetwork;
+    add_sum_over(draft_, draft_.memory.team->everyone(), "costs.reduce", {totals});
+    for (int i = 0; i < node_count(); ++i) {
+      if (graph_.nodes()[i].cost() == nullptr) continue;
+      const auto check = [column = draft_.memory.cost_columns[i]](const OpCall& op) {
+        halt_unless_finite(op.context, op.in(0), op.in(1).slice_cols(column, column + 1));
+      };
+      draft_.add_plain("costs.check", {draft_.halt, true}, {draft_.clock, totals}, check).lane = Lane::kNetwork;
     }
   }
 

@@ -25,8 +25,9 @@ struct Target {
 };
 
 /// Streams. Gradients of parameters and their updates run beside the backward pass, which does not wait for them.
-enum class Lane : std::uint8_t { kMain, kEvenWeights, kOddWeights, kSums };
-inline constexpr int kLaneCount = 4;
+/// All traffic between ranks is on one lane, so that it has one order on every rank, and what waits for it on another.
+enum class Lane : std::uint8_t { kMain, kEvenWeights, kOddWeights, kSums, kNetwork, kAfterNetwork };
+inline constexpr int kLaneCount = 6;
 
 class OpCall;
 

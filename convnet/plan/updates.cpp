@@ -30,20 +30,25 @@ void make_muon(Draft& draft, const meaning::Update& rule, Op& update) {
 
 }  // namespace
 
-void add_update(Draft& draft, int index, int pass, double cases) {
+Tensor gradient_for_update(Draft& draft, int parameter) {
+  Draft::ParameterState& state = draft.parameters[parameter];
+  const NVMatrix& values = draft.memory.parameters[parameter].values;
+  // With no gradient, decay and momentum still act.
+  if (!state.grad) state.grad = draft.add_zeros(values.rows(), values.cols(), values.dtype(), draft.lane_of(parameter));
+  return state.grad;
+}
+
+void add_update(Draft& draft, int index, int pass, double cases, Lane lane) {
   const Parameter& parameter = draft.graph.parameters()[index];
   const ParameterSpec& spec = *parameter.spec;
   Draft::ParameterState& state = draft.parameters[index];
   const ParameterMemory& memory = draft.memory.parameters[index];
-  const Lane lane = draft.lane_of(index);
-  // With no gradient, decay and momentum still act.
-  if (!state.grad)
-    state.grad = draft.add_zeros(memory.values.rows(), memory.values.cols(), memory.values.dtype(), lane);
+  const Tensor gradient = gradient_for_update(draft, index);
   const meaning::Update rule{{spec.optimizer, 1 / cases, state.grad_has_rate, state.grad_lasts},
                              draft.rate_column(index)};
   Op& update =
       draft.add_plain(parameter.name + ".update", {state.values, true}, {draft.clock, draft.rates, draft.halt}, {});
-  update.side_results = {state.grad, draft.program.add_tensor(memory.increments), state.narrow};
+  update.side_results = {gradient, draft.program.add_tensor(memory.increments), state.narrow};
   update.lane = lane;
   if (spec.optimizer.is_sgd()) {
     update.meaning = rule;

@@ -6,6 +6,9 @@
 namespace convnet {
 
 /// The gradient is a sum over `cases`.
-void add_update(Draft& draft, int index, int pass, double cases);
+void add_update(Draft& draft, int index, int pass, double cases, Lane lane);
+
+/// What its layers have written so far, or else zeros.
+Tensor gradient_for_update(Draft& draft, int parameter);
 
 }  // namespace convnet

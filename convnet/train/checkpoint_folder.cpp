@@ -83,8 +83,13 @@ std::vector<fs::path> checkpoints_in(const fs::path& folder) {
   return files;
 }
 
-CheckpointFolder::CheckpointFolder(fs::path folder, Index kept_bytes)
-    : folder_(std::move(folder)), kept_bytes_(kept_bytes) {
+CheckpointFolder::CheckpointFolder(fs::path folder, Index kept_bytes, Team* team)
+    : folder_(std::move(folder)), kept_bytes_(kept_bytes), writes_(team == nullptr || team->rank() == 0) {
+  team == nullptr ? open() : team->together([&] { open(); });
+}
+
+void CheckpointFolder::open() {
+  if (!writes_) return;
   std::error_code error;
   fs::create_directories(folder_, error);
   if (error) throw CheckpointError("cannot save checkpoints in ", folder_.string(), ": ", error.message());
@@ -107,16 +112,23 @@ void CheckpointFolder::require_room_for(const Net& net) const {
   std::error_code error;
   const fs::space_info space = fs::space(folder_, error);
   // Some file systems report no size at all.
-  if (error || space.capacity == 0 || space.free >= static_cast<std::uintmax_t>(needed)) return;
+  if (!writes_ || error || space.capacity == 0 || space.free >= static_cast<std::uintmax_t>(needed)) return;
   throw CheckpointError("cannot save checkpoints in ", folder_.string(), ": one takes at least ", needed,
                         " bytes, and the disk has ", space.free, " free");
 }
 
 fs::path CheckpointFolder::save(const Net& net) {
   fs::path file = folder_ / name_for(net);
-  if (std::ranges::count(own_files_, file) == 0) move_aside(file);
+  net.team().together([&] {
+    if (writes_ && std::ranges::count(own_files_, file) == 0) move_aside(file);
+  });
   net.save(file);
   last_saved_ = file;
+  if (writes_) remove_older(file);
+  return file;
+}
+
+void CheckpointFolder::remove_older(const fs::path& file) {
   std::erase(own_files_, file);
   own_files_.push_back(file);
   std::error_code error;
@@ -125,7 +137,6 @@ fs::path CheckpointFolder::save(const Net& net) {
     fs::remove(own_files_.front(), error);
     own_files_.erase(own_files_.begin());
   }
-  return file;
 }
 
 }  // namespace convnet

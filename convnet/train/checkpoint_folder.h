@@ -16,7 +16,8 @@ class CheckpointFolder {
  public:
   /// Makes the folder and keeps other runs out of it. Throws CheckpointError if it cannot be written to, or is taken.
   /// Older checkpoints are kept while all together take at most `kept_bytes`.
-  explicit CheckpointFolder(std::filesystem::path folder, Index kept_bytes = 0);
+  /// All of a team make one and call it alike, and only the first rank touches the disk.
+  explicit CheckpointFolder(std::filesystem::path folder, Index kept_bytes = 0, Team* team = nullptr);
 
   /// Lets a checkpoint that this run resumed from be removed like one that it saved, if it is in this folder under
   /// the usual name.
@@ -36,9 +37,13 @@ class CheckpointFolder {
   const std::filesystem::path& last_saved() const { return last_saved_; }
 
  private:
+  void open();
+  void remove_older(const std::filesystem::path& file);
+
   std::filesystem::path folder_;
   Index kept_bytes_;
   std::shared_ptr<FolderLock> lock_;
+  bool writes_;
   std::vector<std::filesystem::path> own_files_;  // oldest first
   std::filesystem::path last_saved_;
 };

@@ -22,30 +22,39 @@ bool is_finite(Context& context, const NVMatrix& matrix) {
 
 // A gradient spoils weights on its way down, so the search is from the last layer back. Empty if all are finite.
 std::string spoilt_weights(const Graph& graph, const NetMemory& memory, Context& context, Index steps) {
-  for (Index i = std::ssize(graph.parameters()) - 1; i >= 0; --i) {
-    if (is_finite(context, memory.parameters[i].values)) continue;
-    const Parameter& parameter = graph.parameters()[i];
-    return concat("the first layer affected is '", graph.nodes()[parameter.owner].origin, "': ", parameter.name,
-                  " held NaN or infinity ", steps > 0 ? concat("after step ", steps) : "from the start");
-  }
-  return "";
+  Index last = std::ssize(graph.parameters()) - 1;
+  while (last >= 0 && is_finite(context, memory.parameters[last].values)) --last;
+  last = -memory.team->least(-last);
+  if (last < 0) return "";
+  const Parameter& parameter = graph.parameters()[last];
+  return concat("the first layer affected is '", graph.nodes()[parameter.owner].origin, "': ", parameter.name,
+                " held NaN or infinity ", steps > 0 ? concat("after step ", steps) : "from the start");
 }
 
 std::string spoilt_output(const Graph& graph, NetMemory& memory, PlanCache& plans, Index cases) {
   PlanOptions unfused = plans.options();
   unfused.fusion = Fusion::kNone;
+  Team& team = *memory.team;
+  PlanCache replay(unfused);
+  Plan* plan = nullptr;
   try {
-    PlanCache replay(unfused);
-    nvmatrix::fill(replay.context(), memory.cost_sums, 0);
-    const int node = replay.get(graph, memory, {Mode::kObjective, cases, {}, -1, {}}).run_until([&](const NVMatrix& y) {
-      return !is_finite(replay.context(), y);
+    team.together([&] {
+      team.mute(team.communicates());  // its graph is not used
+      plan = &replay.get(graph, memory, {Mode::kObjective, cases, {}, -1, {}});
     });
-    replay.context().synchronize();
-    if (node < 0) return "no layer's output is affected when the step is run again without fusion";
-    return concat("the first layer affected is '", graph.nodes()[node].origin, "': its output holds NaN or infinity");
-  } catch (const OutOfMemoryError&) {
+  } catch (const Error&) {
     return "there is too little memory to look for the first layer affected";
   }
+  nvmatrix::fill(replay.context(), memory.cost_sums, 0);
+  int own = -1;
+  team.watched([&] {
+    own = plan->find_node([&](const NVMatrix& y) { return !is_finite(replay.context(), y); });
+    replay.context().synchronize();
+  });
+  const Index node = team.least(own < 0 ? std::ssize(graph.nodes()) : own);
+  if (node == std::ssize(graph.nodes()))
+    return "no layer's output is affected when the step is run again without fusion";
+  return concat("the first layer affected is '", graph.nodes()[node].origin, "': its output holds NaN or infinity");
 }
 
 }  // namespace

@@ -12,10 +12,11 @@ CostReport train_once(Net& net, const Dataset& data, Position position, TrainOpt
   if (!unfinished || unfinished->position != position) unfinished = {position, {}};
   SweepState& state = unfinished->state;
   options.state = &state;
-  observer.on_start(position, options.progress_begin, options.cases.empty() ? data.cases() : std::ssize(options.cases));
+  const Index count = options.cases.empty() ? data.cases() : std::ssize(options.cases);
+  net.team().together([&] { observer.on_start(position, options.progress_begin, count); });
   try {
     CostReport costs = net.train(data, options, [&](Index cases) { observer.on_poll(cases, false); });
-    observer.on_trained(costs);
+    net.team().together([&] { observer.on_trained(costs); });
     return costs;
   } catch (const DivergenceError& error) {
     const SweepState last = std::exchange(unfinished, {})->state;
@@ -37,7 +38,8 @@ void finish(Net& net, Position position, const CostReport& trained, const std::o
   record.train_history.push_back({position, trained});
   if (!tested) return;
   record.test_history.push_back({position, *tested});
-  observer.on_tested(*tested);
+  net.share_magnitudes();
+  net.team().together([&] { observer.on_tested(*tested); });
 }
 
 class BatchLoop {
@@ -50,19 +52,22 @@ class BatchLoop {
     for (Index done = first; done < total(); ++done) {
       const Index per_epoch = std::ssize(run_.train_batches);
       const Position position{static_cast<int>(done / per_epoch) + 1, run_.train_batches[done % per_epoch]};
-      std::shared_ptr<const Dataset> data = provider_.load(position, false);
+      std::shared_ptr<const Dataset> data = load(position, false);
       if (done == first) reserve(*data, position);
       const CostReport trained = train_once(net_, *data, position, options_at(done, position), observer_);
       data = nullptr;
       const bool is_due = (done + 1) % run_.test_freq == 0 || done + 1 == total();
       finish(net_, position, trained, is_due ? std::optional(test(done + 1, position)) : std::nullopt, observer_);
-      if (is_due) observer_.on_saved(save());
-      observer_.on_end();
+      const std::filesystem::path file = is_due ? save() : "";
+      net_.team().together([&] {
+        if (is_due) observer_.on_saved(file);
+        observer_.on_end();
+      });
     }
   }
 
   void save_unless_saved() {
-    if (stand() != saved_) save();
+    if (stand() != saved_ && net_.team().has_stopped_together()) save();
   }
 
  private:
@@ -71,11 +76,17 @@ class BatchLoop {
   Stand stand() const { return {net_.step(), net_.record().position}; }
   Index total() const { return run_.epochs * std::ssize(run_.train_batches); }
 
+  std::shared_ptr<const Dataset> load(Position position, bool test) {
+    std::shared_ptr<const Dataset> data;
+    net_.team().together([&] { data = provider_.load(position, test); });
+    return data;
+  }
+
   // Only after a training batch that is short of a minibatch can a test batch need a larger one.
   void reserve(const Dataset& data, Position position) {
     const bool is_short = data.cases() < net_.batch_size();
     const Index test_cases =
-        is_short ? provider_.load({position.epoch, run_.test_batches.front()}, true)->cases() : net_.batch_size();
+        is_short ? load({position.epoch, run_.test_batches.front()}, true)->cases() : net_.batch_size();
     net_.reserve(data.cases(), test_cases, run_.multiview);
   }
 
@@ -91,7 +102,7 @@ class BatchLoop {
     if (run_.test_one && done < total()) batches = {batches[(done / run_.test_freq - 1) % batches.size()]};
     CostReport costs;
     for (const int batch : batches)
-      costs += net_.evaluate(*provider_.load({position.epoch, batch}, true), run_.multiview, test_poll(observer_));
+      costs += net_.evaluate(*load({position.epoch, batch}, true), run_.multiview, test_poll(observer_));
     return costs;
   }
 
@@ -112,6 +123,8 @@ class BatchLoop {
 
 void fit(Net& net, const Dataset& data, const Dataset* validation, const FitOptions& options, TrainObserver& observer) {
   if (options.epochs < 0) throw ConfigError("the number of epochs cannot be ", options.epochs);
+  net.team().require_same(
+      {{"number of epochs", concat(options.epochs)}, {"validation", concat(validation != nullptr)}});
   if (options.epochs == 0) return;
   net.check(data);
   if (validation != nullptr) net.check(*validation);
@@ -130,7 +143,7 @@ void fit(Net& net, const Dataset& data, const Dataset* validation, const FitOpti
     std::optional<CostReport> tested;
     if (validation != nullptr) tested = net.evaluate(*validation, false, test_poll(observer));
     finish(net, position, trained, tested, observer);
-    observer.on_end();
+    net.team().together([&] { observer.on_end(); });
   }
   net.require_finite();  // no cost has seen the last update
 }
@@ -149,7 +162,15 @@ void train_batches(Net& net, BatchProvider& provider, const BatchRun& run, Check
   if (run.train_batches.empty() || run.test_batches.empty() || run.test_freq < 1) {
     throw ConfigError("a run needs training batches, test batches and a test frequency of at least 1");
   }
-  folder.require_room_for(net);
+  std::string batches;
+  for (const std::vector<int>* range : {&run.train_batches, &run.test_batches}) {
+    for (const int batch : *range) batches += concat(batch, ' ');
+    batches += '/';
+  }
+  net.team().require_same({{"number of epochs", concat(run.epochs)},
+                           {"ranges of batches", batches},
+                           {"tests", concat(run.test_freq, ' ', run.test_one, ' ', run.multiview)}});
+  net.team().together([&] { folder.require_room_for(net); });
   BatchLoop loop(net, provider, run, folder, observer);
   try {
     loop.run();

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 
+#include "convnet/io/crc32.h"
 #include "convnet/plan/planner.h"
 #include "convnet/plan/shortage.h"
 #include "convnet/train/divergence.h"
@@ -15,15 +16,28 @@ namespace {
 // Long enough to hide the wait between two runs, and short enough to answer Ctrl-C. No result depends on it.
 constexpr double kRunSeconds = 0.1;
 
+// The images are left out, since a rank may hold only its share of them. The labels show another order or another set.
+std::string fingerprint(const Dataset& data) {
+  std::uint32_t crc = 0;
+  for (int input = 1; input < data.input_count(); ++input) {
+    const NVMatrix& labels = data.input(input);
+    const auto bytes = static_cast<std::size_t>(size_of(labels.dtype()));
+    for (Index row = 0; labels.cols() == 1 && row < labels.rows(); ++row)
+      crc = crc32({static_cast<const char*>(labels.bytes()) + row * labels.stride() * bytes, bytes}, crc);
+  }
+  return concat(data.cases(), ' ', crc);
+}
+
 }  // namespace
 
-Runner::Runner(const Graph& graph, DType storage, const PlanOptions& options, std::uint64_t seed, Index step)
+Runner::Runner(const Graph& graph, DType storage, const PlanOptions& options, std::uint64_t seed, Index step,
+               std::shared_ptr<Team> team)
     : graph_(graph),
       batch_size_(options.batch_size),
       seed_(seed),
       step_(step),
       plans_(options),
-      memory_(graph, storage, plans_.context()),
+      memory_(graph, storage, plans_.context(), std::move(team)),
       feeder_(graph, plans_.context(), memory_.case_sources, options.batch_size) {}
 
 std::vector<double> Runner::run(const Dataset& data, Sweep sweep) {
@@ -31,17 +45,37 @@ std::vector<double> Runner::run(const Dataset& data, Sweep sweep) {
   const Index cases = sweep.order.empty() ? data.cases() : std::ssize(sweep.order);
   const std::vector<bool> nodes =
       features ? graph_.ancestry(sweep.key.node) : std::vector<bool>(graph_.nodes().size(), true);
-  feeder_.check(data, nodes);
+  if (team().size() > 1) {
+    const std::string_view order(reinterpret_cast<const char*>(sweep.order.data()),
+                                 sweep.order.size() * sizeof(std::int32_t));
+    team().require_same(
+        {{"calls", concat(static_cast<int>(sweep.key.mode), ' ', sweep.key.node, ' ', sweep.key.views.size())},
+         {"data or its order", concat(fingerprint(data), ' ', crc32(order))},
+         {"schedules", concat(std::hexfloat, sweep.progress_begin, ' ', sweep.progress_end)}});
+  }
+  team().together([&] { feeder_.check(data, nodes); });
   Index first = features ? 0 : begin(sweep, cases);
   if (first < cases) plan_for(key_at(sweep, first, cases));  // before the data takes its share of the memory
-  feeder_.start(data, std::move(sweep.order), sweep.round);
   const std::unique_ptr<Feeder, void (*)(Feeder*)> finish(&feeder_, [](Feeder* feeder) { feeder->finish(); });
+  team().together([&] { feeder_.start(data, std::move(sweep.order), sweep.round); });
+  Feeder::Share share;
+  if (team().size() > 1 && !features) {
+    share = [&](int input, Index count) {
+      return memory_.placement.cases_read(input, count, sweep.key.mode != Mode::kTest);
+    };
+  }
   while (first < cases) {
-    const Feeder::Window window = feeder_.load(data, first);
+    Feeder::Window window{};
+    team().together([&] { window = feeder_.load(data, first, share); });
+    window.cases = team().least(window.cases);  // the data may fit on some ranks, and be streamed on others
     run_window(sweep, cases, first, window);
     first += window.cases;
   }
-  return features ? std::vector<double>() : nvmatrix::to_vector<double>(context(), memory_.cost_sums);
+  return features ? std::vector<double>() : cost_sums();
+}
+
+std::vector<double> Runner::cost_sums() {
+  return team().sum(nvmatrix::to_vector<double>(context(), memory_.cost_sums));
 }
 
 // Sets the sums, and returns the place to start at.
@@ -49,6 +83,7 @@ Index Runner::begin(const Sweep& sweep, Index cases) {
   SweepState* const state = sweep.state;
   if (state != nullptr && state->cases == cases && std::ssize(state->sums) == memory_.cost_sums.size()) {
     nvmatrix::copy(context(), NVMatrix::wrap(state->sums.data(), 1, std::ssize(state->sums)), memory_.cost_sums);
+    if (team().rank() > 0) nvmatrix::fill(context(), memory_.cost_sums, 0);
     return state->done;
   }
   if (state != nullptr) *state = {};
@@ -65,19 +100,31 @@ PlanKey Runner::key_at(const Sweep& sweep, Index place, Index total) const {
   return key;
 }
 
-Plan& Runner::plan_for(const PlanKey& key) {
-  try {
-    return plans_.get(graph_, memory_, key);
-  } catch (const OutOfMemoryError&) {
-    throw OutOfMemoryError(explain_shortage(graph_, memory_, plans_, {key}));
-  }
+bool Runner::is_planned(const PlanKey& key) const {
+  return team().communicates() ? std::ranges::count(rehearsed_, key) > 0 : plans_.contains(key);
 }
 
+Plan& Runner::plan_for(const PlanKey& key) {
+  if (!is_planned(key)) reserve({key});
+  return plans_.get(graph_, memory_, key);
+}
+
+// Ranks first make their plans without talking, so that one that runs out of memory leaves no other waiting.
 void Runner::reserve(const std::vector<PlanKey>& keys) {
-  try {
-    for (const PlanKey& key : keys) plans_.get(graph_, memory_, key);
-  } catch (const OutOfMemoryError&) {
-    throw OutOfMemoryError(explain_shortage(graph_, memory_, plans_, keys));
+  for (const PlanKey& key : keys) {
+    if (is_planned(key)) continue;
+    team().together([&] {
+      team().mute(team().communicates());
+      try {
+        plans_.get(graph_, memory_, key);
+      } catch (const OutOfMemoryError&) {
+        throw OutOfMemoryError(explain_shortage(graph_, memory_, plans_, keys));
+      }
+    });
+    if (!team().communicates()) continue;
+    team().watched([&] { plans_.get(graph_, memory_, key).rehearse(); });
+    plans_.drop_newest();
+    rehearsed_.push_back(key);
   }
 }
 
@@ -97,42 +144,50 @@ std::vector<OpTime> Runner::time_ops(const Dataset& data) {
   return plan.time_ops();
 }
 
-void Runner::run_window(Sweep& sweep, Index total, Index first, Feeder::Window window) {
+// One run of steps over at most `cases` cases. Returns how many it took. Only its first step may need a new plan, so
+// that a shortage of memory comes between two runs.
+Index Runner::launch_steps(Sweep& sweep, Index total, Index place, Index cursor, Index cases) {
   const bool trains = sweep.key.mode == Mode::kTrain;
+  const Index steps = std::min(run_steps_, nvmatrix::ceil_div(cases, batch_size_));
+  set_clock(cursor);
+  if (trains) upload_rates(sweep, place / batch_size_, steps, nvmatrix::ceil_div(total, batch_size_));
+  Index done = 0;
+  for (Index i = 0; i < steps; ++i) {
+    const PlanKey key = key_at(sweep, place + done, total);
+    if (i > 0 && !is_planned(key)) break;
+    Plan& plan = plans_.get(graph_, memory_, key);
+    plan.launch();
+    if (trains) ++step_;
+    if (sweep.take_result) sweep.take_result(place + done, plan.result());
+    done += key.cases;
+  }
+  return done;
+}
+
+void Runner::run_window(Sweep& sweep, Index total, Index first, Feeder::Window window) {
   for (Index done = 0; done < window.cases;) {
+    reserve({key_at(sweep, first + done, total)});
     const auto start = std::chrono::steady_clock::now();
-    const Index steps = std::min(run_steps_, nvmatrix::ceil_div(window.cases - done, batch_size_));
-    set_clock(window.cursor + done);
-    if (trains) upload_rates(sweep, (first + done) / batch_size_, steps, nvmatrix::ceil_div(total, batch_size_));
-    // Another plan may not fit in memory. The steps before it stand, so the state must then say so.
-    const auto settle = [&] {
-      if (!trains) return context().synchronize();
-      Clock clock;
+    Index taken = 0;
+    Clock clock;
+    const auto run = [&] {
+      taken = launch_steps(sweep, total, first + done, window.cursor + done, window.cases - done);
+      if (sweep.key.mode != Mode::kTrain) return context().synchronize();
       nvmatrix::copy(context(), memory_.clock, nvmatrix::bytes_of(&clock));
-      if (sweep.state == nullptr && !clock.halt) return;
-      const std::vector<double> sums = nvmatrix::to_vector<double>(context(), memory_.cost_sums);
-      if (sweep.state != nullptr) *sweep.state = {total, first + done, sums};
-      if (clock.halt)
-        diverge(clock.halt, std::min(batch_size_, window.cursor + window.cases - clock.halt.cursor), sums);
     };
-    try {
-      for (Index i = 0; i < steps; ++i) {
-        const PlanKey key = key_at(sweep, first + done, total);
-        Plan& plan = plan_for(key);
-        plan.launch();
-        if (trains) ++step_;
-        if (sweep.take_result) sweep.take_result(first + done, plan.result());
-        done += key.cases;
-      }
-    } catch (const OutOfMemoryError&) {
-      settle();
-      throw;
-    }
-    settle();
+    context().on_gpu() ? team().watched(run) : run();  // on the CPU, each transfer waits by itself
+    done += taken;
     const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - start;
-    const double fitting = kRunSeconds * static_cast<double>(steps) / std::max(seconds.count(), 1e-6);
-    run_steps_ = std::clamp<Index>(static_cast<Index>(fitting), 1, std::min(kMaxRunSteps, 4 * run_steps_));
-    if (sweep.poll) sweep.poll(first + done);
+    const double fitting =
+        kRunSeconds * static_cast<double>(nvmatrix::ceil_div(taken, batch_size_)) / std::max(seconds.count(), 1e-6);
+    run_steps_ =
+        team().least(std::clamp<Index>(static_cast<Index>(fitting), 1, std::min(kMaxRunSteps, 4 * run_steps_)));
+    if (sweep.state != nullptr) *sweep.state = {total, first + done, cost_sums()};
+    if (clock.halt)
+      diverge(clock.halt, std::min(batch_size_, window.cursor + window.cases - clock.halt.cursor), cost_sums());
+    team().together([&] {
+      if (sweep.poll) sweep.poll(first + done);
+    });
   }
 }
 

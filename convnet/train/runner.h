@@ -26,7 +26,8 @@ struct Sweep {
 class Runner {
  public:
   /// The graph must outlive it.
-  Runner(const Graph& graph, DType storage, const PlanOptions& options, std::uint64_t seed, Index step);
+  Runner(const Graph& graph, DType storage, const PlanOptions& options, std::uint64_t seed, Index step,
+         std::shared_ptr<Team> team = Team::alone());
 
   /// The sums of every cost's numbers, as NetMemory lays them out; none for features. Training throws
   /// DivergenceError at a step whose cost is not finite, and leaves the weights and the step count as they were before
@@ -48,6 +49,7 @@ class Runner {
   Context& context() { return plans_.context(); }
   PlanCache& plans() { return plans_; }
   NetMemory& memory() { return memory_; }
+  Team& team() const { return *memory_.team; }
   Feeder& feeder() { return feeder_; }
   std::uint64_t seed() const { return seed_; }
   Index step() const { return step_; }
@@ -55,7 +57,10 @@ class Runner {
  private:
   Index begin(const Sweep& sweep, Index cases);
   PlanKey key_at(const Sweep& sweep, Index place, Index total) const;
+  bool is_planned(const PlanKey& key) const;
   Plan& plan_for(const PlanKey& key);
+  Index launch_steps(Sweep& sweep, Index total, Index place, Index cursor, Index cases);
+  std::vector<double> cost_sums();
   void set_clock(Index cursor);
   [[noreturn]] void diverge(const Halt& halt, Index cases, const std::vector<double>& sums);
   void run_window(Sweep& sweep, Index total, Index first, Feeder::Window window);
@@ -69,6 +74,7 @@ class Runner {
   NetMemory memory_;
   Feeder feeder_;
   Index run_steps_ = 1;
+  std::vector<PlanKey> rehearsed_;  // the same on every rank, unlike the cache
 };
 
 }  // namespace convnet

@@ -63,6 +63,7 @@ void Weights::initialize(std::uint64_t seed, const InitFunction& init_function) 
       if (state->size() > 0) nvmatrix::fill(context_, *state, 0);
     }
     if (spec.init_function.empty()) {
+      if (values.size() == 0) continue;
       fill_start(context_, spec, {seed, random_stream(parameter.name)}, values);
       memory_.refresh_narrow(context_, i);
       continue;
@@ -81,14 +82,33 @@ void Weights::initialize(std::uint64_t seed, const InitFunction& init_function) 
       throw ConfigError(maker, " gave the wrong shape: ", error.what());
     }
     set_values(i, made);
+    if (memory_.team->size() > 1) set_values(i, download(i, &ParameterMemory::values));  // the function may be random
   }
 }
 
-NVMatrix Weights::download(int parameter, const NVMatrix& matrix) const {
-  const ParameterSpec& spec = *graph_.parameters().at(parameter).spec;
-  const NVMatrix dense = NVMatrix::dense(matrix.rows(), matrix.cols(), matrix.dtype());
-  nvmatrix::copy(context_, matrix, dense);
-  return dense.reshape(spec.rows, spec.cols);
+bool Weights::is_first_holder(int parameter) const {
+  return memory_.placement.ranks_of(graph_.parameters().at(parameter).owner).front() == memory_.team->rank();
+}
+
+NVMatrix Weights::download(int parameter, NVMatrix ParameterMemory::* which) const {
+  const Parameter& owned = graph_.parameters().at(parameter);
+  const ParameterLayout layout(graph_, owned, memory_.storage);
+  const NVMatrix dense = NVMatrix::dense(layout.rows, layout.cols, real_dtype(memory_.storage));
+  const NVMatrix& own = memory_.parameters[parameter].*which;
+  Team& team = *memory_.team;
+  if (team.size() == 1) {
+    nvmatrix::copy(context_, own, dense);
+    return dense.reshape(owned.spec->rows, owned.spec->cols);
+  }
+  const Ranks& ranks = memory_.placement.ranks_of(owned.owner);
+  const NVMatrix shared = own.size() > 0 ? nvmatrix::clone(context_, own)
+                                         : NVMatrix(layout.rows, layout.cols, dense.dtype(), context_.device());
+  // Replicas have the same weights, but each has its own part of a gradient.
+  const bool is_partial = which == &ParameterMemory::accumulator || which == &ParameterMemory::probe;
+  if (is_partial && own.size() > 0 && ranks.size() > 1) team.sum(context_, ranks, {&shared});
+  team.broadcast(context_, ranks.front(), shared);
+  team.watched([&] { nvmatrix::copy(context_, shared, dense); });
+  return dense.reshape(owned.spec->rows, owned.spec->cols);
 }
 
 void Weights::upload(const NVMatrix& from, const NVMatrix& to) const {
@@ -98,6 +118,7 @@ void Weights::upload(const NVMatrix& from, const NVMatrix& to) const {
 }
 
 void Weights::set_values(int parameter, const NVMatrix& values) const {
+  if (memory_.parameters[parameter].values.size() == 0) return;
   upload(values, memory_.parameters[parameter].values);
   memory_.refresh_narrow(context_, parameter);
 }
@@ -105,8 +126,7 @@ void Weights::set_values(int parameter, const NVMatrix& values) const {
 StateDict Weights::read() const {
   std::vector<NVMatrix> values;
   values.reserve(memory_.parameters.size());
-  for (const ParameterMemory& memory : memory_.parameters)
-    values.push_back(download(static_cast<int>(values.size()), memory.values));
+  for (int i = 0; i < std::ssize(memory_.parameters); ++i) values.push_back(download(i, &ParameterMemory::values));
   StateDict state;
   for (const auto& [name, parameter] : parameter_names(graph_)) state[name] = values[parameter].view();
   return state;
@@ -140,12 +160,12 @@ StateDict Weights::read_all() const {
   StateDict tensors;
   for (int i = 0; i < std::ssize(graph_.parameters()); ++i) {
     const std::string& name = graph_.parameters()[i].name;
-    const ParameterMemory& memory = memory_.parameters[i];
-    tensors[name] = download(i, memory.values);
+    const ParameterLayout layout(graph_, graph_.parameters()[i], memory_.storage);
+    tensors[name] = download(i, &ParameterMemory::values);
     if (graph_.parameters()[i].spec->is_statistic) continue;
-    tensors[name + kIncrementsSuffix] = download(i, memory.increments);
-    if (memory.squares.size() > 0) tensors[name + kSquaresSuffix] = download(i, memory.squares);
-    if (memory.accumulator.size() > 0) tensors[name + kAccumulatorSuffix] = download(i, memory.accumulator);
+    tensors[name + kIncrementsSuffix] = download(i, &ParameterMemory::increments);
+    if (layout.squares) tensors[name + kSquaresSuffix] = download(i, &ParameterMemory::squares);
+    if (layout.accumulator) tensors[name + kAccumulatorSuffix] = download(i, &ParameterMemory::accumulator);
   }
   return tensors;
 }
@@ -171,7 +191,7 @@ void Weights::write_all(const StateDict& tensors) const {
     set_values(i, tensors.at(name));
     restore(kIncrementsSuffix, memory_.parameters[i].increments);
     restore(kSquaresSuffix, memory_.parameters[i].squares);
-    restore(kAccumulatorSuffix, memory_.parameters[i].accumulator);
+    if (is_first_holder(i)) restore(kAccumulatorSuffix, memory_.parameters[i].accumulator);
   }
 }
 

@@ -27,12 +27,13 @@ class Weights {
   /// Throws DataError unless write_all() would take these. It needs no memory for the net.
   static void check_all(const Graph& graph, const StateDict& tensors);
 
-  /// One of a parameter's matrices on the CPU, in the shape that users see.
-  NVMatrix download(int parameter, const NVMatrix& matrix) const;
+  /// One of a parameter's matrices on the CPU, in the shape that users see. Of several ranks, all get it.
+  NVMatrix download(int parameter, NVMatrix ParameterMemory::* which) const;
 
   void set_values(int parameter, const NVMatrix& values) const;
 
  private:
+  bool is_first_holder(int parameter) const;
   void upload(const NVMatrix& from, const NVMatrix& to) const;
 
   const Graph& graph_;

@@ -1,5 +1,5 @@
 // Matrix products on the GPU. cuBLAS is loaded on first use: it is large, and many programs never need it.
-#include <cublas_api.h>
+#include <cublas_v2.h>
 
 #include <cstdlib>
 

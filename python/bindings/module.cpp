@@ -26,6 +26,10 @@ void translate(std::exception_ptr thrown) {  // NOLINT(performance-unnecessary-v
     raise("DamageError", error);
   } catch (const CheckpointError& error) {
     raise("CheckpointError", error);
+  } catch (const RankError& error) {
+    raise("RankError", error);
+  } catch (const PeerError& error) {
+    raise("PeerError", error);
   } catch (const OutOfMemoryError& error) {
     raise("OutOfMemoryError", error);
   } catch (const DeviceError& error) {
@@ -81,6 +85,7 @@ PYBIND11_MODULE(_core, module) {
   bind_config(module);
   bind_data(module);
   bind_snapshot(module);
+  bind_team(module);
   bind_net(module);
 }
 

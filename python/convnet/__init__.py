@@ -13,6 +13,8 @@ from convnet.errors import (
     DivergenceError,
     Error,
     OutOfMemoryError,
+    PeerError,
+    RankError,
 )
 from convnet.export import export_onnx
 from convnet.labelled_images import LabelledImages, open_data
@@ -37,7 +39,9 @@ __all__ = [
     "NVMatrix",
     "Net",
     "OutOfMemoryError",
+    "PeerError",
     "Preprocessing",
+    "RankError",
     "export_onnx",
     "init_from",
     "load",

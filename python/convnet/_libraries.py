@@ -1,4 +1,4 @@
-"""Tells the library where pip put OpenBLAS and cuBLAS. Each is loaded only when its device first multiplies."""
+"""Tells the library where pip put OpenBLAS, cuBLAS and NCCL. Each is loaded only when it is first needed."""
 
 from importlib.util import find_spec
 from pathlib import Path
@@ -18,3 +18,5 @@ def suggest_installed() -> None:
     for folder in _folders("nvidia"):
         for library in folder.glob("*/lib/libcublas.so.*"):
             _core.suggest_cublas(library.parent)
+        for library in folder.glob("*/lib/libnccl.so.2"):
+            _core.suggest_nccl(library)

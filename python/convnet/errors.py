@@ -21,6 +21,14 @@ class OutOfMemoryError(DeviceError):
     """A device has too little memory. Nothing is broken, so a smaller minibatch may be tried."""
 
 
+class RankError(DeviceError):
+    """Another rank has died or hangs. This process cannot train with the others again."""
+
+
+class PeerError(Error):
+    """Another rank has raised an error or was interrupted, and all have stopped at the same step."""
+
+
 class CheckpointError(Error):
     """A checkpoint cannot be read or written."""
 

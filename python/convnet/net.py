@@ -21,6 +21,7 @@ from convnet._progress import Costs, Observer, ProgressBar
 from convnet.data import Data, to_core
 from convnet.errors import ConfigError, DataError
 from convnet.preprocessing import Preprocessing
+from convnet.ranks.joining import join
 
 PRECISIONS = {"bfloat16": "bf16", "float32": "fp32", "float64": "fp64"}
 
@@ -36,6 +37,14 @@ def _indices(cases: ArrayLike, count: int) -> list[int]:
     return [int(index) for index in given.tolist()]
 
 
+def _run_options(
+    device: str, precision: str, backend: str, read_path: str, fuse: bool | _core.Fusion, parallel: bool
+) -> _core.RunOptions:
+    device, team = join(device) if parallel else (chosen(device), None)
+    fusion = fuse if isinstance(fuse, _core.Fusion) else _core.Fusion.ALL if fuse else _core.Fusion.NONE
+    return _core.RunOptions(device, precision, backend, read_path, fusion, team)
+
+
 class Net:
     """A net with new weights, from its config files.
 
@@ -44,6 +53,9 @@ class Net:
     no `outputs`. docs/python.md explains the options.
 
     Data is a list of arrays with the cases first, one for each dataIdx, or a `Dataset`.
+
+    Under mpirun, srun or torchrun the ranks share the work, unless `parallel` is false. Every rank then makes each call
+    on the net, with the same arguments, and gets the same result.
     """
 
     def __init__(
@@ -63,6 +75,7 @@ class Net:
         dialect: str | None = None,
         strict: bool = False,
         classes: int | None = None,
+        parallel: bool = True,
     ) -> None:
         if not isinstance(inputs, Sequence) or not inputs:
             raise ConfigError(f"inputs must list a shape for each dataIdx, such as [(3, 32, 32), 1], not {inputs!r}")
@@ -71,7 +84,7 @@ class Net:
             [sides(shape, f"input {index}") for index, shape in enumerate(inputs)],
             whole(batch_size, "batch_size", least=1),
             graph_options(0 if classes is None else whole(classes, "classes", least=1), seed_from(seed)),
-            _core.RunOptions(chosen(device), precision, backend, read_path, fuse),
+            _run_options(device, precision, backend, read_path, fuse, parallel),
         )
         announced(self._core)
         self.preprocessing = preprocessing
@@ -95,6 +108,15 @@ class Net:
     def backend(self) -> str:
         """The back end of its convolutions."""
         return self._core.backend
+
+    @property
+    def rank(self) -> int:
+        """Of this process, among those that share the net."""
+        return self._core.rank
+
+    @property
+    def ranks(self) -> int:
+        return self._core.ranks
 
     @property
     def class_names(self) -> list[str]:
@@ -141,7 +163,7 @@ class Net:
         training = self._dataset(data, reused=True)
         picked = [] if cases is None else _indices(cases, training.cases)
         held_out = None if validation is None else self._dataset(validation, reused=True)
-        shows_bar = sys.stderr.isatty() if verbose is None else verbose
+        shows_bar = self.rank == 0 and (sys.stderr.isatty() if verbose is None else verbose)
         before = self._core.record()
         with closing(ProgressBar(self._core.graph, epochs) if shows_bar else Observer()) as observer:
             self._core.fit(training, held_out, epochs, shuffle, progress, drop_last, picked, observer)
@@ -231,6 +253,7 @@ def load(
     backend: str = "auto",
     read_path: str = "auto",
     fuse: bool = True,
+    parallel: bool = True,
 ) -> Net:
     """Opens a checkpoint, or the newest good one in a run's folder. `params` is a parameter file to go on with."""
     snapshot = read_snapshot(find_checkpoint(path))
@@ -239,6 +262,6 @@ def load(
     if batch_size is not None:
         snapshot.batch_size = whole(batch_size, "batch_size", least=1)
     net = Net.__new__(Net)
-    net._core = announced(_core.Net(snapshot, _core.RunOptions(chosen(device), precision, backend, read_path, fuse)))
+    net._core = announced(_core.Net(snapshot, _run_options(device, precision, backend, read_path, fuse, parallel)))
     net._note_image_shapes()
     return net

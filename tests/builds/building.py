@@ -29,7 +29,7 @@ def build(name, **options):
         *("cmake", "-S", ROOT, "-B", folder, "-GNinja", f"-DPython_EXECUTABLE={sys.executable}"),
         f"-DGOOGLETEST_SOURCE_DIR={ROOT}/build/googletest/usr/src/googletest",
         *shlex.split(os.environ.get("CMAKE_ARGS", "")),
-        *(f"-DCONVNET_{key}={value}" for key, value in (inherited | options).items()),
+        *(f"-DCONVNET_{key}={value}" for key, value in ({"NCCL": "AUTO", "MPI": "AUTO"} | inherited | options).items()),
     )
     run("cmake", "--build", folder, "--parallel", len(os.sched_getaffinity(0)))
     return folder

@@ -10,6 +10,13 @@ import pytest
 from building import ROOT, assert_needs_no_nvidia_library, build, run
 
 
+def doctor_of(folder):
+    shutil.copytree(ROOT / "python/convnet", "convnet", ignore=shutil.ignore_patterns("*.so"))
+    run("cmake", "--install", folder, "--component", "python", "--prefix", Path.cwd())
+    assert_needs_no_nvidia_library(*Path("convnet").glob("_core*.so"))
+    return json.loads(run(sys.executable, "-m", "convnet", "doctor", "--json"))
+
+
 @pytest.mark.parametrize("tests", ["OFF", "ON"])
 @pytest.mark.parametrize("python", ["OFF", "ON"])
 @pytest.mark.parametrize("cuda", ["OFF", "ON"])
@@ -24,9 +31,16 @@ def test_each_choice(cuda, python, tests):
         assert_needs_no_nvidia_library(folder / "tests/convnet_tests")
         assert "[       OK ]" in run(folder / "tests/convnet_tests", "--gtest_filter=*NumberTypes*")
     if python == "ON":
-        shutil.copytree(ROOT / "python/convnet", "convnet", ignore=shutil.ignore_patterns("*.so"))
-        run("cmake", "--install", folder, "--component", "python", "--prefix", Path.cwd())
-        assert_needs_no_nvidia_library(*Path("convnet").glob("_core*.so"))
-        report = json.loads(run(sys.executable, "-m", "convnet", "doctor", "--json"))
+        report = doctor_of(folder)
         assert (report["cuda"] is not None, report["cpu"]["problem"]) == (cuda == "ON", None)
         assert cuda == "ON" or "this build has no CUDA support" in report["auto_notice"]
+
+
+@pytest.mark.parametrize("mpi", ["OFF", "ON"])
+@pytest.mark.parametrize("nccl", ["OFF", "ON"])
+def test_each_choice_of_transports(nccl, mpi):
+    if not (shutil.which("nvcc") and shutil.which("mpicc")):
+        pytest.skip("needs nvcc, and the headers of NCCL and Open MPI")
+    report = doctor_of(build("cuda-on", CUDA="ON", PYTHON="ON", TESTS="OFF", NCCL=nccl, MPI=mpi))
+    for part, choice in {"NCCL": nccl, "MPI": mpi}.items():
+        assert (f"this build has no {part} support" in str(report[part.lower()]["problem"])) == (choice == "OFF")

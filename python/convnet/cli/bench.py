@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from convnet import _core
 from convnet._arguments import sides
 from convnet._config import read_spec
 from convnet._progress import printable
@@ -15,6 +16,7 @@ from convnet.cli.describe import data_dims
 from convnet.cli.flags import DEVICE_FLAGS, Settings, add_flags, counting, run_defaults
 from convnet.errors import ConfigError
 from convnet.matrix import NVMatrix
+from convnet.ranks import joining
 
 Row = dict[str, Any]
 
@@ -32,6 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--batch", type=counting(1), help="net: the minibatch, in place of the usual one")
     parser.add_argument("--profile", action="store_true", help="net: time each operation of each layer")
     parser.add_argument("--predict", action="store_true", help="net: time one call of predict() instead")
+    parser.add_argument("--unfused-update", action="store_true", help="net: store each gradient, as ranks must")
     parser.add_argument("--layer-def", help="net: time this net of your own; it needs --data-dims. runs: the net")
     parser.add_argument("--layer-params", help="its parameter file")
     parser.add_argument("--data-dims", type=data_dims, help="each input's size or CxHxW, such as 3x32x32,1")
@@ -59,6 +62,8 @@ def _net_rows(settings: Settings) -> Iterator[Row]:
     else:
         raise ConfigError("--layer-def needs --data-dims, the size of each input")
     options = settings.device_options()
+    if settings.unfused_update:
+        options["fuse"] = _core.Fusion.ALL_BUT_UPDATES
     for name, usual in workloads.items():
         workload = replace(usual, batch=settings.batch or usual.batch, classes=settings.classes or usual.classes)
         if settings.profile:
@@ -105,6 +110,9 @@ def run(arguments: argparse.Namespace) -> None:
         raise ConfigError("--plot is for bench texture, and takes a .png, .pdf or .svg file")
     rows: list[Row] = []
     for row in _rows(settings):
+        team = joining.current()
+        if team is not None and team.rank > 0:
+            continue
         if not rows and not settings.json:
             print(_line(row, row))
         print(json.dumps(row) if settings.json else _line(row, row.values()), flush=True)

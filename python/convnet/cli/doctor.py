@@ -2,6 +2,7 @@
 
 import argparse
 import json
+from collections.abc import Callable
 from typing import Any
 
 import convnet
@@ -34,9 +35,9 @@ def _examine_gpu(index: int) -> dict[str, Any]:
     return {**gpu, "notice": gpu["notice"] or None, "problem": _try_out(gpu["device"], gpu["dtype"])}
 
 
-def _examine_cublas() -> dict[str, str | None]:
+def _examine_library(find: Callable[[], str]) -> dict[str, str | None]:
     try:
-        return {"file": _core.cublas_file(), "problem": None}
+        return {"file": find(), "problem": None}
     except convnet.Error as error:
         return {"file": None, "problem": str(error)}
 
@@ -50,7 +51,9 @@ def _examine() -> dict[str, Any]:
         "cuda": _version(status["runtime_version"]),
         "architectures": status["architectures"].split(",") if status["architectures"] else [],
         "driver": _version(status["driver_version"]),
-        "cublas": _examine_cublas() if status["runtime_version"] else None,
+        "cublas": _examine_library(_core.cublas_file) if status["runtime_version"] else None,
+        "nccl": _examine_library(_core.nccl_file),
+        "mpi": _examine_library(_core.mpi_file),
         "gpus": [_examine_gpu(index) for index in range(status["gpus"])],
         "no_gpu_reason": status["problem"] or None,
         "cpu": {
@@ -83,8 +86,9 @@ def run(arguments: argparse.Namespace) -> None:
     built = f"CUDA {report['cuda']}, architectures {', '.join(report['architectures'])}"
     print(f"convnet {report['version']}, built for {built if report['cuda'] else 'the CPU only'}")
     print(f"driver: {'supports CUDA ' + report['driver'] if report['driver'] else 'none found'}")
-    if cublas := report["cublas"]:
-        print(f"cuBLAS: {cublas['problem'] or cublas['file']}")
+    for title in ("cuBLAS", "NCCL", "MPI"):
+        if library := report[title.lower()]:
+            print(f"{title}: {library['problem'] or library['file']}")
     for gpu in report["gpus"]:
         _print_gpu(gpu)
     if report["no_gpu_reason"]:

@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     if arguments.output.suffix.lower() != ".onnx":  # which also keeps it from replacing a checkpoint
         raise convnet.ConfigError(f"the file to write must end in .onnx, not '{arguments.output}'")
-    net = convnet.load(arguments.checkpoint, "cpu", "fp32", batch_size=1)
+    net = convnet.load(arguments.checkpoint, "cpu", "fp32", batch_size=1, parallel=False)
     convnet.export_onnx(net, arguments.output, layer=arguments.layer, preprocess=not arguments.no_preprocess)
     preprocessing = None if arguments.no_preprocess else net.preprocessing
     shape = ", ".join(map(str, net._core.graph.inputs[0] if preprocessing is None else preprocessing.shape))

@@ -137,7 +137,7 @@ DATA_FLAGS = [
     Flag("--skip-broken", "skip_broken", switch, False, "warn of a broken image or a label out of range, and go on"),
     Flag("--views", "views", one_of("ten", "mirror", "shifts"), None, "of --multiview-test: ten, mirror or shifts"),
     Flag("--mini", "minibatch_size", counting(1), 128, "cases in a minibatch"),
-    Flag("--gpu", "gpu", gpu_list, None, "CUDA device numbers; the first is used", stored=False),
+    Flag("--gpu", "gpu", gpu_list, None, "CUDA device numbers; training starts a rank on each", stored=False),
 ]
 IMAGE_FLAGS = [
     Flag("--mean", "mean", numbers, None, "of each channel, for pixels from 0 to 1; by default the data's"),

@@ -50,6 +50,7 @@ def print_layers(run: Run) -> None:
 
 def describe_device(net: _core.Net) -> str:
     place = "the CPU" if net.device == "cpu" else f"CUDA device(s) {net.device.partition(':')[2]}"
+    place += f", as the first of {net.ranks} ranks" if net.ranks > 1 else ""
     return f"Running on {place}\nPrecision {PRECISIONS[net.dtype]}, back end {net.backend}"
 
 

@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 import convnet
 from convnet._progress import printable
 from convnet.cli.signals import Stopped, stopping_gently
+from convnet.ranks import joining
 
 _COMMANDS = {
     "demo": "train a small net on real images, with no download",
@@ -59,7 +60,10 @@ def _dispatch(words: list[str]) -> int:
     module = importlib.import_module(f"convnet.cli.{command.replace('-', '_')}")
     parser = _Parser(prog=f"convnet {command}", description=module.__doc__)
     module.add_arguments(parser)
-    return int(module.run(parser.parse_intermixed_args(words)) or 0)
+    arguments = parser.parse_intermixed_args(words)
+    if command == "train":
+        arguments.words = words  # for the ranks that it may start
+    return int(module.run(arguments) or 0)
 
 
 def _report(kind: str, message: object) -> None:
@@ -68,7 +72,9 @@ def _report(kind: str, message: object) -> None:
     except OSError:  # a full disk, or a terminal that is gone
         _drop_output()
     with suppress(OSError):
-        print(f"convnet: {kind}: {printable(str(message))}", file=sys.stderr)
+        team = joining.current()
+        speaker = f"convnet (rank {team.rank})" if team is not None and team.size > 1 else "convnet"
+        sys.stderr.write(f"{speaker}: {kind}: {printable(str(message))}\n")  # in one piece, among the ranks' output
 
 
 def _drop_output() -> None:
@@ -81,6 +87,17 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    status = _run(argv)
+    if status != 0 and joining.current() is not None:
+        # An orderly exit could wait for ever, for a rank that is gone or for kernels that wait for one.
+        with suppress(OSError):
+            sys.stderr.flush()
+            sys.stdout.flush()
+        os._exit(status)
+    return status
+
+
+def _run(argv: Sequence[str] | None) -> int:
     try:
         with warnings.catch_warnings(), stopping_gently():
             warnings.simplefilter("always", UserWarning)

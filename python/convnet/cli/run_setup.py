@@ -18,6 +18,7 @@ from convnet.errors import ConfigError, ConfigWarning, DataError
 from convnet.pretrained import load_matching
 from convnet.providers.base import Provider, ProviderOptions
 from convnet.providers.registry import RECOGNISED, make_provider
+from convnet.ranks import joining
 
 _ONLY_FOR_BATCHES = ("crop_border", "color_noise", "scalar_mean")
 _ONLY_FOR_RECOGNISED_DATA = ("image_size", "held_out", "skip_broken")
@@ -47,14 +48,23 @@ def require(settings: Settings, *names: str) -> None:
         raise ConfigError(f"this needs {', '.join(missing)}")
 
 
+def listed_gpus(settings: Settings) -> list[int]:
+    """Empty if --gpu leaves the choice to us, or --device has made it."""
+    is_open = settings.device in ("auto", "cuda") and settings.gpu and min(settings.gpu) >= 0
+    return list(settings.gpu) if is_open else []
+
+
 def run_options(settings: Settings) -> _core.RunOptions:
-    device = settings.device
-    names_a_gpu = settings.gpu and settings.gpu[0] >= 0
-    if names_a_gpu and (device == "cuda" or (device == "auto" and _core.auto_device()[0] != "cpu")):
-        device = f"cuda:{settings.gpu[0]}"
-        if len(settings.gpu) > 1:
+    device, team, gpus = settings.device, joining.current(), listed_gpus(settings)
+    if team is not None:
+        device = team.device
+    elif gpus and (device == "cuda" or _core.auto_device()[0] != "cpu"):
+        device = f"cuda:{gpus[0]}"
+        if len(gpus) > 1:
             print(f"convnet: using {device} alone, with the same maths as on all of --gpu", file=sys.stderr)
-    return _core.RunOptions(chosen(device), settings.precision, settings.backend, settings.read_path, True)
+    return _core.RunOptions(
+        chosen(device), settings.precision, settings.backend, settings.read_path, _core.Fusion.ALL, team
+    )
 
 
 def _in_layer_path(settings: Settings, name: str | None) -> Path | None:

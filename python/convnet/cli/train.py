@@ -1,20 +1,25 @@
 """Trains a net from its config files, or goes on from a checkpoint. It takes the flags of both cuda-convnets."""
 
 import argparse
+import os
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager, redirect_stdout, suppress
 from itertools import count
 from pathlib import Path
 
 from convnet import _core
+from convnet._config import layer_keys
 from convnet._progress import Observers, ProgressBar, printable
 from convnet.cli import gradient_check, log, test
 from convnet.cli.flags import ALL_FLAGS, Settings, add_flags
 from convnet.cli.metrics import Metrics
-from convnet.cli.run_setup import Run, require, start
+from convnet.cli.run_setup import Run, listed_gpus, require, start
 from convnet.errors import CheckpointError, ConfigError, Error
+from convnet.ranks import joining
+from convnet.ranks.launchers import find_place
+from convnet.ranks.supervisor import supervise
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,6 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    words = vars(arguments).pop("words")
     typed = Settings(arguments)
     if typed.check_grads:
         return gradient_check.check(arguments)
@@ -29,6 +35,24 @@ def run(arguments: argparse.Namespace) -> int:
         arguments.test_only = typed.test_only = True
     if not (typed.load_file or typed.save_file_override or typed.save_path or typed.test_only):
         raise ConfigError("a new run needs --save-path or --save-file for its checkpoints, and an old one --load-file")
+    gpus = listed_gpus(typed)
+    if find_place() is None:
+        if _starts_ranks(typed, gpus):
+            return supervise([sys.executable, "-m", "convnet", "train", *words], len(gpus))
+    elif not typed.test_only and (team := joining.join(typed.device, gpus)[1]) and team.rank > 0:
+        arguments.metrics = arguments.tensorboard = ""
+        with Path(os.devnull).open("w") as nowhere, redirect_stdout(nowhere):
+            return _run_here(arguments)
+    return _run_here(arguments)
+
+
+def _starts_ranks(typed: Settings, gpus: list[int]) -> bool:
+    """A command for more GPUs than there are runs on the first, with the same maths."""
+    wanted = len(gpus) > 1 and not typed.test_only and os.environ.get("CONVNET_PARALLEL") != "0"
+    return wanted and max(gpus) < _core.cuda_status()["gpus"] and _core.auto_device()[0] != "cpu"
+
+
+def _run_here(arguments: argparse.Namespace) -> int:
     with closing(start(arguments)) as started:
         if started.checkpoint is None:
             log.print_layers(started)
@@ -51,7 +75,10 @@ def _folder_path(started: Run) -> Path:
     if started.checkpoint is not None and "save_path" not in settings.given:
         return started.checkpoint.parent
     require(settings, "save_path")
-    return _new_folder(Path(settings.save_path).expanduser())
+    parent, team = Path(settings.save_path).expanduser(), joining.current()
+    if team is None:
+        return _new_folder(parent)
+    return parent / team.text_of(0, _new_folder(parent).name if team.rank == 0 else "")
 
 
 def _new_folder(parent: Path) -> Path:
@@ -71,7 +98,7 @@ def _new_folder(parent: Path) -> Path:
 
 @contextmanager
 def _folder(started: Run, path: Path) -> Iterator[_core.CheckpointFolder]:
-    with closing(_core.CheckpointFolder(path, started.settings.max_filesize_mb << 20)) as folder:
+    with closing(_core.CheckpointFolder(path, started.settings.max_filesize_mb << 20, joining.current())) as folder:
         if started.checkpoint is not None:
             folder.adopt(started.checkpoint)
         try:
@@ -110,6 +137,9 @@ def _train(started: Run) -> None:
     if rounds <= 0:
         print(f"Nothing to train: the net is past epoch {settings.num_epochs}. Raise --epochs to go on.")
         return
+    # Whitening looks at the first cases on every rank.
+    if net.ranks > 1 and not any(keys.get("init") == "whiten" for keys in layer_keys(net.graph.spec).values()):
+        started.provider.share = net.share_of
     path = _folder_path(started)
     with _folder(started, path) as folder:
         if started.checkpoint is not None:

@@ -1,7 +1,7 @@
 """What every provider offers, and the folder of batches that most of them read."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -34,6 +34,9 @@ class Provider(ABC):
     white: float = 255  # the stored value of a white pixel, or 0 if the values are not pixels
     summary = ""  # of the data, for the log
     tested_on = "test images"
+
+    # Among several ranks: from a batch's size and whether it is for training, to the cases whose images are read.
+    share: Callable[[int, bool], list[bool]] | None = None
 
     @abstractmethod
     def load(self, epoch: int, batch: int, test: bool) -> _core.Dataset: ...

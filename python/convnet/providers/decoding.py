@@ -36,7 +36,7 @@ class _Task:
     row_bytes: int
     first_row: int
     bounds: list[int]  # of this task's JPEGs, one more than there are
-    names: list[str]
+    names: list[str | None]  # None for an image that is left out
 
 
 def _anonymous_file() -> IO[bytes]:
@@ -62,9 +62,12 @@ def _start_worker() -> None:
 
 def _decode(task: _Task) -> list[tuple[int, int]]:
     """Each image's height and width. One that is too large for its row is only measured."""
-    sizes = []
+    sizes: list[tuple[int, int]] = []
     with task.memory.open("r+b", buffering=0) as memory:
         for index, name in enumerate(task.names):
+            if name is None:
+                sizes.append((0, 0))
+                continue
             begin, end = task.bounds[index : index + 2]
             jpeg = io.BytesIO(os.pread(memory.fileno(), end - begin, begin))
             try:
@@ -89,13 +92,18 @@ class Decoder:
     def close(self) -> None:
         self._workers.shutdown(cancel_futures=True)
 
-    def decode(self, jpegs: list[bytes], names: list[str]) -> tuple[Array, Array]:
-        """A row of pixels for each image, with the channels innermost; and each one's height and width."""
+    def decode(self, given: list[bytes | None], all_names: list[str]) -> tuple[Array, Array]:
+        """A row of pixels for each image, with the channels innermost; and each one's height and width.
+
+        The row of an image that is None takes no memory, and its size is 0 by 0.
+        """
+        jpegs = [jpeg or b"" for jpeg in given]
+        names = [None if jpeg is None else name for jpeg, name in zip(given, all_names, strict=True)]
         pixels, sizes = self._decode_into_rows(jpegs, names, self._usual_bytes)
         largest = _CHANNELS * int(sizes.prod(axis=1).max())
         return (pixels, sizes) if largest <= self._usual_bytes else self._decode_into_rows(jpegs, names, largest)
 
-    def _decode_into_rows(self, jpegs: list[bytes], names: list[str], row_bytes: int) -> tuple[Array, Array]:
+    def _decode_into_rows(self, jpegs: list[bytes], names: list[str | None], row_bytes: int) -> tuple[Array, Array]:
         pixel_bytes = len(jpegs) * row_bytes
         bounds = list(accumulate(map(len, jpegs), initial=pixel_bytes))
         with _anonymous_file() as memory:
@@ -114,7 +122,6 @@ class Decoder:
             except BrokenProcessPool:
                 raise DataError("a process that decodes images has died, perhaps for want of memory") from None
             memory.truncate(pixel_bytes)
-            pixels = np.frombuffer(
-                mmap.mmap(memory.fileno(), pixel_bytes, mmap.MAP_SHARED | mmap.MAP_POPULATE), np.uint8
-            )
+            flags = mmap.MAP_SHARED | (0 if None in names else mmap.MAP_POPULATE)
+            pixels = np.frombuffer(mmap.mmap(memory.fileno(), pixel_bytes, flags), np.uint8)
         return pixels.reshape(len(jpegs), row_bytes), np.array(sizes, np.int32)

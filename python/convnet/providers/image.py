@@ -78,18 +78,21 @@ class ImageProvider(FolderProvider):
     def _take(self, batch: int, test: bool) -> _Decoded:
         number, future = self._coming.get(test, (None, None))
         if future is None or number != batch:
-            future = self._reader.submit(self._decode, batch)
+            future = self._reader.submit(self._decode, batch, test)
         decoded = future.result()
         batches = self._ranges[test]
         following = batches[(batches.index(batch) + 1) % len(batches)] if batch in batches else batch
-        self._coming[test] = (following, future if following == batch else self._reader.submit(self._decode, following))
+        self._coming[test] = (
+            following,
+            future if following == batch else self._reader.submit(self._decode, following, test),
+        )
         return decoded
 
     def close(self) -> None:
         self._reader.shutdown(cancel_futures=True)
         self._decoder.close()
 
-    def _decode(self, batch: int) -> _Decoded:
+    def _decode(self, batch: int, test: bool) -> _Decoded:
         path = self._folder.batch_path(batch)
         jpegs: list[bytes] = []
         names: list[str] = []
@@ -103,7 +106,11 @@ class ImageProvider(FolderProvider):
             labels += [self._labels(given, part.path, index) for index, given in enumerate(own_labels)]
         if not jpegs:
             raise DataError(f"{path} holds no images")
-        pixels, sizes = self._decoder.decode(jpegs, names)
+        wanted = self.share(len(jpegs), not test) if self.share else [True] * len(jpegs)
+        pixels, sizes = self._decoder.decode(
+            [jpeg if read else None for jpeg, read in zip(jpegs, wanted, strict=True)], names
+        )
+        sizes[~np.array(wanted)] = self._crop
         for name, (height, width) in zip(names, sizes.tolist(), strict=True):
             if min(height, width) < self._crop:
                 raise DataError(f"{name} is {width}x{height}, which is smaller than the crop of {self._crop}")

@@ -1,0 +1,37 @@
+# Finds the headers of NCCL and Open MPI. Neither library is linked: each is loaded when ranks first need it.
+# Sets CONVNET_HAVE_NCCL and CONVNET_HAVE_MPI.
+
+function(convnet_decide part found cure)
+  if(NOT CONVNET_${part} STREQUAL "AUTO" AND CONVNET_${part} AND NOT found)
+    message(FATAL_ERROR "CONVNET_${part} is on, but its header was not found: ${cure}.")
+  endif()
+  if(CONVNET_${part} AND found)
+    set(CONVNET_HAVE_${part} ON PARENT_SCOPE)
+  else()
+    message(STATUS "convnet is built without ${part}.")
+    set(CONVNET_HAVE_${part} OFF PARENT_SCOPE)
+  endif()
+endfunction()
+
+set(nccl_found OFF)
+if(CONVNET_NCCL AND CONVNET_HAVE_CUDA)
+  find_path(CONVNET_NCCL_INCLUDE nccl.h HINTS ENV NCCL_ROOT ${CUDAToolkit_INCLUDE_DIRS} PATH_SUFFIXES include)
+  if(CONVNET_NCCL_INCLUDE)
+    set(nccl_found ON)
+  endif()
+endif()
+convnet_decide(NCCL ${nccl_found} "it needs CUDA, and libnccl-dev or NCCL_ROOT")
+
+set(mpi_found OFF)
+if(CONVNET_MPI)
+  find_program(CONVNET_MPI_WRAPPER NAMES mpicc.openmpi mpicc)
+  # Only Open MPI's wrapper answers this.
+  execute_process(COMMAND ${CONVNET_MPI_WRAPPER} --showme:incdirs OUTPUT_VARIABLE CONVNET_MPI_INCLUDE
+    RESULT_VARIABLE failed OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+  separate_arguments(CONVNET_MPI_INCLUDE)
+  find_file(mpi_header mpi.h PATHS ${CONVNET_MPI_INCLUDE} NO_DEFAULT_PATH NO_CACHE)
+  if(NOT failed AND mpi_header)
+    set(mpi_found ON)
+  endif()
+endif()
+convnet_decide(MPI ${mpi_found} "install libopenmpi-dev, or put Open MPI's mpicc on the PATH")

@@ -1,0 +1,53 @@
+// Notices that a rank has waited too long for the others, and finds out which of them is to blame.
+#pragma once
+
+#include <chrono>
+#include <condition_variable>
+#include <mutex>
+#include <thread>
+
+#include "convnet/comm/transport.h"
+
+namespace convnet {
+
+/// Once any rank's patience has run out, each rank that is waiting says so on the board. Those that stay silent through
+/// this roll call have died, or hang.
+inline constexpr std::chrono::seconds kRollCall{3};
+
+class Watchdog {
+ public:
+  /// Calls `give_up` from its own thread, once it has a verdict.
+  Watchdog(int size, double timeout_seconds, Board board, std::function<void()> give_up);
+  Watchdog(const Watchdog&) = delete;
+  Watchdog& operator=(const Watchdog&) = delete;
+  Watchdog(Watchdog&&) = delete;
+  Watchdog& operator=(Watchdog&&) = delete;
+  ~Watchdog();
+
+  /// Waits may nest. Each end counts as progress.
+  void begin_wait();
+  void end_wait();
+
+  /// Empty while all is well.
+  std::string verdict();
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  void watch();
+  std::string call_the_roll() const;
+
+  int size_;
+  std::chrono::duration<double> timeout_;
+  Board board_;
+  std::function<void()> give_up_;
+  std::mutex mutex_;
+  std::condition_variable ending_;
+  bool ends_ = false;
+  int waits_ = 0;
+  Clock::time_point since_;
+  std::string verdict_;
+  std::thread thread_;  // last, since it reads the rest
+};
+
+}  // namespace convnet

@@ -1,0 +1,68 @@
+#include "convnet/plan/buckets.h"
+
+#include "convnet/plan/routing.h"
+#include "convnet/plan/updates.h"
+#include "nvmatrix/elementwise.h"
+
+namespace convnet {
+namespace {
+
+// Enough to use a link's bandwidth, and little enough that the last one, which nothing hides, is short.
+constexpr Index kBucketBytes = Index{4} << 20;
+
+}  // namespace
+
+bool Buckets::is_replicated(int parameter) const {
+  const Team& team = *draft_.memory.team;
+  const int owner = draft_.graph.parameters()[parameter].owner;
+  return team.communicates() && (team.size() == 1 || draft_.memory.placement.ranks_of(owner).size() > 1);
+}
+
+void Buckets::update(int parameter, double cases) {
+  if (!draft_.memory.placement.holds(draft_.graph.parameters()[parameter].owner)) return;
+  is_replicated(parameter) ? add({parameter, cases})
+                           : add_update(draft_, parameter, pass_, cases, draft_.lane_of(parameter));
+}
+
+void Buckets::average(int statistic) {
+  if (draft_.memory.placement.holds(draft_.graph.parameters()[statistic].owner) && is_replicated(statistic))
+    add({statistic, 0});
+}
+
+void Buckets::add(Entry entry) {
+  const Ranks& group = draft_.memory.placement.ranks_of(draft_.graph.parameters()[entry.parameter].owner);
+  Bucket& bucket = buckets_[group];
+  bucket.entries.push_back(entry);
+  bucket.bytes += Transport::bytes(draft_.memory.parameters[entry.parameter].values);
+  if (bucket.bytes >= kBucketBytes) flush(group, bucket);
+}
+
+void Buckets::flush() {
+  for (auto& [group, bucket] : buckets_) flush(group, bucket);
+}
+
+void Buckets::flush(const Ranks& group, Bucket& bucket) {
+  const std::vector<Entry> entries = std::exchange(bucket, {}).entries;
+  if (entries.empty()) return;
+  const auto is_statistic = [&](int parameter) { return draft_.graph.parameters()[parameter].spec->is_statistic; };
+  std::vector<Tensor> tensors;
+  tensors.reserve(entries.size());
+  for (const auto& [parameter, cases] : entries)
+    tensors.push_back(is_statistic(parameter) ? draft_.parameters[parameter].values
+                                              : gradient_for_update(draft_, parameter));
+  add_sum_over(draft_, group, draft_.graph.parameters()[entries.back().parameter].name + ".reduce", tensors);
+  for (const auto& [parameter, cases] : entries) {
+    if (!is_statistic(parameter)) {
+      add_update(draft_, parameter, pass_, cases, Lane::kAfterNetwork);
+      continue;
+    }
+    const auto divide = [ranks = static_cast<double>(group.size())](const OpCall& op) {
+      nvmatrix::apply(op.context, nvmatrix::Binary::kDivide, op.out(), ranks, op.out());
+    };
+    const Target values{draft_.parameters[parameter].values, true};
+    draft_.add_plain(draft_.graph.parameters()[parameter].name + ".average", values, {}, divide).lane =
+        Lane::kAfterNetwork;
+  }
+}
+
+}  // namespace convnet

@@ -1,0 +1,77 @@
+"""Makes this process one of its launcher's team. It joins once, with its first net, and leaves as it exits."""
+
+import atexit
+import math
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+
+from convnet import _core
+from convnet._devices import chosen
+from convnet.errors import ConfigError, DeviceError, Error
+from convnet.ranks.boards import open_board
+from convnet.ranks.launchers import OWN, TORCHRUN, Place, find_place
+
+DEFAULT_TIMEOUT = 300
+
+_team: _core.Team | None = None
+
+
+def timeout() -> float:
+    text = os.environ.get("CONVNET_TIMEOUT") or str(DEFAULT_TIMEOUT)
+    with suppress(ValueError):
+        if math.isfinite(seconds := float(text)) and seconds > 0:
+            return seconds
+    raise ConfigError(f"CONVNET_TIMEOUT must be a number of seconds above 0, not '{text}'")
+
+
+def device_of(place: Place, device: str, gpus: Sequence[int]) -> str:
+    """Each rank of a machine takes the next of the listed GPUs, or of all that it sees."""
+    if device not in ("auto", "cuda") or (device == "auto" and _core.auto_device()[0] == "cpu"):
+        return chosen(device)
+    if not gpus:
+        return f"cuda:{place.local_rank % max(_core.cuda_status()['gpus'], 1)}"
+    if place.local_rank >= len(gpus):
+        raise ConfigError(f"--gpu lists {len(gpus)} GPUs, but this is rank {place.local_rank} of its machine")
+    if len(set(gpus)) < len(gpus):
+        # NCCL refuses two ranks on one GPU, unless it takes them for ranks of different machines.
+        os.environ.setdefault("NCCL_HOSTID", f"convnet-rank-{place.rank}")
+        os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
+    return f"cuda:{gpus[place.local_rank]}"
+
+
+def _connect(place: Place, device: str) -> _core.Team:
+    if place.launcher in (OWN, TORCHRUN) and (device != "cpu" or place.size > 1):
+        if device == "cpu":
+            raise DeviceError("ranks on the CPU talk through MPI, so start them with mpirun or srun")
+        return _core.Team.from_board(device, place.rank, place.size, open_board(place, timeout()), timeout())
+    team = _core.Team.from_mpi(device, timeout())
+    if team.size != place.size:
+        raise DeviceError(
+            f"{place.launcher} started {place.size} ranks, but MPI sees {team.size}; with srun, add --mpi=pmix"
+        )
+    return team
+
+
+def join(device: str, gpus: Sequence[int] = ()) -> tuple[str, _core.Team | None]:
+    """The device to train on, and the team if a launcher has started one."""
+    global _team
+    place = find_place()
+    if place is None:
+        return chosen(device), None
+    device = device_of(place, device, gpus)
+    if _team is None:
+        _team = _connect(place, device)
+        atexit.register(_leave_unless_failed)
+    return device, _team
+
+
+def current() -> _core.Team | None:
+    return _team
+
+
+def _leave_unless_failed() -> None:
+    if _team is not None and not hasattr(sys, "last_value"):  # which an uncaught exception sets
+        with suppress(Error):
+            _team.leave()

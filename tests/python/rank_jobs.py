@@ -1,0 +1,168 @@
+"""What each rank runs in test_ranks.py: `rank_jobs.py JOB DEVICE`, in a folder that write_nets() has filled."""
+
+import os
+import pickle
+import sys
+from pathlib import Path
+
+import numpy as np
+
+import convnet
+from samples import INPUTS, learnable, write
+
+CROPS = convnet.Preprocessing((3, 8, 8), crop=(6, 5), mean=128, scale=1 / 64, random_crop=True, random_flip=True)
+BATCH = 18  # which 4 ranks cannot share equally
+CASES = 4 * BATCH + 3  # and a last minibatch that leaves one of them idle
+
+
+def tower(gpus):
+    return [
+        f"conv type=conv inputs=data filters=5 filterSize=3 padding=1 neuron=relu initW=0.2 {gpus}",
+        "pool type=pool inputs=conv pool=max sizeX=2 stride=2",
+    ]
+
+
+def head(inputs, gpus="", cost_gpus=""):
+    return [
+        f"out type=fc inputs={inputs} outputs=4 initW=0.1 {gpus}",
+        "probs type=softmax inputs=out",
+        f"logprob type=cost.logreg inputs=labels,probs {cost_gpus}",
+    ]
+
+
+def slices(keys=""):
+    return [f"fc{gpu} type=fc inputs=pool outputs=6 neuron=relu initW=0.2 gpu={gpu} {keys}" for gpu in range(4)]
+
+
+NETS = {
+    "data": [
+        *tower(""),
+        "local type=local inputs=pool filters=7 filterSize=2 neuron=relu initW=0.3 updatePeriod=3",
+        "drop type=dropout inputs=local keep=0.9",
+        *head("drop", "optW=adamw"),
+    ],
+    "model": [
+        *tower("gpu=0"),
+        "other type=conv inputs=data filters=3 filterSize=3 neuron=tanh[1,1] initW=0.2 gpu=1",
+        "a type=fc inputs=pool,other outputs=8 neuron=relu initW=0.2 gpu=2",
+        "b type=fc inputs=other,pool outputs=8 neuron=relu initW=0.2 gpu=3",
+        "drop type=dropout inputs=b keep=0.9",
+        *head("a,drop", "gpu=1", "gpu=0"),
+    ],
+    "hybrid": [*tower("gpu=0,1,2,3"), *slices(), *head("fc0,fc1,fc2,fc3", "gpu=0")],
+    "groups": [
+        *tower("gpu=0,1,2,3"),
+        "a type=fc inputs=pool outputs=6 neuron=relu initW=0.2 gpu=0,1 updatePeriod=2",
+        "b type=fc inputs=pool outputs=6 neuron=relu initW=0.2 gpu=2,3",
+        *head("a,b", "gpu=1,2"),
+    ],
+}
+NORMALISED = [*tower(""), "norm type=batchnorm inputs=pool keep=0", *head("norm")]
+
+
+def write_nets():
+    for name, layers in {**NETS, "normalised": NORMALISED}.items():
+        write(f"{name}.cfg", "net version=3", *INPUTS, *layers)
+
+
+def make(name, device, **options):
+    options = {"batch_size": BATCH, "precision": "fp32", "preprocessing": CROPS, **options}
+    return convnet.Net(f"{name}.cfg", inputs=[(3, 6, 5), 1], device=device, **options)
+
+
+def data():
+    return learnable(CASES, (3, 8, 8))
+
+
+def twenty_steps(name, device):
+    net = make(name, device)
+    history = net.fit(data(), epochs=4, validation=data())
+    costs = [epoch[part]["logprob"][0] for epoch in history for part in ("train", "validation")]
+    views = [net.evaluate(data(), multiview=True)["logprob"][0]]
+    net.save(f"{name}-{net.ranks}.safetensors")
+    return {**net.state_dict(), "costs": costs, "views": views, "predictions": net.predict(data()[0], multiview=True)}
+
+
+def go_on(name, device, saved_by):
+    net = convnet.load(f"{name}-{saved_by}.safetensors", device, "fp32")
+    net.fit(data())
+    return net.state_dict()
+
+
+def message_of(action):
+    try:
+        action()
+    except (convnet.Error, KeyboardInterrupt) as error:
+        return f"{type(error).__name__}: {error}"
+    return "nothing was raised"
+
+
+def with_only_its_share(name, device):
+    """The images that this rank should not read are NaN."""
+    net = make(name, device)
+    images, labels = data()
+    share = np.array(net._core.share_of(CASES, True))
+    spoilt = np.where(share[:, None], images.reshape(CASES, -1), np.nan).astype(np.float32)
+    streamed = convnet._core.Dataset([spoilt, labels.astype(np.int32).reshape(-1, 1)], False)
+    net._core.train(streamed, 0)
+    return {"share": share, "counters": net.counters(), **net.state_dict()}
+
+
+def held_bytes(name, device):
+    before = convnet._core.allocated_bytes()
+    net = make(name, device, preprocessing=None)
+    held = convnet._core.allocated_bytes() - before
+    del net
+    return held
+
+
+def mistakes(device, rank):
+    """Each is made by the last rank alone. They follow each other, so each must leave the ranks in step."""
+    net = make("hybrid", device)
+    is_odd = rank == net.ranks - 1
+    images, labels = data()
+    spoilt = images.astype(np.float32)
+    spoilt[2 * BATCH - 1] = np.nan  # the last case of the second step
+
+    class Interrupts(convnet._progress.Observer):
+        def on_poll(self, cases_done, testing):
+            if is_odd:
+                raise KeyboardInterrupt
+
+    return {
+        "config": message_of(lambda: make("data" if is_odd else "model", device)),
+        "seed": message_of(lambda: make("data", device, seed=int(is_odd))),
+        "minibatch": message_of(lambda: make("data", device, batch_size=BATCH + is_odd)),
+        "order": message_of(lambda: net.evaluate([images, labels[::-1] if is_odd else labels])),
+        "epochs": message_of(lambda: net.fit([images, labels], epochs=1 + is_odd)),
+        "images": message_of(lambda: net.evaluate([images[:, :2] if is_odd else images, labels])),
+        "nan": message_of(lambda: net.fit([spoilt, labels], shuffle=False)),
+        "interrupt": message_of(
+            lambda: net._core.fit(net._dataset(data()), None, 1, True, (0, 1), False, [], Interrupts())
+        ),
+        "finite": all(np.isfinite(values).all() for values in net.state_dict().values()),
+    }
+
+
+def normalised(device):
+    net = make("normalised", device, preprocessing=None, batch_size=16)
+    batch = [part[:16] for part in learnable(16)]
+    before = net.features(batch, "pool")
+    net.train_step(batch)
+    return {"inputs": before, **net.state_dict()}
+
+
+def everything(device, rank):
+    results = {name: twenty_steps(name, device) for name in NETS}
+    results |= {f"{name} resumed": go_on(name, device, 4) for name in NETS}
+    results |= {f"{name} share": with_only_its_share(name, device) for name in NETS}
+    results |= {f"{name} bytes": held_bytes(name, device) for name in NETS}
+    return results | {"mistakes": mistakes(device, rank), "normalised": normalised(device)}
+
+
+if __name__ == "__main__":
+    job, device = sys.argv[1:]
+    rank = int(os.environ.get("OMPI_COMM_WORLD_RANK") or os.environ["RANK"])
+    os.environ |= {"NCCL_HOSTID": f"rank-{rank}", "NCCL_SOCKET_IFNAME": "lo"}  # so that they can share a GPU
+    results = everything(device, rank) if job == "everything" else twenty_steps(job, device)
+    Path(f"results-{rank}").write_bytes(pickle.dumps(results))

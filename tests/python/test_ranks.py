@@ -1,0 +1,354 @@
+"""Several ranks train as one does: under mpirun on the CPU, and as NCCL ranks that share one GPU."""
+
+import os
+import pickle
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import convnet
+import rank_jobs
+from convnet import _core
+from convnet.ranks.launchers import Place, find_place
+from convnet.ranks.supervisor import supervise
+from rank_jobs import BATCH, CASES, NETS
+from samples import (
+    CIFAR_FLAGS,
+    assert_close_to_scale,
+    assert_same_bits,
+    files_in,
+    stored_run,
+    write_cifar,
+    write_class_folders,
+)
+
+CONVNET = [sys.executable, "-m", "convnet"]
+ROUNDING = 2e-5
+
+
+@pytest.fixture(autouse=True)
+def _many_ranks_on_few_cores(monkeypatch):
+    for name, value in {"OMP_NUM_THREADS": "1", "CONVNET_TIMEOUT": "60"}.items():
+        monkeypatch.setenv(name, value)
+    rank_jobs.write_nets()
+
+
+def mpirun(ranks):
+    try:
+        _core.mpi_file()
+    except convnet.DeviceError as error:
+        pytest.skip(str(error))
+    if not shutil.which("mpirun"):
+        pytest.skip("needs Open MPI's mpirun")
+    return ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n", str(ranks)]
+
+
+def run(*words, status=0):
+    done = subprocess.run(list(map(str, words)), capture_output=True, text=True, timeout=200)
+    assert done.returncode == status, done.stdout[-2000:] + done.stderr[-4000:]
+    return done
+
+
+def results_of(ranks):
+    return [pickle.loads(Path(f"results-{rank}").read_bytes()) for rank in range(ranks)]
+
+
+def assert_alike(got, wanted, tolerance=ROUNDING):
+    for name, values in wanted.items():
+        assert_close_to_scale(got[name], np.asarray(values), tolerance, name)
+
+
+_launched = {}
+
+
+@pytest.fixture
+def launched(device):
+    """Each rank's results of rank_jobs.everything, from 4 ranks and then 2, and the checkpoints of the 4."""
+    if device not in _launched:
+        _launched[device] = None
+        results = {}
+        for ranks in (4, 2):
+            run(*mpirun(ranks), sys.executable, rank_jobs.__file__, "everything", device)
+            results[ranks] = results_of(ranks)
+        _launched[device] = results, {file.name: file.read_bytes() for file in Path().glob("*-4.safetensors")}
+    mpirun(1)
+    results, checkpoints = _launched[device] or pytest.fail("the ranks failed in an earlier test")
+    for name, content in checkpoints.items():
+        Path(name).write_bytes(content)
+    return results
+
+
+@pytest.mark.parametrize("name", NETS)
+def test_ranks_match_one_rank_after_twenty_steps_and_each_other_exactly(launched, device, name):
+    alone = rank_jobs.twenty_steps(name, device)
+    assert stored_run(f"{name}-1.safetensors")["step"] == 20
+    for first, *others in launched.values():
+        assert_alike(first[name], alone)
+        for other in others:
+            assert_alike(other[name], first[name], tolerance=0)
+
+
+@pytest.mark.parametrize("name", NETS)
+def test_a_checkpoint_of_four_ranks_goes_on_with_one_or_two(launched, device, name):
+    rank_jobs.twenty_steps(name, device)
+    wanted = rank_jobs.go_on(name, device, saved_by=1)
+    for got in (rank_jobs.go_on(name, device, 4), *(ranks[0][f"{name} resumed"] for ranks in launched.values())):
+        assert_alike(got, wanted)
+    one, four = (_core.Snapshot.read(Path(f"{name}-{ranks}.safetensors")) for ranks in (1, 4))
+    assert (four.spec.to_json(), four.tensors.keys()) == (one.spec.to_json(), one.tensors.keys())
+
+
+def test_each_rank_reads_only_its_share_of_the_images(launched, device):
+    for name in NETS:
+        alone = rank_jobs.with_only_its_share(name, device)
+        for ranks in launched.values():
+            assert_alike(ranks[0][f"{name} share"], {key: alone[key] for key in alone if "." in key})
+    for name in ("data", "hybrid"):
+        shares = np.array([rank[f"{name} share"]["share"] for rank in launched[4]])
+        assert shares.sum(axis=0).tolist() == [1] * CASES
+        assert shares[:, :BATCH].sum(axis=1).tolist() == [5, 5, 5, 3]
+    assert [rank["model share"]["share"].sum() for rank in launched[4]] == [CASES, CASES, 0, 0]
+
+
+def test_a_layer_has_memory_only_on_its_ranks(launched, device):
+    alone = {name: rank_jobs.held_bytes(name, device) for name in ("data", "model")}
+    assert all(rank["data bytes"] == alone["data"] for rank in launched[4])
+    weights = 2 * sum(values.nbytes for values in launched[4][0]["model"].values() if np.ndim(values) == 2)
+    predictions = 2 * launched[4][0]["model"]["predictions"].nbytes
+    assert sum(alone["model"] - rank["model bytes"] for rank in launched[4]) >= 3 * (weights - predictions)
+
+
+def test_the_bytes_sent_are_counted(launched):
+    """In the model-parallel net, the third rank sends `a` to the next layer, and the gradients of its two inputs."""
+    rows, padded_cases = 8 + 5 * 3 * 2 + 3 * 4 * 3, 4 * 20 + 4
+    costs = 5 * (2 * 24 * 3 // 4)
+    assert launched[4][2]["model share"]["counters"]["network.sent_bytes"] == 4 * rows * padded_cases + costs
+
+
+def test_batch_norm_takes_each_ranks_own_moments_and_stores_their_mean(launched):
+    for size, ranks in launched.items():
+        shares = ranks[0]["normalised"]["inputs"].reshape(size, -1, 5, 6)
+        wanted = {"norm.means": shares.mean((1, 3)).mean(0), "norm.variances": shares.var((1, 3), ddof=1).mean(0)}
+        for rank in ranks:
+            assert_alike({name: rank["normalised"][name].ravel() for name in wanted}, wanted, 1e-4)
+
+
+def test_one_ranks_mistake_stops_all_with_its_name(launched):
+    for size, ranks in launched.items():
+        last = size - 1
+        for index, rank in enumerate(ranks):
+            said = rank["mistakes"]
+            for kind, part in {
+                "config": "config files",
+                "seed": "seed",
+                "minibatch": "minibatch size",
+                "order": "data or its order",
+                "epochs": "number of epochs",
+            }.items():
+                assert said[kind].startswith(f"ConfigError: rank {last} and rank 0 differ in their {part};")
+            speaker = "DataError" if index == last else f"PeerError: rank {last} has stopped"
+            assert said["images"].startswith(f"{speaker}: input 0 has 128 values a case")
+            assert "in step 2, and the first layer affected is 'data'" in said["nan"]
+            assert said["finite"]
+            stop = "KeyboardInterrupt" if index == last else f"PeerError: rank {last} has stopped: KeyboardInterrupt"
+            assert said["interrupt"].startswith(stop)
+
+
+def test_torchrun(gpu):
+    pytest.importorskip("torch")
+    run(
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--standalone",
+        "--nproc-per-node=2",
+        rank_jobs.__file__,
+        "hybrid",
+        gpu,
+    )
+    assert_alike(results_of(2)[1], rank_jobs.twenty_steps("hybrid", gpu))
+
+
+def train_words(device, ranks, net="hybrid"):
+    """On a GPU, the command starts the ranks itself."""
+    flags = [
+        f"--layer-def={net}.cfg",
+        *CIFAR_FLAGS,
+        "--inner-size=6",
+        "--std=0.25",
+        "--precision=fp32",
+        "--save-file=run",
+    ]
+    if device == "cpu":
+        return [*(mpirun(ranks) if ranks > 1 else []), *CONVNET, *flags, "--device=cpu"]
+    return [*CONVNET, *flags, "--gpu=" + ",".join("0" * ranks)]
+
+
+def numbers_in(log):
+    """But for the banner and the timings."""
+    body = re.sub(r"\([\d.]+ sec\)", "", log[log.index("\n1.1 ") : log.index("Launches:")])
+    return [float(number) for number in re.findall(r"\d+\.\d+(?:e[-+]\d+)?", body)]
+
+
+def test_the_command_gives_one_log_and_one_checkpoint(device):
+    write_cifar()
+    more = ["--epochs=2", "--test-freq=2", "--metrics=metrics"]
+    alone = run(*train_words(device, 1), *more, "--save-file=alone", "--metrics=alone-metrics").stdout
+    together = run(*train_words(device, 4), *more).stdout
+    assert "as the first of 4 ranks" in together
+    assert together.count("\n") == alone.count("\n")
+    assert numbers_in(together) == pytest.approx(numbers_in(alone), rel=1e-3)
+    assert files_in("run") == ["2.2.safetensors"]
+    assert len(Path("metrics").read_text().splitlines()) == 6
+    assert_alike(convnet.load("run", "cpu").state_dict(), convnet.load("alone", "cpu").state_dict())
+
+
+def test_each_rank_decodes_only_its_share_of_the_jpegs(command):
+    write_class_folders(height=16, width=16)
+    command("make-data", "--src-dir=photos", "--tgt-dir=data", "--size=8")
+    words = ["--data-provider=image", "--train-range=0", "--test-range=1000", "--epochs=2", "--mini=8"]
+    run(*train_words("cpu", 1), *words, "--save-file=alone")
+    run(*train_words("cpu", 2), *words)
+    assert_alike(convnet.load("run", "cpu").state_dict(), convnet.load("alone", "cpu").state_dict())
+
+    from convnet.providers.decoding import Decoder
+
+    decoder = Decoder(8)
+    jpeg = convnet.compat.unpickle(convnet.compat.sub_batches("data/data_batch_0")[0])["data"][0]
+    pixels, sizes = decoder.decode([None, jpeg], ["left out", "read"])
+    decoder.close()
+    assert (sizes.tolist(), pixels[0].any(), pixels[1].any()) == ([[0, 0], [8, 8]], False, True)
+
+
+def ranks_here():
+    """The process of each rank that runs in this folder."""
+    found = {}
+    for process in Path("/proc").glob("[0-9]*"):
+        try:
+            rank = re.search(rb"(?:CONVNET|OMPI_COMM_WORLD)_RANK=(\d+)", (process / "environ").read_bytes())
+            if rank and (process / "cwd").resolve() == Path.cwd():
+                found[int(rank[1])] = int(process.name)
+        except OSError:
+            continue
+    return found
+
+
+@contextmanager
+def training(words):
+    """Yields the launcher once it has saved, and then sees that no rank is left."""
+    with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as launcher:
+        try:
+            assert any("Saved checkpoint" in line for line in launcher.stdout), launcher.stderr.read()
+            yield launcher
+            end = time.monotonic() + 3
+            while ranks_here() and time.monotonic() < end:
+                time.sleep(0.05)
+            assert ranks_here() == {}
+        finally:
+            for process in ranks_here().values():
+                os.kill(process, signal.SIGKILL)
+            launcher.kill()
+
+
+@pytest.mark.parametrize(("number", "victim"), [(signal.SIGKILL, 1), (signal.SIGSTOP, 2), (signal.SIGSTOP, 0)])
+def test_a_dead_or_hung_rank_is_named_in_time_and_the_same_command_goes_on(device, monkeypatch, number, victim):
+    write_cifar()
+    timeout = 3 if device == "cpu" else 6
+    words = [*train_words(device, 3), "--epochs=100000", "--test-freq=2"]
+    monkeypatch.setenv("CONVNET_TIMEOUT", str(timeout))
+    with training(words) as launcher:
+        os.kill(ranks_here()[victim], number)
+        errors = launcher.communicate(timeout=timeout + 15)[1]
+    assert launcher.returncode != 0
+    assert re.search(rf"rank {victim} (has not answered|was killed by SIGKILL|with PID .* exited on signal 9)", errors)
+    assert "Traceback" not in errors
+    saved = stored_run(_core.checkpoints_in(Path("run"))[0])["epoch"]
+    monkeypatch.setenv("CONVNET_TIMEOUT", "60")
+    log = run(*words, f"--epochs={saved + 1}").stdout
+    assert f"Going on from run/{saved}.2.safetensors" in log
+
+
+def test_a_signal_to_one_rank_saves_and_stops_all(device):
+    write_cifar(cases=400)
+    words = [*train_words(device, 2, "model"), "--epochs=5", "--test-freq=2", "--mini=4"]
+    with training(words) as launcher:
+        os.kill(ranks_here()[1] if device == "cpu" else launcher.pid, signal.SIGTERM)
+        errors = launcher.communicate(timeout=30)[1]
+    assert launcher.returncode != 0
+    assert "the run can go on from" in errors
+    run(*words)
+    run(*words, "--save-file=unbroken")
+    assert_same_bits(convnet.load("run", "cpu").state_dict(), convnet.load("unbroken", "cpu").state_dict())
+
+
+def test_ranks_whose_configs_differ_are_refused_before_they_train():
+    write_cifar()
+    first, second = train_words("cpu", 1), train_words("cpu", 1, "model")
+    done = run(*mpirun(1), *first, ":", "-n", "1", *second, status=2)
+    assert "rank 1 and rank 0 differ in their config files" in done.stderr
+    assert not Path("run").exists()
+
+
+def test_a_lone_rank_that_calls_its_transport_trains_to_the_same_bits(device, monkeypatch):
+    write_cifar()
+    if device == "cpu":
+        mpirun(1)
+    run(*train_words(device, 1, "data"), "--epochs=2", "--save-file=plain")
+    monkeypatch.setenv("CONVNET_PARALLEL", "1")
+    assert "network.sums" in run(*train_words(device, 1, "data"), "--epochs=2").stdout
+    monkeypatch.delenv("CONVNET_PARALLEL")
+    assert_same_bits(convnet.load("run", "cpu").state_dict(), convnet.load("plain", "cpu").state_dict())
+
+
+@pytest.mark.parametrize(
+    ("variables", "place"),
+    [
+        ("", None),
+        ("SLURM_NTASKS=4 SLURM_PROCID=0 SLURM_LOCALID=0", None),  # the script of a batch job
+        ("SLURM_STEP_NUM_TASKS=1 SLURM_PROCID=0 SLURM_LOCALID=0", None),
+        ("SLURM_STEP_NUM_TASKS=8 SLURM_PROCID=5 SLURM_LOCALID=1", Place("srun", 8, 5, 1)),
+        ("SLURM_STEP_NUM_TASKS=8 SLURM_PROCID=5 SLURM_LOCALID=1 CONVNET_PARALLEL=0", None),
+        (
+            "SLURM_STEP_NUM_TASKS=2 SLURM_PROCID=1 SLURM_LOCALID=0 WORLD_SIZE=8 RANK=6 LOCAL_RANK=2",
+            Place("torchrun", 8, 6, 2),
+        ),
+    ],
+)
+def test_the_innermost_launcher_is_recognised(monkeypatch, variables, place):
+    monkeypatch.setattr(os, "environ", dict(word.split("=") for word in variables.split()))
+    assert find_place() == place
+
+
+def test_ranks_that_mpi_cannot_see_are_refused(monkeypatch):
+    write_cifar()
+    mpirun(1)
+    for name, value in {"SLURM_STEP_NUM_TASKS": "2", "SLURM_PROCID": "0", "SLURM_LOCALID": "0"}.items():
+        monkeypatch.setenv(name, value)
+    assert (
+        "srun started 2 ranks, but MPI sees 1; with srun, add --mpi=pmix"
+        in run(*train_words("cpu", 1), status=2).stderr
+    )
+
+
+def test_the_supervisor_reports_the_rank_that_failed_and_leaves_none(capfd):
+    def ranks(second):
+        return [
+            sys.executable,
+            "-c",
+            f"import os, sys, time\nif os.environ['CONVNET_RANK'] == '1': {second}\ntime.sleep(60)",
+        ]
+
+    with pytest.raises(convnet.RankError, match="rank 1 was killed by SIGKILL"):
+        supervise(ranks("os.kill(os.getpid(), 9)"), 3)
+    assert supervise(ranks("sys.exit('it went wrong')"), 3) == 1
+    assert capfd.readouterr().err == "it went wrong\n"
+    assert ranks_here() == {}
+    assert supervise([sys.executable, "-c", "pass"], 3) == 0
