@@ -26,10 +26,10 @@ struct Factor {
         rows(matrix.rows()),
         cases(static_cast<int>(matrix.cols())) {}
 
+#if __CUDA_ARCH__ >= 800
   /// Rows past the last give sums that are not used.
-  [[maybe_unused]] __device__ const BFloat16* row(Index index) const {
-    return data + smaller(index, rows - 1) * stride;
-  }
+  __device__ const BFloat16* row(Index index) const { return data + smaller(index, rows - 1) * stride; }
+#endif
 
   const BFloat16* data;
   Index stride, rows;

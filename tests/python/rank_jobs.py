@@ -3,6 +3,7 @@
 import os
 import pickle
 import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -56,6 +57,13 @@ NETS = {
         "b type=fc inputs=pool outputs=6 neuron=relu initW=0.2 gpu=2,3",
         *head("a,b", "gpu=1,2"),
     ],
+}
+ORIGINALS = {
+    "v2-cifar10-11pct": (24, 128, 20, "fp32"),
+    "v2-imagenet-2gpu-data": (224, 256, 3, "bf16"),
+    "v2-imagenet-2gpu-model": (224, 128, 3, "bf16"),
+    "v2-imagenet-4gpu-data": (224, 512, 3, "bf16"),
+    "v2-imagenet-4gpu-data-model": (224, 512, 3, "bf16"),
 }
 NORMALISED = [*tower(""), "norm type=batchnorm inputs=pool keep=0", *head("norm")]
 
@@ -160,9 +168,30 @@ def everything(device, rank):
     return results | {"mistakes": mistakes(device, rank), "normalised": normalised(device)}
 
 
+def original(name, device):
+    """A net of cuda-convnet2 trains on one minibatch, which has 128 cases for each replica of its convolutions."""
+    side, batch, steps, precision = ORIGINALS[name]
+    folder = Path(os.environ["CONVNET_TEST_DATA"], "configs", name)
+    options = {"batch_size": batch, "device": device, "precision": "fp64" if device == "cpu" else precision}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", convnet.ConfigWarning)
+        centred = convnet.Preprocessing((3, side, side), mean=128)
+        net = convnet.Net(
+            folder / "layers.cfg", folder / "params.cfg", inputs=[3 * side**2, 1], preprocessing=centred, **options
+        )
+    random = np.random.default_rng(0)
+    cases = convnet.Dataset([random.integers(256, size=(batch, 3 * side**2), dtype=np.uint8), np.arange(batch) % 3])
+    costs = [epoch["train"]["logprob"][0] for epoch in net.fit(cases, steps, progress=(0, 0))]
+    sent = net.counters().get("network.sent_bytes", 0) // steps
+    return {"costs": costs, "sent": sent, "weights": net.state_dict() if precision == "fp32" else {}}
+
+
 if __name__ == "__main__":
     job, device = sys.argv[1:]
     rank = int(os.environ.get("OMPI_COMM_WORLD_RANK") or os.environ["RANK"])
     os.environ |= {"NCCL_HOSTID": f"rank-{rank}", "NCCL_SOCKET_IFNAME": "lo"}  # so that they can share a GPU
-    results = everything(device, rank) if job == "everything" else twenty_steps(job, device)
+    if job == "everything":
+        results = everything(device, rank)
+    else:
+        results = {name: (twenty_steps if name in NETS else original)(name, device) for name in job.split(",")}
     Path(f"results-{rank}").write_bytes(pickle.dumps(results))

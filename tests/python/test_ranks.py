@@ -1,5 +1,6 @@
 """Several ranks train as one does: under mpirun on the CPU, and as NCCL ranks that share one GPU."""
 
+import functools
 import os
 import pickle
 import re
@@ -7,6 +8,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,7 +18,8 @@ import pytest
 
 import convnet
 import rank_jobs
-from convnet import _core
+from convnet import _core, compat
+from convnet.providers.decoding import Decoder
 from convnet.ranks.launchers import Place, find_place
 from convnet.ranks.supervisor import supervise
 from rank_jobs import BATCH, CASES, NETS
@@ -174,7 +177,36 @@ def test_torchrun(gpu):
         "hybrid",
         gpu,
     )
-    assert_alike(results_of(2)[1], rank_jobs.twenty_steps("hybrid", gpu))
+    assert_alike(results_of(2)[1]["hybrid"], rank_jobs.twenty_steps("hybrid", gpu))
+
+
+on_one_rank = functools.cache(rank_jobs.original)
+
+
+def distance(got, wanted):
+    flat_got, flat_wanted = (np.concatenate([state[name].ravel() for name in wanted]) for state in (got, wanted))
+    return np.linalg.norm(flat_got - flat_wanted) / np.linalg.norm(flat_wanted)
+
+
+@pytest.mark.parametrize("ranks", [2, 4])
+@pytest.mark.usefixtures("reference_data")
+def test_the_originals_nets_train_as_on_one_rank(device, ranks, record_property):
+    names = [name for name in rank_jobs.ORIGINALS if "cifar" in name or (f"{ranks}gpu" in name and device != "cpu")]
+    run(*mpirun(ranks), sys.executable, rank_jobs.__file__, ",".join(names), device)
+    results = results_of(ranks)
+    for name in names:
+        alone, together = on_one_rank(name, device), results[0][name]
+        record_property(name, {"sent": [rank[name]["sent"] for rank in results], "costs": together["costs"]})
+        assert together["costs"][-1] < together["costs"][0]
+        assert together["costs"] == pytest.approx(alone["costs"], rel=1e-9 if device == "cpu" else 2e-2)
+        if device == "cpu":
+            assert_alike(together["weights"], alone["weights"], 1e-9)
+        elif alone["weights"]:
+            # ReLUs and max pools magnify rounding, so the yardstick is how far one rank ends from float64.
+            exact = on_one_rank(name, "cpu")["weights"]
+            rounding = distance(alone["weights"], exact)
+            record_property("distances", (distance(together["weights"], alone["weights"]), rounding))
+            assert distance(together["weights"], alone["weights"]) < 5 * rounding < 0.025
 
 
 def train_words(device, ranks, net="hybrid"):
@@ -219,10 +251,8 @@ def test_each_rank_decodes_only_its_share_of_the_jpegs(command):
     run(*train_words("cpu", 2), *words)
     assert_alike(convnet.load("run", "cpu").state_dict(), convnet.load("alone", "cpu").state_dict())
 
-    from convnet.providers.decoding import Decoder
-
     decoder = Decoder(8)
-    jpeg = convnet.compat.unpickle(convnet.compat.sub_batches("data/data_batch_0")[0])["data"][0]
+    jpeg = compat.unpickle(compat.sub_batches(Path("data/data_batch_0"))[0])["data"][0]
     pixels, sizes = decoder.decode([None, jpeg], ["left out", "read"])
     decoder.close()
     assert (sizes.tolist(), pixels[0].any(), pixels[1].any()) == ([[0, 0], [8, 8]], False, True)
@@ -245,6 +275,8 @@ def ranks_here():
 def training(words):
     """Yields the launcher once it has saved, and then sees that no rank is left."""
     with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as launcher:
+        patience = threading.Timer(120, launcher.terminate)
+        patience.start()
         try:
             assert any("Saved checkpoint" in line for line in launcher.stdout), launcher.stderr.read()
             yield launcher
@@ -253,6 +285,7 @@ def training(words):
                 time.sleep(0.05)
             assert ranks_here() == {}
         finally:
+            patience.cancel()
             for process in ranks_here().values():
                 os.kill(process, signal.SIGKILL)
             launcher.kill()

@@ -18,7 +18,7 @@ from convnet.cli.metrics import Metrics
 from convnet.cli.run_setup import Run, listed_gpus, require, start
 from convnet.errors import CheckpointError, ConfigError, Error
 from convnet.ranks import joining
-from convnet.ranks.launchers import find_place
+from convnet.ranks.launchers import find_place, writes_to_terminal
 from convnet.ranks.supervisor import supervise
 
 
@@ -144,7 +144,7 @@ def _train(started: Run) -> None:
     with _folder(started, path) as folder:
         if started.checkpoint is not None:
             print(f"Going on from {started.checkpoint}")
-        on_terminal = sys.stdout.isatty()
+        on_terminal = writes_to_terminal()
         if on_terminal:
             print(f"{log.describe_device(net)}\nSaving checkpoints to {path}")
         else:

@@ -1,6 +1,7 @@
 """Reads from the environment which launcher started this process, and as which rank."""
 
 import os
+import sys
 from dataclasses import dataclass
 
 from convnet.errors import ConfigError
@@ -46,3 +47,8 @@ def find_place() -> Place | None:
                 raise ConfigError(f"{names[1]}={place.rank} must be below {names[0]}={place.size}")
             return place if place.size > 1 or wish else None
     return Place(OWN, 1, 0, 0) if wish else None
+
+
+def writes_to_terminal() -> bool:
+    """mpirun gives each rank a terminal for its output, even when its own goes to a file."""
+    return sys.stdout.isatty() and _VARIABLES["mpirun"][0] not in os.environ
