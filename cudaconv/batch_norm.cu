@@ -116,7 +116,8 @@ struct Forward : Normaliser<T> {
 
   NVMATRIX_HD void finish(int c, Sums<R> sums, Channel& channel, bool leads) const {
     const R offset = sums.first / this->count;
-    const R variance = larger(sums.second / this->count - offset * offset, R{0});
+    // Squares that have overflowed give NaN. An infinite variance would scale the channel to 0, and hide them.
+    const R variance = larger(sums.second / this->count - offset * offset, R{0}) + 0 * sums.second;
     complete(c, channel.mean + offset, variance, channel, leads);
     // A step that diverges is undone, so it must leave no NaN behind.
     if (!leads || !stores_statistics || is_nan(variance)) return;

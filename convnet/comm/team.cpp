@@ -10,32 +10,40 @@
 
 namespace convnet {
 
-Team::Team(Device device, int rank, int size, std::shared_ptr<Transport> transport, const Board& board, double timeout)
-    : context_(device), rank_(rank), size_(size), transport_(std::move(transport)) {
+Team::Team(Device device, int rank, int size, std::shared_ptr<Transport> transport, std::shared_ptr<Transport> mpi,
+           const Board& board, double timeout)
+    : context_(device), rank_(rank), size_(size), transport_(std::move(transport)), mpi_(std::move(mpi)) {
   if (!(timeout > 0)) throw ConfigError("the time limit for other ranks must be above 0, not ", timeout);
-  if (transport_) watchdog_ = std::make_unique<Watchdog>(size, timeout, board, [this] { transport_->abandon(); });
+  if (!transport_) return;
+  watchdog_ = std::make_unique<Watchdog>(size, timeout, board, [this] {
+    transport_->abandon();
+    if (mpi_) mpi_->abandon();
+  });
 }
 
 Team::~Team() = default;
 
-std::shared_ptr<Team> Team::alone() { return std::shared_ptr<Team>(new Team(Device::cpu(), 0, 1, nullptr, {}, 1)); }
+std::shared_ptr<Team> Team::alone() {
+  return std::shared_ptr<Team>(new Team(Device::cpu(), 0, 1, nullptr, nullptr, {}, 1));
+}
 
 std::shared_ptr<Team> Team::from_mpi(Device device, double timeout_seconds) {
   const MpiWorld world = start_mpi();
-  std::shared_ptr<Team> team(
-      new Team(Device::cpu(), world.rank, world.size, world.transport, world.board, timeout_seconds));
+  const auto team_on = [&](Device own, std::shared_ptr<Transport> transport) {
+    return std::shared_ptr<Team>(
+        new Team(own, world.rank, world.size, std::move(transport), world.transport, world.board, timeout_seconds));
+  };
+  std::shared_ptr<Team> team = team_on(Device::cpu(), world.transport);
   team->require_same({{"kind of device", device.is_gpu() ? "GPU" : "CPU"}});
-  if (device.is_gpu()) {
-    team->together(nccl_file);
-    team = from_board(device, world.rank, world.size, world.board, timeout_seconds);
-  }
-  team->mpi_ = world.transport;
-  return team;
+  if (!device.is_gpu()) return team;
+  team->together(nccl_file);
+  return team_on(device, start_nccl(device, world.rank, world.size, world.board));
 }
 
 std::shared_ptr<Team> Team::from_board(Device gpu, int rank, int size, const Board& board, double timeout_seconds) {
   if (!gpu.is_gpu()) throw DeviceError("ranks on the CPU talk through MPI, so start them with mpirun or srun");
-  return std::shared_ptr<Team>(new Team(gpu, rank, size, start_nccl(gpu, rank, size, board), board, timeout_seconds));
+  return std::shared_ptr<Team>(
+      new Team(gpu, rank, size, start_nccl(gpu, rank, size, board), nullptr, board, timeout_seconds));
 }
 
 Ranks Team::everyone() const {
@@ -94,6 +102,7 @@ std::vector<double> Team::sum(std::vector<double> numbers) {
   if (size_ == 1 || numbers.empty()) return numbers;
   watched([&] {
     const NVMatrix on_host = NVMatrix::wrap(numbers.data(), 1, std::ssize(numbers));
+    if (mpi_) return mpi_->sum(context_, everyone(), {&on_host});
     const NVMatrix on_device = scratch_matrix(context_, 1, on_host.cols(), DType::kFloat64);
     nvmatrix::copy(context_, on_host, on_device);
     transport_->sum(context_, everyone(), {&on_device});

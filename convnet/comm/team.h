@@ -18,7 +18,7 @@ class Team {
   /// One rank that never communicates.
   static std::shared_ptr<Team> alone();
 
-  /// The ranks that mpirun or srun started, each with its own device. GPUs use MPI only to start NCCL.
+  /// The ranks that mpirun or srun started, each with its own device. NCCL carries what is on GPUs.
   static std::shared_ptr<Team> from_mpi(Device device, double timeout_seconds = kDefaultTimeoutSeconds);
 
   /// GPU ranks from any other launcher.
@@ -67,12 +67,13 @@ class Team {
   void require_same(const std::vector<std::pair<std::string, std::string>>& named_parts);
 
  private:
-  Team(Device device, int rank, int size, std::shared_ptr<Transport> transport, const Board& board, double timeout);
+  Team(Device device, int rank, int size, std::shared_ptr<Transport> transport, std::shared_ptr<Transport> mpi,
+       const Board& board, double timeout);
 
   Context context_;
   int rank_, size_;
   std::shared_ptr<Transport> transport_;
-  std::shared_ptr<Transport> mpi_;  // which has to be left, even if NCCL carries everything
+  std::shared_ptr<Transport> mpi_;  // if it launched the ranks; it then carries the host's numbers
   std::unique_ptr<Watchdog> watchdog_;
   bool muted_ = false;
   bool stopped_together_ = false;

@@ -49,6 +49,8 @@ def test_the_step_is_named_and_leaves_the_weights_as_they_were(device, precision
         (["it type=neuron inputs=conv neuron=sqrt"], "it"),
         (["it type=conv inputs=conv filters=4 filterSize=1 initW=1e30 neuron=square"], "it"),
         (["big type=neuron inputs=conv neuron=linear[1e30,0]", "it type=batchnorm inputs=big"], "it"),
+        # Here the sum of the squares overflows, and the square of the mean does not.
+        (["big type=neuron inputs=conv neuron=tanh[4e18,1000]", "it type=batchnorm inputs=big"], "it"),
     ],
 )
 def test_the_first_layer_affected_is_named(device, middle, layer):

@@ -310,7 +310,7 @@ def test_a_dead_or_hung_rank_is_named_in_time_and_the_same_command_goes_on(devic
 
 
 def test_a_signal_to_one_rank_saves_and_stops_all(device):
-    write_cifar(cases=400)
+    write_cifar(cases=400 if device == "cpu" else 24)  # ranks that share a GPU take turns, which is slow
     words = [*train_words(device, 2, "model"), "--epochs=5", "--test-freq=2", "--mini=4"]
     with training(words) as launcher:
         os.kill(ranks_here()[1] if device == "cpu" else launcher.pid, signal.SIGTERM)
