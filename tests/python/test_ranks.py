@@ -177,7 +177,7 @@ def test_torchrun(gpu):
         "hybrid",
         gpu,
     )
-    assert_alike(results_of(2)[1]["hybrid"], rank_jobs.twenty_steps("hybrid", gpu))
+    assert_alike(results_of(2)[1], rank_jobs.twenty_steps("hybrid", gpu))
 
 
 on_one_rank = functools.cache(rank_jobs.original)
@@ -188,25 +188,33 @@ def distance(got, wanted):
     return np.linalg.norm(flat_got - flat_wanted) / np.linalg.norm(flat_wanted)
 
 
+def on_ranks(name, device, ranks):
+    run(*mpirun(ranks), sys.executable, rank_jobs.__file__, name, device)
+    return results_of(1)[0]
+
+
 @pytest.mark.parametrize("ranks", [2, 4])
 @pytest.mark.usefixtures("reference_data")
-def test_the_originals_nets_train_as_on_one_rank(device, ranks, record_property):
-    names = [name for name in rank_jobs.ORIGINALS if "cifar" in name or (f"{ranks}gpu" in name and device != "cpu")]
-    run(*mpirun(ranks), sys.executable, rank_jobs.__file__, ",".join(names), device)
-    results = results_of(ranks)
-    for name in names:
-        alone, together = on_one_rank(name, device), results[0][name]
-        record_property(name, {"sent": [rank[name]["sent"] for rank in results], "costs": together["costs"]})
-        assert together["costs"][-1] < together["costs"][0]
-        assert together["costs"] == pytest.approx(alone["costs"], rel=1e-9 if device == "cpu" else 2e-2)
-        if device == "cpu":
-            assert_alike(together["weights"], alone["weights"], 1e-9)
-        elif alone["weights"]:
-            # ReLUs and max pools magnify rounding, so the yardstick is how far one rank ends from float64.
-            exact = on_one_rank(name, "cpu")["weights"]
-            rounding = distance(alone["weights"], exact)
-            record_property("distances", (distance(together["weights"], alone["weights"]), rounding))
-            assert distance(together["weights"], alone["weights"]) < 5 * rounding < 0.025
+def test_the_original_cifar_net_trains_as_on_one_rank(device, ranks):
+    name = "v2-cifar10-11pct"
+    together, alone = on_ranks(name, device, ranks), on_one_rank(name, device)
+    assert together["costs"][-1] < together["costs"][0] / 2
+    if device == "cpu":
+        assert_alike(together["weights"], alone["weights"], 1e-9)
+    else:
+        # ReLUs and max pools magnify rounding, so the yardstick is how far one rank ends from float64.
+        rounding = distance(alone["weights"], on_one_rank(name, "cpu")["weights"])
+        assert distance(together["weights"], alone["weights"]) < 5 * rounding < 0.025
+    assert together["costs"] == pytest.approx(alone["costs"], rel=1e-9 if device == "cpu" else 2e-2)
+
+
+@pytest.mark.parametrize("kind", ["2gpu-data", "2gpu-model", "4gpu-data", "4gpu-data-model"])
+@pytest.mark.usefixtures("reference_data")
+def test_the_original_imagenet_nets_train_as_on_one_rank(gpu, kind):
+    name = f"v2-imagenet-{kind}"
+    costs = on_ranks(name, gpu, int(kind[0]))["costs"]
+    assert costs[-1] < 0.8 * costs[0]
+    assert costs == pytest.approx(on_one_rank(name, gpu)["costs"], rel=2e-2)
 
 
 def train_words(device, ranks, net="hybrid"):
