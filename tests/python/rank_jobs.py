@@ -181,8 +181,8 @@ def original(name, device):
         )
     random = np.random.default_rng(0)
     cases = convnet.Dataset([random.integers(256, size=(batch, 3 * side**2), dtype=np.uint8), np.arange(batch) % 3])
-    # After the first cut of the ImageNet rates: at the full ones, a repeated minibatch overshoots in step 3.
-    costs = [epoch["train"]["logprob"][0] for epoch in net.fit(cases, steps, progress=(0.3, 0.3))]
+    # After two cuts of the ImageNet rates: at higher ones, a repeated minibatch overshoots in step 3.
+    costs = [epoch["train"]["logprob"][0] for epoch in net.fit(cases, steps, progress=(0.6, 0.6))]
     sent = net.counters().get("network.sent_bytes", 0) // steps
     return {"costs": costs, "sent": sent, "weights": net.state_dict() if precision == "fp32" else {}}
 
