@@ -10,12 +10,13 @@ import gzip
 import math
 import pickle
 import re
+import struct
 import zipfile
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, ClassVar
 
 import numpy as np
 
@@ -25,7 +26,7 @@ from convnet.errors import Error
 _PLAIN_TYPE = re.compile(r"[biuf]\d{1,2}|[SU]\d{1,6}")
 _DAMAGE = (
     *(pickle.UnpicklingError, EOFError, ValueError, TypeError, LookupError, AttributeError, ArithmeticError),
-    *(RecursionError, MemoryError, NotImplementedError, OSError, zlib.error, zipfile.BadZipFile),
+    *(RecursionError, MemoryError, NotImplementedError, OSError, struct.error, zlib.error, zipfile.BadZipFile),
 )
 
 
@@ -62,7 +63,18 @@ def _allowed_globals() -> dict[tuple[str, str], str]:
 _ALLOWED = _allowed_globals()
 
 
-class _Unpickler(pickle.Unpickler):
+class _Unpickler(pickle._Unpickler):
+    """The one written in Python. The other keeps its memo in an array, and clears up to 64 GiB for a damaged index."""
+
+    read: Callable[[int], bytes]
+    append: Callable[[Any], None]
+
+    def _load_bytearray(self) -> None:
+        """Reads first, where the original would clear as many bytes as the file claims."""
+        self.append(self.read(int.from_bytes(self.read(8), "little")))
+
+    dispatch: ClassVar[Any] = pickle._Unpickler.dispatch | {pickle.BYTEARRAY8[0]: _load_bytearray}
+
     def find_class(self, module: str, name: str) -> Any:
         if (module, name) == ("collections", "OrderedDict"):
             return lambda items=(): dict(items)
@@ -166,7 +178,9 @@ def read_pickle(path: Path, error: type[Error], decode_strings: bool = False) ->
     except _DAMAGE as cause:
         if isinstance(cause, OSError) and cause.strerror:
             raise error(f"cannot read {path}: {cause.strerror}") from None
-        raise error(f"cannot read {path} as a pickle: {cause or 'it is damaged'}") from None
+        says_nothing = isinstance(cause, EOFError | LookupError | MemoryError | struct.error)
+        reason = "it is damaged, cut short, too large or of another kind" if says_nothing else cause
+        raise error(f"cannot read {path} as a pickle: {reason}") from None
 
 
 def write_pickle(path: Path, value: Any, protocol: int = 2) -> None:

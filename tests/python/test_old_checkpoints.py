@@ -117,3 +117,23 @@ def test_a_real_cuda_convnet_model_gives_its_last_test_result(reference_data, co
         "-f", model, "--test-only=1", "--data-path=cifar-10-py-colmajor", "--precision=fp32", "--device", device
     ).out
     assert printed_costs(log) == pytest.approx([1.111279, 0.2486], abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"\x80\x02]r" + (1 << 25).to_bytes(4, "little"),  # the place of a list in the memo
+        b"\x80\x02T" + (1 << 29).to_bytes(4, "little"),  # the length of a string
+        b"\x80\x05\x96" + (1 << 29).to_bytes(8, "little"),  # and of a bytearray
+    ],
+)
+def test_a_damaged_number_in_a_pickle_fills_no_memory(content):
+    def peak_kib():
+        return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+    Path("damaged").write_bytes(content)
+    Path("/proc/self/clear_refs").write_text("5")  # starts the peak afresh
+    before = peak_kib()
+    with pytest.raises(convnet.CheckpointError, match=r"cannot read damaged as a pickle: \w"):
+        convnet.load("damaged")
+    assert peak_kib() - before < 64 << 10
