@@ -58,7 +58,7 @@ std::vector<Piece> route(Draft& draft, const std::string& label, Tensor tensor, 
     for (int i = 0; i < std::ssize(senders); ++i) transfers.push_back({senders[i], &call.side(i), false});
     team.exchange(call.context, transfers);
   });
-  op.side_results = received;
+  op.side_results = std::move(received);
   op.lane = Lane::kNetwork;
   op.meaning = meaning::Exchange{};
   return pieces;
