@@ -32,6 +32,7 @@ std::string spoilt_weights(const Graph& graph, const NetMemory& memory, Context&
 }
 
 std::string spoilt_output(const Graph& graph, NetMemory& memory, PlanCache& plans, Index cases) {
+  constexpr const char* kNoRoom = "there is too little memory to look for the first layer affected";
   PlanOptions unfused = plans.options();
   unfused.fusion = Fusion::kNone;
   Team& team = *memory.team;
@@ -42,8 +43,10 @@ std::string spoilt_output(const Graph& graph, NetMemory& memory, PlanCache& plan
       team.mute(team.communicates());  // its graph is not used
       plan = &replay.get(graph, memory, {Mode::kObjective, cases, {}, -1, {}});
     });
-  } catch (const Error&) {
-    return "there is too little memory to look for the first layer affected";
+  } catch (const OutOfMemoryError&) {
+    return kNoRoom;
+  } catch (const PeerError&) {
+    return kNoRoom;
   }
   nvmatrix::fill(replay.context(), memory.cost_sums, 0);
   int own = -1;
