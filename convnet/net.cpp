@@ -279,7 +279,7 @@ void Net::share_magnitudes() {
   if (team().size() == 1) return;
   std::vector<double> own;
   for (int i = 0; i < std::ssize(graph_->parameters()); ++i) {
-    const bool reports = runner_->memory().placement.ranks_of(graph_->parameters()[i].owner).front() == team().rank();
+    const bool reports = weights_of(*graph_, *runner_).is_first_holder(i);
     const auto [size, change] = reports ? magnitudes(i) : std::pair(0.0, 0.0);
     own.insert(own.end(), {size, change});
   }

@@ -32,8 +32,10 @@ class Weights {
 
   void set_values(int parameter, const NVMatrix& values) const;
 
- private:
+  /// Whether this rank speaks for the parameter's replicas.
   bool is_first_holder(int parameter) const;
+
+ private:
   void upload(const NVMatrix& from, const NVMatrix& to) const;
 
   const Graph& graph_;
