@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "convnet/train/costs.h"
+#include "nvmatrix/copy.h"
 #include "nvmatrix/elementwise.h"
 #include "nvmatrix/reduce.h"
 
@@ -38,22 +39,29 @@ std::string spoilt_output(const Graph& graph, NetMemory& memory, PlanCache& plan
   Team& team = *memory.team;
   PlanCache replay(unfused);
   Plan* plan = nullptr;
+  int own = -1;
+  const auto search = [&] {
+    Context& context = replay.context();
+    Clock clock;
+    nvmatrix::copy(context, memory.clock, nvmatrix::bytes_of(&clock));
+    nvmatrix::fill(context, memory.cost_sums, 0);
+    own = plan->find_node([&](const NVMatrix& y) { return !is_finite(context, y); });
+    nvmatrix::copy(context, nvmatrix::bytes_of(&clock), memory.clock);
+    context.synchronize();
+  };
+  // Ranks first search without talking. That takes all the scratch memory, and leaves none waiting if it runs out.
   try {
     team.together([&] {
-      team.mute(team.communicates());  // its graph is not used
+      team.mute(team.communicates());
       plan = &replay.get(graph, memory, {Mode::kObjective, cases, {}, -1, {}});
+      search();
     });
   } catch (const OutOfMemoryError&) {
     return kNoRoom;
   } catch (const PeerError&) {
     return kNoRoom;
   }
-  nvmatrix::fill(replay.context(), memory.cost_sums, 0);
-  int own = -1;
-  team.watched([&] {
-    own = plan->find_node([&](const NVMatrix& y) { return !is_finite(replay.context(), y); });
-    replay.context().synchronize();
-  });
+  if (team.communicates()) team.watched(search);
   const Index node = team.least(own < 0 ? std::ssize(graph.nodes()) : own);
   if (node == std::ssize(graph.nodes()))
     return "no layer's output is affected when the step is run again without fusion";
