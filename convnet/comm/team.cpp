@@ -9,6 +9,11 @@
 #include "nvmatrix/copy.h"
 
 namespace convnet {
+namespace {
+
+constexpr const char* kNeedTheSame = "; all ranks need the same files and options";
+
+}  // namespace
 
 Team::Team(Device device, int rank, int size, std::shared_ptr<Transport> transport, std::shared_ptr<Transport> mpi,
            const Board& board, double timeout)
@@ -98,16 +103,20 @@ void Team::exchange(Context& context, const std::vector<Transport::Transfer>& tr
   if (!muted_) watched([&] { transport_->exchange(context, transfers); });
 }
 
-std::vector<double> Team::sum(std::vector<double> numbers) {
-  if (size_ == 1 || numbers.empty()) return numbers;
+void Team::for_host(const NVMatrix& matrix, const std::function<void(Transport&, const NVMatrix&)>& call) {
+  if (size_ == 1 || matrix.size() == 0) return;
   watched([&] {
-    const NVMatrix on_host = NVMatrix::wrap(numbers.data(), 1, std::ssize(numbers));
-    if (mpi_) return mpi_->sum(context_, everyone(), {&on_host});
-    const NVMatrix on_device = scratch_matrix(context_, 1, on_host.cols(), DType::kFloat64);
-    nvmatrix::copy(context_, on_host, on_device);
-    transport_->sum(context_, everyone(), {&on_device});
-    nvmatrix::copy(context_, on_device, on_host);
+    if (mpi_) return call(*mpi_, matrix);
+    const NVMatrix on_device = scratch_matrix(context_, matrix.rows(), matrix.cols(), matrix.dtype());
+    nvmatrix::copy(context_, matrix, on_device);
+    call(*transport_, on_device);
+    nvmatrix::copy(context_, on_device, matrix);
   });
+}
+
+std::vector<double> Team::sum(std::vector<double> numbers) {
+  for_host(NVMatrix::wrap(numbers.data(), 1, std::ssize(numbers)),
+           [&](Transport& carrier, const NVMatrix& carried) { carrier.sum(context_, everyone(), {&carried}); });
   return numbers;
 }
 
@@ -119,14 +128,23 @@ std::vector<double> Team::gather(const std::vector<double>& numbers) {
 
 Index Team::least(Index number) { return static_cast<Index>(std::ranges::min(gather({static_cast<double>(number)}))); }
 
-std::string Team::text_of(int root, const std::string& text) {
-  const double length = sum({rank_ == root ? static_cast<double>(text.size()) : 0}).front();
-  std::vector<double> characters(static_cast<std::size_t>(length));
-  if (rank_ == root) std::ranges::copy(text, characters.begin());
-  characters = sum(std::move(characters));
-  std::string result;
-  for (const double character : characters) result += static_cast<char>(character);
-  return result;
+std::string Team::text_of(int root, std::string text) {
+  text.resize(static_cast<std::size_t>(sum({rank_ == root ? static_cast<double>(text.size()) : 0}).front()));
+  for_host(nvmatrix::bytes_of(text.data(), std::ssize(text)),
+           [&](Transport& carrier, const NVMatrix& carried) { carrier.broadcast(context_, root, carried); });
+  return text;
+}
+
+// Always as many numbers, with the kind of meeting last, so that ranks that have come to different calls are told so.
+std::vector<double> Team::meet(Meeting kind, std::vector<double> numbers) {
+  numbers.resize(kMeetingNumbers);
+  numbers.back() = static_cast<double>(kind);
+  std::vector<double> all = gather(numbers);
+  for (std::size_t i = kMeetingNumbers - 1; i < all.size(); i += kMeetingNumbers) {
+    if (all[i] == all[kMeetingNumbers - 1]) continue;
+    throw ConfigError("rank ", i / kMeetingNumbers, " and rank 0 differ in their calls", kNeedTheSame);
+  }
+  return all;
 }
 
 void Team::together(const std::function<void()>& action) {
@@ -141,7 +159,9 @@ void Team::together(const std::function<void()>& action) {
     message = error.what();
   }
   muted_ = false;
-  const auto failed = static_cast<int>(least(thrown ? rank_ : size_));
+  const std::vector<double> has_failed = meet(Meeting::kTogether, {thrown ? 1. : 0.});
+  int failed = 0;
+  while (failed < size_ && has_failed[failed * kMeetingNumbers] == 0) ++failed;
   if (failed == size_) return;
   message = text_of(failed, message.substr(0, message.find('\n')));
   stopped_together_ = true;
@@ -151,17 +171,15 @@ void Team::together(const std::function<void()>& action) {
 
 void Team::require_same(const std::vector<std::pair<std::string, std::string>>& named_parts) {
   if (size_ == 1) return;
-  // Always as many, or ranks that have come to different calls could not be told so.
-  constexpr std::size_t kMostParts = 8;
-  std::vector<double> own(kMostParts);
+  std::vector<double> own(kMeetingNumbers - 1);
   for (std::size_t i = 0; i < named_parts.size(); ++i) own.at(i) = crc32(named_parts[i].first + named_parts[i].second);
-  const std::vector<double> all = gather(own);
+  stopped_together_ = false;
+  const std::vector<double> all = meet(Meeting::kRequireSame, own);
   for (std::size_t i = 0; i < all.size(); ++i) {
-    if (all[i] == all[i % kMostParts]) continue;
+    if (all[i] == all[i % kMeetingNumbers]) continue;
     stopped_together_ = true;
-    throw ConfigError("rank ", i / kMostParts, " and rank 0 differ in their ",
-                      named_parts.at(std::min(i % kMostParts, named_parts.size() - 1)).first,
-                      "; all ranks need the same files and options");
+    throw ConfigError("rank ", i / kMeetingNumbers, " and rank 0 differ in their ",
+                      named_parts.at(std::min(i % kMeetingNumbers, named_parts.size() - 1)).first, kNeedTheSame);
   }
 }
 

@@ -55,7 +55,9 @@ class Team {
   /// Each rank's numbers in turn. All give as many.
   std::vector<double> gather(const std::vector<double>& numbers);
   Index least(Index number);
-  std::string text_of(int root, const std::string& text);
+
+  /// The root's text, which may be any bytes.
+  std::string text_of(int root, std::string text);
 
   /// Runs an action that does not communicate. If it throws on any rank, it throws on all: PeerError on the others.
   void together(const std::function<void()>& action);
@@ -67,6 +69,12 @@ class Team {
   void require_same(const std::vector<std::pair<std::string, std::string>>& named_parts);
 
  private:
+  enum class Meeting : std::uint8_t { kTogether, kRequireSame };
+  static constexpr std::size_t kMeetingNumbers = 8;
+
+  std::vector<double> meet(Meeting kind, std::vector<double> numbers);
+  void for_host(const NVMatrix& matrix, const std::function<void(Transport&, const NVMatrix&)>& call);
+
   Team(Device device, int rank, int size, std::shared_ptr<Transport> transport, std::shared_ptr<Transport> mpi,
        const Board& board, double timeout);
 

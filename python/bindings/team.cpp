@@ -33,6 +33,7 @@ void bind_team(py::module_& module) {
   module.def("nccl_file", nccl_file);
   module.def("mpi_file", mpi_file);
   py::class_<Team, std::shared_ptr<Team>>(module, "Team")
+      .def_static("alone", &Team::alone)
       .def_static(
           "from_mpi",
           [](const std::string& device, double timeout) { return Team::from_mpi(Device::parse(device), timeout); },
@@ -47,7 +48,17 @@ void bind_team(py::module_& module) {
       .def_property_readonly("size", &Team::size)
       .def_property_readonly("device", [](const Team& team) { return concat(team.device()); })
       .def("together", &Team::together, WithoutGil())
+      .def("require_same", &Team::require_same, WithoutGil())
+      .def("sum", py::overload_cast<std::vector<double>>(&Team::sum), WithoutGil())
       .def("text_of", &Team::text_of, WithoutGil())
+      .def("bytes_of",
+           [](Team& team, int root, std::string bytes) {
+             {
+               const py::gil_scoped_release release;
+               bytes = team.text_of(root, std::move(bytes));
+             }
+             return py::bytes(bytes);
+           })
       .def("leave", &Team::leave, WithoutGil());
 }
 

@@ -7,8 +7,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
+from convnet import _core
 from convnet._arguments import LARGEST_IMAGE_SIDE, Array, host_array, whole
 from convnet._config import PathLike
 from convnet.data import Dataset
@@ -21,6 +20,7 @@ class LabelledImages:
 
     def __init__(self, contents: Contents) -> None:
         self._contents = contents
+        self._team: _core.Team | None = None  # set only where all its ranks ask for the moments
         train, tests = contents.train, contents.validation
         self.train = Dataset([train.images, train.labels])
         self.validation = None if tests is None else Dataset([tests.images, tests.labels])
@@ -42,18 +42,9 @@ class LabelledImages:
 
     @cached_property
     def _moments(self) -> tuple[Array, Array]:
-        from convnet.datasets.storage import case_runs
+        from convnet.datasets.moments import channel_moments
 
-        images = self._contents.train.images
-        origin = images[0, :, :1, :1].astype(np.float64)  # near the mean, so that the squares lose no digits
-        sums, squares = np.zeros((2, self.shape[0]))
-        for run in case_runs(images):
-            values = images[run] - origin
-            sums += np.einsum("nchw->c", values)
-            squares += np.einsum("nchw,nchw->c", values, values)
-        count = images.size / self.shape[0]
-        std = np.sqrt(np.maximum(squares / count - (sums / count) ** 2, 0))
-        return origin.ravel() + sums / count, np.where(std > 0, std, 1)
+        return channel_moments(self._contents.train.images, self._team or _core.Team.alone())
 
     def _summary(self) -> str:
         tests = f"{len(self.validation or ()):,} {'held out ' * self._contents.is_held_out}to validate"
@@ -68,6 +59,7 @@ def open_data(
     classes: int | Sequence[str] | None = None,
     held_out: float = 0.1,
     skip_broken: bool = False,
+    parallel: bool = True,
 ) -> LabelledImages:
     """Opens class folders, CIFAR, IDX or .npz files, a set known by name, or arrays. docs/data.md has the formats.
 
@@ -75,6 +67,9 @@ def open_data(
     `image_size`. `classes` fixes their number, or their names and order, as those of a trained net. Where the source
     has no validation part, the share `held_out` of each class becomes one. With `skip_broken`, an unreadable image or
     a label out of range gives a warning and is left out.
+
+    Under mpirun, srun or torchrun every rank makes this call, and they share the decoding of class folders, unless
+    `parallel` is false.
     """
     from convnet.datasets import arrays, npz, recognition  # only now, to keep `import convnet` quick
 
@@ -85,7 +80,7 @@ def open_data(
         classes = [str(name) for name in classes]
     elif classes is not None:
         classes = whole(classes, "classes", least=1, most=arrays.MOST_CLASSES)
-    request = Request(None if side is None else (3, side, side), classes, held_out, skip_broken)
+    request = Request(None if side is None else (3, side, side), classes, held_out, skip_broken, parallel=parallel)
     if isinstance(source, str | os.PathLike):
         return LabelledImages(recognition.read_source(source, request))
     if isinstance(source, list | tuple) and len(source) == 2:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+import rank_jobs
 from convnet import _core
 from convnet.cli.main import main
 
@@ -27,6 +28,15 @@ def reference_data():
     if not os.environ.get("CONVNET_TEST_DATA"):
         pytest.skip("needs other people's configs, goldens and images: set CONVNET_TEST_DATA to their folder")
     return Path(os.environ["CONVNET_TEST_DATA"])
+
+
+@pytest.fixture
+def rank_nets(monkeypatch):
+    """For many ranks on few cores."""
+    for name, value in {"OMP_NUM_THREADS": "1", "CONVNET_TIMEOUT": "60"}.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.delenv("NCCL_DEBUG", raising=False)  # with which NCCL writes into the log
+    rank_jobs.write_nets()
 
 
 @dataclass

@@ -1,14 +1,17 @@
-"""What each rank runs in test_ranks.py: `rank_jobs.py JOB DEVICE`, in a folder that write_nets() has filled."""
+"""What each rank runs in the tests of ranks: `rank_jobs.py JOB DEVICE`, in a folder that write_nets() has filled."""
 
 import os
 import pickle
 import sys
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
 import convnet
+from convnet.datasets import image_files, storage
+from convnet.ranks.machine_file import open_first_of_machine
 from samples import INPUTS, learnable, write
 
 CROPS = convnet.Preprocessing((3, 8, 8), crop=(6, 5), mean=128, scale=1 / 64, random_crop=True, random_flip=True)
@@ -187,12 +190,57 @@ def original(name, device):
     return {"costs": costs, "sent": sent, "weights": net.state_dict() if precision == "fp32" else {}}
 
 
+def arrays_of(data):
+    return [np.array(array) for array in (*data.train._arrays, *data.validation._arrays, data.mean, data.std)]
+
+
+def photos_with_a_record():
+    borrowed = []
+
+    def borrow(own, team):
+        borrowed.append(open_first_of_machine(own, team))
+        return borrowed[-1]
+
+    with (
+        mock.patch.object(image_files, "read_image", wraps=image_files.read_image) as read_image,
+        mock.patch.object(storage, "open_first_of_machine", borrow),
+        warnings.catch_warnings(record=True) as warned,
+    ):
+        warnings.simplefilter("always")
+        data = convnet.open_data("photos", image_size=8, skip_broken=True)
+    return {
+        "arrays": arrays_of(data),
+        "decoded": [str(call.args[0]) for call in read_image.call_args_list],
+        "writes": None in borrowed,
+        "warnings": [str(warning.message) for warning in warned],
+    }
+
+
+def folders(device, rank):
+    """The first is opened before any net has joined the ranks. The mistakes are those of the last of three."""
+    image_files._MOST_FILES_A_TURN = 4
+    results = {"in memory": photos_with_a_record()}
+    net, is_odd = make("data", device), rank == 2
+    storage.MOST_BYTES_IN_MEMORY = 1000
+    results["on disk"] = photos_with_a_record()
+    with mock.patch("socket.gethostname", return_value=f"machine-{rank % 2}"):
+        results["on two machines"] = photos_with_a_record()
+    with mock.patch.dict(os.environ, {"CONVNET_CACHE": "hybrid.cfg/cache"} if is_odd else {}):
+        results["no room"] = message_of(lambda: convnet.open_data("others"))
+    return results | {
+        "broken": message_of(lambda: convnet.open_data("photos")),
+        "files": message_of(lambda: convnet.open_data("photos" if is_odd else "others")),
+        "size": message_of(lambda: convnet.open_data("others", image_size=8 + is_odd)),
+        "calls": message_of(lambda: convnet.open_data("others") if is_odd else make("data", net.device)),
+    }
+
+
 if __name__ == "__main__":
     job, device = sys.argv[1:]
     rank = int(os.environ.get("OMPI_COMM_WORLD_RANK") or os.environ["RANK"])
     os.environ |= {"NCCL_HOSTID": f"rank-{rank}", "NCCL_SOCKET_IFNAME": "lo"}  # so that they can share a GPU
-    if job == "everything":
-        results = everything(device, rank)
+    if job in ("everything", "folders"):
+        results = (everything if job == "everything" else folders)(device, rank)
     else:
         results = (twenty_steps if job in NETS else original)(job, device)
     Path(f"results-{rank}").write_bytes(pickle.dumps(results))

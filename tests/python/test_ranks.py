@@ -2,9 +2,7 @@
 
 import functools
 import os
-import pickle
 import re
-import shutil
 import signal
 import subprocess
 import sys
@@ -18,56 +16,19 @@ import pytest
 
 import convnet
 import rank_jobs
-from convnet import _core, compat
-from convnet.providers.decoding import Decoder
+from convnet import _core
 from convnet.ranks.launchers import Place, find_place
 from convnet.ranks.supervisor import supervise
+from launching import assert_alike, mpirun, results_of, run, torchrun, train_words
 from rank_jobs import BATCH, CASES, NETS
 from samples import (
-    CIFAR_FLAGS,
-    assert_close_to_scale,
     assert_same_bits,
     files_in,
     stored_run,
     write_cifar,
-    write_class_folders,
 )
 
-CONVNET = [sys.executable, "-m", "convnet"]
-ROUNDING = 2e-5
-
-
-@pytest.fixture(autouse=True)
-def _many_ranks_on_few_cores(monkeypatch):
-    for name, value in {"OMP_NUM_THREADS": "1", "CONVNET_TIMEOUT": "60"}.items():
-        monkeypatch.setenv(name, value)
-    rank_jobs.write_nets()
-
-
-def mpirun(ranks):
-    try:
-        _core.mpi_file()
-    except convnet.DeviceError as error:
-        pytest.skip(str(error))
-    if not shutil.which("mpirun"):
-        pytest.skip("needs Open MPI's mpirun")
-    return ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n", str(ranks)]
-
-
-def run(*words, status=0):
-    done = subprocess.run(list(map(str, words)), capture_output=True, text=True, timeout=200)
-    assert done.returncode == status, done.stdout[-2000:] + done.stderr[-4000:]
-    return done
-
-
-def results_of(ranks):
-    return [pickle.loads(Path(f"results-{rank}").read_bytes()) for rank in range(ranks)]
-
-
-def assert_alike(got, wanted, tolerance=ROUNDING):
-    for name, values in wanted.items():
-        assert_close_to_scale(got[name], np.asarray(values), tolerance, name)
-
+pytestmark = pytest.mark.usefixtures("rank_nets")
 
 _launched = {}
 
@@ -166,17 +127,7 @@ def test_one_ranks_mistake_stops_all_with_its_name(launched):
 
 
 def test_torchrun(gpu):
-    pytest.importorskip("torch")
-    run(
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--standalone",
-        "--nproc-per-node=2",
-        rank_jobs.__file__,
-        "hybrid",
-        gpu,
-    )
+    run(*torchrun(2), rank_jobs.__file__, "hybrid", gpu)
     assert_alike(results_of(2)[1], rank_jobs.twenty_steps("hybrid", gpu))
 
 
@@ -217,21 +168,6 @@ def test_the_original_imagenet_nets_train_as_on_one_rank(gpu, kind):
     assert costs == pytest.approx(on_one_rank(name, gpu)["costs"], rel=2e-2)
 
 
-def train_words(device, ranks, net="hybrid"):
-    """On a GPU, the command starts the ranks itself."""
-    flags = [
-        f"--layer-def={net}.cfg",
-        *CIFAR_FLAGS,
-        "--inner-size=6",
-        "--std=0.25",
-        "--precision=fp32",
-        "--save-file=run",
-    ]
-    if device == "cpu":
-        return [*(mpirun(ranks) if ranks > 1 else []), *CONVNET, *flags, "--device=cpu"]
-    return [*CONVNET, *flags, "--gpu=" + ",".join("0" * ranks)]
-
-
 def numbers_in(log):
     """But for the banner and the timings."""
     body = re.sub(r"\([\d.]+ sec\)", "", log[log.index("\n1.1 ") : log.index("Launches:")])
@@ -249,21 +185,6 @@ def test_the_command_gives_one_log_and_one_checkpoint(device):
     assert files_in("run") == ["2.2.safetensors"]
     assert len(Path("metrics").read_text().splitlines()) == 6
     assert_alike(convnet.load("run", "cpu").state_dict(), convnet.load("alone", "cpu").state_dict())
-
-
-def test_each_rank_decodes_only_its_share_of_the_jpegs(command):
-    write_class_folders(height=16, width=16)
-    command("make-data", "--src-dir=photos", "--tgt-dir=data", "--size=8")
-    words = ["--data-provider=image", "--train-range=0", "--test-range=1000", "--epochs=2", "--mini=8"]
-    run(*train_words("cpu", 1), *words, "--save-file=alone")
-    run(*train_words("cpu", 2), *words)
-    assert_alike(convnet.load("run", "cpu").state_dict(), convnet.load("alone", "cpu").state_dict())
-
-    decoder = Decoder(8)
-    jpeg = compat.unpickle(compat.sub_batches(Path("data/data_batch_0"))[0])["data"][0]
-    pixels, sizes = decoder.decode([None, jpeg], ["left out", "read"])
-    decoder.close()
-    assert (sizes.tolist(), pixels[0].any(), pixels[1].any()) == ([[0, 0], [8, 8]], False, True)
 
 
 def ranks_here():

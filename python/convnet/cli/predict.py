@@ -17,7 +17,7 @@ from convnet._progress import printable
 from convnet.cli.flags import DATA_FLAGS, DEVICE_FLAGS, Settings, add_flags, counting
 from convnet.cli.run_setup import run_options
 from convnet.datasets.cases import Request
-from convnet.datasets.folders import decode
+from convnet.datasets.image_files import decode
 from convnet.errors import CheckpointError, DataError
 
 _MOST_AT_ONCE = 64
@@ -67,7 +67,7 @@ def run(arguments: argparse.Namespace) -> None:
     files = list(_files(arguments.images))
     snapshot.batch_size = min(len(files), _MOST_AT_ONCE)
     net, names = announced(_core.Net(snapshot, run_options(settings))), snapshot.record.class_names
-    images = decode(files, snapshot.preprocessing.fields()["shape"], Request(skip_broken=arguments.skip_broken))
+    images = decode(files, snapshot.preprocessing.fields()["shape"], Request(skip_broken=arguments.skip_broken).reject)
     while batch := list(islice(images, net.batch_size)):
         rows = np.stack([pixels.ravel() for _, pixels in batch])
         if settings.white != 255:

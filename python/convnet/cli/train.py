@@ -4,6 +4,7 @@ import argparse
 import os
 import sys
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, redirect_stdout, suppress
 from itertools import count
@@ -41,6 +42,7 @@ def run(arguments: argparse.Namespace) -> int:
             return supervise([sys.executable, "-m", "convnet", "train", *words], len(gpus))
     elif not typed.test_only and (team := joining.join(typed.device, gpus)[1]) and team.rank > 0:
         arguments.metrics = arguments.tensorboard = ""
+        warnings.simplefilter("ignore", UserWarning)  # the first rank gives the same ones
         with Path(os.devnull).open("w") as nowhere, redirect_stdout(nowhere):
             return _run_here(arguments)
     return _run_here(arguments)

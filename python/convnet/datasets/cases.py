@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from convnet import _core
 from convnet._arguments import Array
 from convnet.errors import DataError
 
@@ -17,6 +18,7 @@ class Request:
     held_out: float = 0.1
     skip_broken: bool = False
     only_tests: bool = False  # training images need not be decoded
+    parallel: bool = False  # every rank makes this request, so they can share the decoding
 
     def reject(self, fault: str) -> None:
         """Returns only if the case is to be left out."""
@@ -47,3 +49,4 @@ class Contents:
     class_names: list[str]
     white: float = 255  # the value of a white pixel, or 0 if the values are not pixels
     is_held_out: bool = False  # the source has no validation cases of its own
+    readers: _core.Team | None = None  # that decoded it together

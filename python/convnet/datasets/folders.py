@@ -1,23 +1,24 @@
 """A folder of images for each class, there or under train/ and val/."""
 
-import math
 import os
 import statistics
 import sys
 import unicodedata
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 from tqdm import tqdm
 
+from convnet import _core
 from convnet._arguments import Array
-from convnet._images import image_files, is_visible, opened, read_image
+from convnet._images import image_files, is_visible, opened
 from convnet.datasets.cases import Cases, Contents, Request
-from convnet.datasets.storage import join, runs
+from convnet.datasets.image_files import Shape, decode_in_shares
+from convnet.datasets.storage import join
 from convnet.errors import DataError
+from convnet.ranks import joining
 
 Classes = dict[str, list[Path]]
 
@@ -57,7 +58,7 @@ def find_classes(folder: Path) -> tuple[Classes, Classes]:
     return classes, {}
 
 
-def _usual_shape(files: Sequence[Path]) -> tuple[int, int, int]:
+def _usual_shape(files: Sequence[Path]) -> Shape:
     """Small images keep their size."""
     sides = []
     for file in files[:: max(1, len(files) // _MEASURED_IMAGES)]:
@@ -67,35 +68,23 @@ def _usual_shape(files: Sequence[Path]) -> tuple[int, int, int]:
     return 3, side, side
 
 
-def decode(files: Sequence[Path], shape: tuple[int, int, int], request: Request) -> Iterator[tuple[int, Array]]:
-    """The place and pixels of each file that can be read. Only a few are held at a time."""
-
-    def attempt(file: Path) -> Array | DataError:
-        try:
-            return read_image(file, shape)
-        except DataError as error:
-            return error
-
-    threads = len(os.sched_getaffinity(0))
-    with ThreadPoolExecutor(threads) as pool:
-        for run in runs(len(files), math.prod(shape) // threads):
-            for place, result in enumerate(pool.map(attempt, files[run]), run.start):
-                if isinstance(result, DataError):
-                    request.reject(str(result))
-                else:
-                    yield place, result
-
-
-def _cases(labelled: list[tuple[Path, int]], shape: tuple[int, int, int], request: Request) -> Cases:
-    labels = []
+def _cases(labelled: list[tuple[Path, int]], shape: Shape, request: Request, team: _core.Team) -> Cases:
+    labels: list[int] = []
 
     def pieces() -> Iterator[Array]:
-        images = decode([file for file, _ in labelled], shape, request)
-        for place, pixels in tqdm(images, "reading", len(labelled), False, sys.stderr, disable=None, unit=" images"):
-            labels.append(labelled[place][1])
-            yield pixels[None]
+        hidden = team.rank > 0 or None  # None leaves it to whether there is a terminal
+        with tqdm(None, "reading", len(labelled), False, sys.stderr, disable=hidden, unit=" images") as bar:
+            for places, pixels in decode_in_shares([file for file, _ in labelled], shape, request.reject, team):
+                labels.extend(labelled[place][1] for place in places)
+                bar.update(len(places))
+                yield pixels
 
-    return Cases(join(pieces(), len(labelled), shape, np.dtype(np.uint8)), np.array(labels, np.int32))
+    return Cases(join(pieces(), len(labelled), shape, np.dtype(np.uint8), team), np.array(labels, np.int32))
+
+
+def _listing(labelled: list[tuple[Path, int]], folder: Path) -> str:
+    """The same on every machine, wherever the folder is."""
+    return ascii([(file.parts[len(folder.parts) :], label) for file, label in labelled])
 
 
 def _labelled(classes: Classes, names: list[str], request: Request) -> list[tuple[Path, int]]:
@@ -113,8 +102,12 @@ def read(folder: Path, training: Classes, validation: Classes, request: Request)
         held_out = request.validation_mask(np.array([label for _, label in train]))
         tests = [case for case, is_held in zip(train, held_out, strict=True) if is_held]
         train = [case for case, is_held in zip(train, held_out, strict=True) if not is_held]
-    tested = _cases(tests, shape, request)
-    trained = tested if request.only_tests and tests else _cases(train, shape, request)
+    team = (joining.for_data() if request.parallel else None) or _core.Team.alone()
+    if team.size > 1:
+        files, options = _listing(train, folder) + _listing(tests, folder), (request.skip_broken, request.only_tests)
+        team.require_same([("image files", files), ("image size", str(shape)), ("data options", str(options))])
+    tested = _cases(tests, shape, request, team)
+    trained = tested if request.only_tests and tests else _cases(train, shape, request, team)
     if not len(trained.labels):
         raise DataError(f"{folder} has no image that can be used")
-    return Contents(trained, tested if len(tested.labels) else None, names, is_held_out=not validation)
+    return Contents(trained, tested if len(tested.labels) else None, names, is_held_out=not validation, readers=team)

@@ -8,13 +8,17 @@ import math
 import os
 import tempfile
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import IO, Any, Protocol
 
 import numpy as np
 
+from convnet import _core
 from convnet._arguments import Array
 from convnet.errors import DataError
+from convnet.ranks.machine_file import open_first_of_machine
 
 MOST_BYTES_IN_MEMORY = 512 << 20
 PIECE_BYTES = 4 << 20
@@ -40,10 +44,16 @@ def case_runs(cases: Array) -> Iterator[slice]:
     return runs(len(cases), cases[:1].nbytes)
 
 
-def join(pieces: Iterable[Array], most_rows: int, row_shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-    """The pieces one after another, as `dtype` and in C order."""
+def join(
+    pieces: Iterable[Array],
+    most_rows: int,
+    row_shape: tuple[int, ...],
+    dtype: np.dtype[Any],
+    team: _core.Team | None = None,
+) -> Array:
+    """The pieces one after another, as `dtype` and in C order. All ranks of `team` give the same pieces."""
     if most_rows * math.prod(row_shape) * dtype.itemsize > MOST_BYTES_IN_MEMORY:
-        return _join_on_disk(pieces, row_shape, dtype)
+        return _join_on_disk(pieces, row_shape, dtype, team or _core.Team.alone())
     whole, rows = np.empty((most_rows, *row_shape), dtype), 0
     for piece in pieces:
         whole[rows : rows + len(piece)] = piece
@@ -51,23 +61,43 @@ def join(pieces: Iterable[Array], most_rows: int, row_shape: tuple[int, ...], dt
     return whole[:rows]
 
 
-def _join_on_disk(pieces: Iterable[Array], row_shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-    # Not in /tmp, which is often memory. The file has no name, so it goes with the process however that ends.
-    folder, rows = cache_folder(), 0
+@contextmanager
+def _naming(folder: Path) -> Iterator[None]:
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryFile(dir=folder) as file:
-            for piece in pieces:
-                file.write(np.ascontiguousarray(piece, dtype).tobytes())
-                rows += len(piece)
-            file.flush()
-            return np.memmap(file, dtype, "r", shape=(rows, *row_shape)) if rows else np.empty((0, *row_shape), dtype)
+        yield
     except OSError as error:
-        if error.errno is None:  # a decoder's, from the pieces
-            raise
         raise DataError(
             f"cannot keep a large data set in {folder}: {error.strerror}; set CONVNET_CACHE to a folder with room"
         ) from None
+
+
+def _nameless_file(folder: Path) -> IO[bytes]:
+    """It goes with the process, however that ends."""
+    with _naming(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        return tempfile.TemporaryFile(dir=folder, buffering=0)
+
+
+def _join_on_disk(pieces: Iterable[Array], row_shape: tuple[int, ...], dtype: np.dtype[Any], team: _core.Team) -> Array:
+    folder, rows = cache_folder(), 0  # and not /tmp, which is often memory
+    with ExitStack() as files:
+        made: list[IO[bytes]] = []
+        team.together(lambda: made.append(_nameless_file(folder)))
+        own = files.enter_context(made.pop())
+        borrowed = open_first_of_machine(own, team)
+        file = own if borrowed is None else files.enter_context(borrowed)
+
+        @_naming(folder)
+        def write(piece: Array) -> None:
+            left = memoryview(np.ascontiguousarray(piece, dtype).tobytes() if file is own else b"")
+            while left:
+                left = left[own.write(left) :]
+
+        for piece in pieces:
+            team.together(partial(write, piece))
+            rows += len(piece)
+        with _naming(folder):
+            return np.memmap(file, dtype, "r", shape=(rows, *row_shape)) if rows else np.empty((0, *row_shape), dtype)
 
 
 def read_array(stream: Readable, shape: tuple[int, ...], dtype: np.dtype[Any], name: str) -> Array:

@@ -11,6 +11,7 @@ from convnet.errors import ConfigError, DataError
 from convnet.labelled_images import LabelledImages
 from convnet.preprocessing import Preprocessing
 from convnet.providers.base import Provider, ProviderOptions
+from convnet.ranks import joining
 
 
 class RecognisedProvider(Provider):
@@ -25,9 +26,11 @@ class RecognisedProvider(Provider):
                 self.preprocessing = Preprocessing._from_core(stored.preprocessing)
             sides = self.preprocessing.shape if self.preprocessing else self.inputs[0]
             shape = image_shape(sides, "the net's input") if len(sides) == 3 else None
-        request = Request(shape, options.classes, flags.held_out, flags.skip_broken, only_tests=flags.test_only)
+        parallel = joining.current() is not None
+        request = Request(shape, options.classes, flags.held_out, flags.skip_broken, flags.test_only, parallel)
         contents = read_source(flags.data_path, request)
         self._data = LabelledImages(contents)
+        self._data._team = contents.readers
         self.class_names, self.white, self.summary = contents.class_names, contents.white, self._data._summary()
         if contents.validation is not None:
             self.tested_on = "held-out images" if contents.is_held_out else "validation images"

@@ -16,6 +16,7 @@ from convnet.ranks.launchers import OWN, TORCHRUN, Place, find_place
 DEFAULT_TIMEOUT = 300
 
 _team: _core.Team | None = None
+_host_team: _core.Team | None = None
 
 
 def timeout() -> float:
@@ -63,15 +64,28 @@ def join(device: str, gpus: Sequence[int] = ()) -> tuple[str, _core.Team | None]
     device = device_of(place, device, gpus)
     if _team is None:
         _team = _connect(place, device)
-        atexit.register(_leave_unless_failed)
+        atexit.register(_leave_unless_failed, _team)
     return device, _team
+
+
+def for_data() -> _core.Team | None:
+    """The ranks, for data that is opened before any net. Where MPI can carry it, the net's device stays open."""
+    global _host_team
+    if _team is not None or (place := find_place()) is None:
+        return _team
+    if place.launcher in (OWN, TORCHRUN):
+        return None if _core.auto_device()[0] == "cpu" else join("auto")[1]
+    if _host_team is None:
+        _host_team = _connect(place, "cpu")
+        atexit.register(_leave_unless_failed, _host_team)
+    return _host_team
 
 
 def current() -> _core.Team | None:
     return _team
 
 
-def _leave_unless_failed() -> None:
-    if _team is not None and not hasattr(sys, "last_value"):  # which an uncaught exception sets
+def _leave_unless_failed(team: _core.Team) -> None:
+    if not hasattr(sys, "last_value"):  # which an uncaught exception sets
         with suppress(Error):
-            _team.leave()
+            team.leave()

@@ -1,0 +1,34 @@
+"""One nameless file for all the ranks of a machine, so that a large set takes its disk and its memory only once."""
+
+import json
+import os
+import socket
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+from convnet import _core
+
+
+def _machine() -> str:
+    """The same for processes that can see each other in /proc."""
+    with suppress(OSError):
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return f"{socket.gethostname()} {boot} {Path('/proc/self/ns/pid').readlink()}"
+    return socket.gethostname()
+
+
+def open_first_of_machine(own: IO[bytes], team: _core.Team) -> IO[bytes] | None:
+    """Every rank offers a file, and gets that of its machine's first rank to read. None if it has to write its own.
+
+    Each keeps its own open until the team has met again.
+    """
+    here = _machine()
+    offer = json.dumps([here, f"/proc/{os.getpid()}/fd/{own.fileno()}", os.fstat(own.fileno()).st_ino])
+    offers = [json.loads(team.text_of(rank, offer)) for rank in range(team.size)]
+    first = next(rank for rank, (machine, _, _) in enumerate(offers) if machine == here)
+    _, path, inode = offers[first]
+    with suppress(OSError):
+        if first != team.rank and Path(path).stat().st_ino == inode:
+            return Path(path).open("rb")
+    return None
