@@ -180,6 +180,17 @@ def test_dlpack_tensors_are_taken_from_the_host_and_from_a_gpu():
         assert_holds(convnet.open_data(tensors, held_out=0).train, images, labels)
 
 
+@pytest.mark.parametrize("library", ["torch", "cupy"])
+def test_real_tensors_on_a_gpu_are_taken(gpu, library):
+    module = pytest.importorskip(library)
+    images, labels = learnable(20)
+    tensors = [module.asarray(images), module.asarray(labels)]
+    if library == "torch":
+        tensors = [tensors[0].to(gpu, module.bfloat16).requires_grad_(), tensors[1].to(gpu)]
+    net = make_net(*classifier("data"), device=gpu)
+    assert net.evaluate(tensors) == net.evaluate([images.astype(np.float32), labels])
+
+
 def test_class_folders_give_the_centre_of_each_image():
     written = write_class_folders()
     data = convnet.open_data("photos")

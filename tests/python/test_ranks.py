@@ -289,15 +289,20 @@ def test_the_innermost_launcher_is_recognised(monkeypatch, variables, place):
     assert find_place() == place
 
 
-def test_ranks_that_mpi_cannot_see_are_refused(monkeypatch):
+@pytest.mark.parametrize(
+    ("variables", "message"),
+    [
+        ("SLURM_STEP_NUM_TASKS=2 SLURM_PROCID=0 SLURM_LOCALID=0", "srun has not prepared these ranks for MPI"),
+        (
+            "OMPI_COMM_WORLD_SIZE=2 OMPI_COMM_WORLD_RANK=0 OMPI_COMM_WORLD_LOCAL_RANK=0",
+            "mpirun started 2 ranks, but MPI sees 1",
+        ),
+    ],
+)
+def test_ranks_that_mpi_cannot_see_are_refused(variables, message):
     write_cifar()
     mpirun(1)
-    for name, value in {"SLURM_STEP_NUM_TASKS": "2", "SLURM_PROCID": "0", "SLURM_LOCALID": "0"}.items():
-        monkeypatch.setenv(name, value)
-    assert (
-        "srun started 2 ranks, but MPI sees 1; with srun, add --mpi=pmix"
-        in run(*train_words("cpu", 1), status=2).stderr
-    )
+    assert message in run("env", *variables.split(), *train_words("cpu", 1), status=2).stderr
 
 
 def test_the_supervisor_reports_the_rank_that_failed_and_leaves_none(capfd):

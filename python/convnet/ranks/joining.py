@@ -11,7 +11,7 @@ from convnet import _core
 from convnet._devices import chosen
 from convnet.errors import ConfigError, DeviceError, Error
 from convnet.ranks.boards import open_board
-from convnet.ranks.launchers import OWN, TORCHRUN, Place, find_place
+from convnet.ranks.launchers import OWN, SRUN, TORCHRUN, Place, find_place
 
 DEFAULT_TIMEOUT = 300
 
@@ -47,10 +47,13 @@ def _connect(place: Place, device: str) -> _core.Team:
         if device == "cpu":
             raise DeviceError("ranks on the CPU talk through MPI, so start them with mpirun or srun")
         return _core.Team.from_board(device, place.rank, place.size, open_board(place, timeout()), timeout())
+    if place.launcher == SRUN and "PMIX_RANK" not in os.environ:  # Open MPI would end the process
+        raise DeviceError("srun has not prepared these ranks for MPI; add --mpi=pmix, or start them with mpirun")
     team = _core.Team.from_mpi(device, timeout())
     if team.size != place.size:
         raise DeviceError(
-            f"{place.launcher} started {place.size} ranks, but MPI sees {team.size}; with srun, add --mpi=pmix"
+            f"{place.launcher} started {place.size} ranks, but MPI sees {team.size}; "
+            "name the launcher's own libmpi.so.40 in CONVNET_MPI_LIBRARY"
         )
     return team
 

@@ -8,6 +8,7 @@ from convnet.errors import ConfigError
 
 OWN = "convnet"
 TORCHRUN = "torchrun"
+SRUN = "srun"
 
 # The variables of the size, the rank and the rank on this machine. The innermost launcher comes first, since srun
 # can start torchrun or mpirun.
@@ -15,7 +16,7 @@ _VARIABLES = {
     OWN: ("CONVNET_RANKS", "CONVNET_RANK", "CONVNET_RANK"),
     TORCHRUN: ("WORLD_SIZE", "RANK", "LOCAL_RANK"),
     "mpirun": ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK"),
-    "srun": ("SLURM_STEP_NUM_TASKS", "SLURM_PROCID", "SLURM_LOCALID"),
+    SRUN: ("SLURM_STEP_NUM_TASKS", "SLURM_PROCID", "SLURM_LOCALID"),
 }
 
 
