@@ -18,9 +18,9 @@ from convnet.errors import DataError
 Shape = tuple[int, int, int]
 Reject = Callable[[str], None]
 
-# What a rank decodes before the ranks meet: little enough that none waits long for another.
+# What a rank decodes before the ranks meet: little enough that none waits long, and that its memory is used again.
 _MOST_FILES_A_TURN = 256
-_MOST_BYTES_A_TURN = 64 << 20
+_MOST_BYTES_A_TURN = 16 << 20
 
 
 def decode(files: Sequence[Path], shape: Shape, reject: Reject) -> Iterator[tuple[int, Array]]:

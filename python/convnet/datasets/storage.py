@@ -89,9 +89,9 @@ def _join_on_disk(pieces: Iterable[Array], row_shape: tuple[int, ...], dtype: np
 
         @_naming(folder)
         def write(piece: Array) -> None:
-            left = memoryview(np.ascontiguousarray(piece, dtype).tobytes() if file is own else b"")
-            while left:
-                left = left[own.write(left) :]
+            left = np.ascontiguousarray(piece, dtype).reshape(-1).view(np.uint8)
+            while file is own and left.size:
+                left = left[own.write(left.data) :]
 
         for piece in pieces:
             team.together(partial(write, piece))
