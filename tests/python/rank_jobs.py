@@ -69,10 +69,11 @@ ORIGINALS = {
     "v2-imagenet-4gpu-data-model": (224, 512, 3, "bf16"),
 }
 NORMALISED = [*tower(""), "norm type=batchnorm inputs=pool keep=0", *head("norm")]
+WIDE = ["low type=fc inputs=data outputs=1024", "high type=fc inputs=low outputs=1024", *head("high")]
 
 
 def write_nets():
-    for name, layers in {**NETS, "normalised": NORMALISED}.items():
+    for name, layers in {**NETS, "normalised": NORMALISED, "wide": WIDE}.items():
         write(f"{name}.cfg", "net version=3", *INPUTS, *layers)
 
 
@@ -163,12 +164,22 @@ def normalised(device):
     return {"inputs": before, **net.state_dict()}
 
 
+def sums_in_a_step(device):
+    net = convnet.Net("wide.cfg", inputs=[1024, 1], device=device, precision="fp32")
+    net.train_step([np.ones((8, 1024), np.float32), np.arange(8) % 4])
+    return net.counters()["network.sums"]
+
+
 def everything(device, rank):
     results = {name: twenty_steps(name, device) for name in NETS}
     results |= {f"{name} resumed": go_on(name, device, 4) for name in NETS}
     results |= {f"{name} share": with_only_its_share(name, device) for name in NETS}
     results |= {f"{name} bytes": held_bytes(name, device) for name in NETS}
-    return results | {"mistakes": mistakes(device, rank), "normalised": normalised(device)}
+    return results | {
+        "mistakes": mistakes(device, rank),
+        "normalised": normalised(device),
+        "sums": sums_in_a_step(device),
+    }
 
 
 def original(name, device):

@@ -97,6 +97,11 @@ def test_the_bytes_sent_are_counted(launched):
     assert launched[4][2]["model share"]["counters"]["network.sent_bytes"] == 4 * rows * padded_cases + costs
 
 
+def test_gradients_are_summed_each_time_a_bucket_is_full(launched):
+    """Each wide matrix fills one, and the lowest biases are left for a third. One more sum is the costs'."""
+    assert {rank["sums"] for ranks in launched.values() for rank in ranks} == {3 + 1}
+
+
 def test_batch_norm_takes_each_ranks_own_moments_and_stores_their_mean(launched):
     for size, ranks in launched.items():
         shares = ranks[0]["normalised"]["inputs"].reshape(size, -1, 5, 6)
