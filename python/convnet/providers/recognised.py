@@ -26,8 +26,14 @@ class RecognisedProvider(Provider):
                 self.preprocessing = Preprocessing._from_core(stored.preprocessing)
             sides = self.preprocessing.shape if self.preprocessing else self.inputs[0]
             shape = image_shape(sides, "the net's input") if len(sides) == 3 else None
-        parallel = joining.current() is not None
-        request = Request(shape, options.classes, flags.held_out, flags.skip_broken, flags.test_only, parallel)
+        request = Request(
+            shape,
+            options.classes,
+            flags.held_out,
+            flags.skip_broken,
+            only_tests=flags.test_only,
+            parallel=joining.current() is not None,
+        )
         contents = read_source(flags.data_path, request)
         self._data = LabelledImages(contents)
         self._data._team = contents.readers
