@@ -6,7 +6,7 @@ include(GNUInstallDirs)
 set(nvmatrix_headers context copy device dtype elementwise error gemm nvmatrix random reduce texture
   kernel/any_ref kernel/philox)
 set(cudaconv_headers batch_norm conv cross_map_norm dropout gather image neuron output pool step_key)
-set(convnet_headers convnet comm/team
+set(convnet_headers convnet comm/process_group
   comm/transport config/ini config/key config/options config/reader config/schedule config/spec data/dataset data/preprocessing errors
   graph/graph io/checkpoint kernels/clock kernels/update layers/cost layers/layer net plan/op_time plan/plan_key random
   run_options train/checkpoint_folder train/costs train/loops train/snapshot train/sweep_state)
@@ -16,6 +16,11 @@ foreach(library nvmatrix cudaconv convnet)
   target_sources(${library} INTERFACE FILE_SET HEADERS BASE_DIRS ${PROJECT_SOURCE_DIR} FILES ${${library}_headers})
   install(TARGETS ${library} EXPORT convnet ARCHIVE COMPONENT cpp FILE_SET HEADERS COMPONENT cpp)
 endforeach()
+
+# Headers that have moved stay at their earlier paths too.
+set(earlier_paths ${PROJECT_SOURCE_DIR}/convnet/legacy/include)
+target_include_directories(convnet INTERFACE $<BUILD_INTERFACE:${earlier_paths}>)
+install(DIRECTORY ${earlier_paths}/ TYPE INCLUDE COMPONENT cpp)
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/convnet)
 configure_package_config_file(cmake/convnet-config.cmake.in convnet-config.cmake INSTALL_DESTINATION ${package_folder}

@@ -41,7 +41,7 @@ class DamageError : public CheckpointError {
   using CheckpointError::CheckpointError;
 };
 
-/// Another rank has died or hangs. Nothing more can be done with the team.
+/// Another rank has died or hangs. Nothing more can be done with the process group.
 class RankError : public DeviceError {
  public:
   using DeviceError::DeviceError;

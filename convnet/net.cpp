@@ -65,11 +65,11 @@ void Net::start(const RunOptions& options, std::uint64_t seed, Index step) {
   if (batch_size_ < 1 || batch_size_ > kMaxBatchSize)
     throw ConfigError("a minibatch has from 1 to ", kMaxBatchSize, " cases, not ", batch_size_);
   options_ = options;
-  if (!options_.team) options_.team = Team::alone();
-  if (team().communicates() && team().device() != options.device)
-    throw DeviceError("this rank joined the others on ", team().device(), ", and cannot train with them on ",
+  if (!options_.team) options_.team = ProcessGroup::alone();
+  if (world().communicates() && world().device() != options.device)
+    throw DeviceError("this rank joined the others on ", world().device(), ", and cannot train with them on ",
                       options.device);
-  team().together([&] {
+  world().together([&] {
     engine_ = choose_engine(options);
     try {
       runner_ = std::make_unique<Runner>(
@@ -77,29 +77,29 @@ void Net::start(const RunOptions& options, std::uint64_t seed, Index step) {
           PlanOptions{options.device, options.read_path, engine_.backend, options.fusion, batch_size_}, seed, step,
           options_.team);
     } catch (const OutOfMemoryError&) {
-      throw OutOfMemoryError(explain_shortage_of_weights(*graph_, engine_.storage, options.device, team()));
+      throw OutOfMemoryError(explain_shortage_of_weights(*graph_, engine_.storage, options.device, world()));
     }
   });
-  if (team().size() == 1) return;
+  if (world().size() == 1) return;
   std::string shapes;
   for (const Shape& shape : graph_->data()) shapes += concat(shape, ' ');
-  team().require_same({{"seed", concat(seed)},
-                       {"config files", to_json(graph_->spec())},
-                       {"shape of the data", shapes},
-                       {"minibatch size", concat(batch_size_)},
-                       {"precision", concat(engine_.storage)},
-                       {"checkpoint, whose folder all must see", concat(step)}});
+  world().require_same({{"seed", concat(seed)},
+                        {"config files", to_json(graph_->spec())},
+                        {"shape of the data", shapes},
+                        {"minibatch size", concat(batch_size_)},
+                        {"precision", concat(engine_.storage)},
+                        {"checkpoint, whose folder all must see", concat(step)}});
   for (const Parameter& parameter : graph_->parameters())
-    team().add_group(runner_->memory().placement.ranks_of(parameter.owner));
+    world().add_group(runner_->memory().placement.ranks_of(parameter.owner));
 }
 
 void Net::require_same_weights(const StateDict& tensors) const {
-  if (team().size() == 1) return;
+  if (world().size() == 1) return;
   Context host(Device::cpu());
   std::uint32_t crc = 0;
   for (const auto& [name, matrix] : tensors)
     crc = crc32(bytes_in(nvmatrix::reshaped(host, matrix, 1, matrix.size())), crc32(name, crc));
-  team().require_same({{"weights", concat(crc)}});
+  world().require_same({{"weights", concat(crc)}});
 }
 
 std::vector<bool> Net::share_of(Index cases, bool training) const {
@@ -122,12 +122,12 @@ nvmatrix::Counters Net::counters() const { return runner_->plans().counters(); }
 const std::optional<Preprocessing>& Net::preprocessing() const { return runner_->feeder().preprocessing(); }
 
 void Net::set_preprocessing(std::optional<Preprocessing> preprocessing) {
-  if (team().size() > 1) team().require_same({{"preprocessing", preprocessing ? fingerprint(*preprocessing) : ""}});
+  if (world().size() > 1) world().require_same({{"preprocessing", preprocessing ? fingerprint(*preprocessing) : ""}});
   runner_->feeder().set_preprocessing(std::move(preprocessing));
 }
 
 void Net::check(const Dataset& data) const {
-  team().together([&] { runner_->feeder().check(data, std::vector<bool>(graph_->nodes().size(), true)); });
+  world().together([&] { runner_->feeder().check(data, std::vector<bool>(graph_->nodes().size(), true)); });
 }
 
 void Net::reserve(Index train_cases, Index test_cases, bool multiview) {
@@ -185,7 +185,7 @@ void Net::whiten(const Dataset& data, const std::vector<std::int32_t>& order) {
 }
 
 void Net::reset(std::uint64_t seed, const InitFunction& init_function) {
-  team().require_same({{"seed", concat(seed)}});
+  world().require_same({{"seed", concat(seed)}});
   weights_of(*graph_, *runner_).initialize(seed, init_function);
   runner_->restart(seed);
   record_.position = {};
@@ -252,8 +252,8 @@ void Net::require_finite() const { require_finite_weights(*graph_, runner_->memo
 void Net::save(const std::filesystem::path& path) const {
   require_finite();
   const Snapshot whole = snapshot();
-  team().together([&] {
-    if (team().rank() == 0) write_checkpoint(path, whole);
+  world().together([&] {
+    if (world().rank() == 0) write_checkpoint(path, whole);
   });
 }
 
@@ -276,14 +276,14 @@ std::pair<double, double> Net::magnitudes(int parameter) const {
 }
 
 void Net::share_magnitudes() {
-  if (team().size() == 1) return;
+  if (world().size() == 1) return;
   std::vector<double> own;
   for (int i = 0; i < std::ssize(graph_->parameters()); ++i) {
     const bool reports = weights_of(*graph_, *runner_).is_first_holder(i);
     const auto [size, change] = reports ? magnitudes(i) : std::pair(0.0, 0.0);
     own.insert(own.end(), {size, change});
   }
-  shared_magnitudes_ = team().sum(std::move(own));
+  shared_magnitudes_ = world().sum(std::move(own));
 }
 
 }  // namespace convnet

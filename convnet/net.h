@@ -66,8 +66,9 @@ class Net {
   /// For the user, if the precision or the back end is less than was asked for or than the GPU could do.
   const std::string& notice() const { return engine_.notice; }
 
-  /// Team::alone(), unless the options gave one.
-  Team& team() const { return *options_.team; }
+  /// ProcessGroup::alone(), unless the options gave one.
+  ProcessGroup& world() const { return *options_.team; }
+  ProcessGroup& team() const { return world(); }  // its earlier name
 
   /// Marks the cases of input 0 that this rank reads, of a data set that is taken in order. Any thread may ask.
   std::vector<bool> share_of(Index cases, bool training) const;

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "convnet/comm/team.h"
+#include "convnet/comm/process_group.h"
 #include "cudaconv/conv.h"
 
 namespace convnet {
@@ -28,7 +28,7 @@ struct RunOptions {
   Fusion fusion = Fusion::kAll;
 
   /// The ranks to share the work with, if any. Every one of them then makes each call on the net.
-  std::shared_ptr<Team> team = nullptr;
+  std::shared_ptr<ProcessGroup> team = nullptr;
 };
 
 struct Engine {

@@ -1,6 +1,6 @@
 convnet_library(cudaconv
-  HOST axis_map.cpp conv.cpp image.cpp pool.cpp cpu/conv.cpp cpu/max_pool_rows.cpp cpu/norm_rows.cpp sm90/image_plan.cpp sm90/weight_plan.cpp
-  PORTABLE batch_norm.cu cross_map_norm.cu depthwise.cu dropout.cu gather.cu neuron.cu pool_backward.cu pool_forward.cu remap.cu turn_weights.cu
+  HOST axis_map.cpp conv.cpp image.cpp pool.cpp cpu/conv.cpp cpu/max_pool_rows.cpp cpu/norm_rows.cpp sm90/fprop_plan.cpp sm90/wgrad_plan.cpp
+  PORTABLE batch_norm.cu cross_map_norm.cu depthwise.cu dropout.cu gather.cu neuron.cu pool_backward.cu pool_forward.cu remap.cu flip_weights.cu
   CUDA gpu/banks.cu gpu/norm_tiles.cu simt/backend.cu
   NO_CUDA gpu/absent.cpp simt/absent.cpp)
 
@@ -21,4 +21,4 @@ function(convnet_backend name architectures)
 endfunction()
 
 convnet_backend(sm80 "${CONVNET_SM80_ARCHITECTURES}" backend.cu)
-convnet_backend(sm90 "${CONVNET_SM90_ARCHITECTURES}" backend.cpp groups_apart.cu image_pass.cu tensor_maps.cpp weight_pass.cu)
+convnet_backend(sm90 "${CONVNET_SM90_ARCHITECTURES}" backend.cpp groups_apart.cu fprop.cu tensor_maps.cpp wgrad.cu)

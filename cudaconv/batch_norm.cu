@@ -23,7 +23,7 @@ struct Normaliser {
 
   struct Channel {
     R mean, inverse_deviation, scale, bias;
-    R mean_slope, spread_slope;  // what the batch's statistics take out of the gradient
+    R mean_grad, spread_grad;  // what the batch's statistics take out of the gradient
 
     NVMATRIX_HD R gain() const { return scale * inverse_deviation; }
   };
@@ -191,37 +191,37 @@ struct Backward : Normaliser<T> {
 
   NVMATRIX_HD bool prepare(const Channel& channel, Held& held, unsigned bits) const {
     if (this->neuron.kind == Kind::kIdent) return false;
-    Pack<T> slopes = widen<T>(held.second);
+    Pack<T> grads = widen<T>(held.second);
     if (this->signs != nullptr) {
       NVMATRIX_UNROLL
-      for (int i = 0; i < kLanes<T>; ++i) slopes[i] = (bits >> i & 1) != 0 ? slopes[i] : 0;
+      for (int i = 0; i < kLanes<T>; ++i) grads[i] = (bits >> i & 1) != 0 ? grads[i] : 0;
     } else {
       Pack<T> inputs = this->normalised(channel, held.first);
       this->with_neuron(inputs, [&](const NeuronMaths<T>& maths) {
         NVMATRIX_UNROLL
-        for (int i = 0; i < kLanes<T>; ++i) slopes[i] = maths.gradient(inputs[i], slopes[i]);
+        for (int i = 0; i < kLanes<T>; ++i) grads[i] = maths.gradient(inputs[i], grads[i]);
       });
     }
-    held.second = narrow(slopes);
+    held.second = narrow(grads);
     return true;
   }
 
   NVMATRIX_HD void add(const Channel& channel, const Held& held, int lanes, Sums<R>& sums) const {
     const Pack<T> values = widen<T>(held.first);
-    const Pack<T> slopes = widen<T>(held.second);
+    const Pack<T> grads = widen<T>(held.second);
     NVMATRIX_UNROLL
     for (int i = 0; i < kLanes<T>; ++i) {
       if (i >= lanes) continue;
-      sums.first += slopes[i];
-      sums.second += slopes[i] * (values[i] - channel.mean);
+      sums.first += grads[i];
+      sums.second += grads[i] * (values[i] - channel.mean);
     }
   }
 
   NVMATRIX_HD void finish(int c, Sums<R> sums, Channel& channel, bool leads) const {
     const R scale_grad = sums.second * channel.inverse_deviation;
     if (through_statistics) {
-      channel.mean_slope = sums.first / this->count;
-      channel.spread_slope = scale_grad * channel.inverse_deviation / this->count;
+      channel.mean_grad = sums.first / this->count;
+      channel.spread_grad = scale_grad * channel.inverse_deviation / this->count;
     }
     if (leads && scale_grads != nullptr) scale_grads[c] = (accumulate ? scale_grads[c] : 0) + scale_grad;
     if (leads && bias_grads != nullptr) bias_grads[c] = (accumulate ? bias_grads[c] : 0) + sums.first;
@@ -229,14 +229,14 @@ struct Backward : Normaliser<T> {
 
   NVMATRIX_HD void store(const Channel& channel, const Held& held, int /*late*/, Index texel) const {
     const Pack<T> values = widen<T>(held.first);
-    Pack<T> slopes = widen<T>(held.second);
+    Pack<T> grads = widen<T>(held.second);
     if (residual_grad != nullptr) store_aligned(residual_grad + texel, held.second);
     if (dx == nullptr) return;
     NVMATRIX_UNROLL
     for (int i = 0; i < kLanes<T>; ++i) {
-      slopes[i] = channel.gain() * (slopes[i] - channel.mean_slope - (values[i] - channel.mean) * channel.spread_slope);
+      grads[i] = channel.gain() * (grads[i] - channel.mean_grad - (values[i] - channel.mean) * channel.spread_grad);
     }
-    store_aligned(dx + texel, narrow(slopes));
+    store_aligned(dx + texel, narrow(grads));
   }
 };
 

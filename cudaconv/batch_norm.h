@@ -40,8 +40,8 @@ struct BatchNormInputs {
 struct BatchNormRecord {
   const NVMatrix* moments = nullptr;  // two rows: the means, and 1 / sqrt(variance + epsilon)
 
-  /// One row: a byte for each pack, with a bit for each positive output. With a residual, the neuron's slope cannot be
-  /// found from x; the backward pass then needs these, and the neuron must be a ReLU.
+  /// One row: a byte for each pack, with a bit for each positive output. With a residual, the neuron's derivative
+  /// cannot be found from x; the backward pass then needs these, and the neuron must be a ReLU.
   const NVMatrix* signs = nullptr;
 };
 

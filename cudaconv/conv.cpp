@@ -99,7 +99,7 @@ void ConvShape::validate() const {
   if (groups < 1 || input.channels % groups != 0 || output.channels % groups != 0) {
     throw OperandError(groups, " groups do not divide ", input.channels, " channels and ", output.channels, " filters");
   }
-  if (kernel.area() > kMaxRows / group_channels() || weight_rows() > kMaxRows || turned_rows() > kMaxRows) {
+  if (kernel.area() > kMaxRows / group_channels() || weight_rows() > kMaxRows || flipped_rows() > kMaxRows) {
     throw OperandError("the filters of a ", kernel, " kernel on ", input, " need more than ", kMaxRows, " rows");
   }
 }
@@ -167,38 +167,38 @@ bool can_pool_in_conv(Backend backend, const ConvShape& shape, const PoolShape& 
          pool.outputs == Extent{shape.output.height / 2, shape.output.width / 2};
 }
 
-bool can_use_turned_weights(Backend backend, const ConvShape& shape) {
-  return has(backend, shape, &ConvBackend::turned_input_grad);
+bool can_use_flipped_weights(Backend backend, const ConvShape& shape) {
+  return has(backend, shape, &ConvBackend::flipped_input_grad);
 }
 bool can_sum_biases(Backend backend, const ConvShape& shape) {
   return has(backend, shape, &ConvBackend::weight_and_bias_grad);
 }
 
 void conv_pool_forward(Context& context, const ConvShape& shape, const PoolShape& pool, const NVMatrix& x,
-                       const NVMatrix& weights, const NVMatrix* bias, const Output& y, const NVMatrix* winners,
+                       const NVMatrix& weights, const NVMatrix* bias, const Output& y, const NVMatrix* argmax,
                        const ConvOptions& options) {
   require_forward_inputs(context, shape, x, weights, bias);
   require_output(context, y, pool.output(), x, "conv_pool_forward: y");
   const auto run = fused(choose(context, shape, "forward", options, x.dtype()).pooled_forward, "conv_pool_forward");
   if (!can_pool_in_conv(resolve_backend(options.backend, context.device(), x.dtype()), shape, pool) ||
-      y.epilogue.accumulate || y.epilogue.gate != nullptr) {
+      y.epilogue.accumulate || y.epilogue.mask != nullptr) {
     throw OperandError(
         "conv_pool_forward takes the maxima of all whole 2x2 windows of a convolution, and can only "
         "rectify them");
   }
-  if (winners != nullptr) {
-    nvmatrix::require(context, *winners, y.matrix.rows(), x.cols(), DType::kUInt8, "conv_pool_forward: the winners");
-    if (!winners->takes_whole_packs()) throw OperandError("conv_pool_forward: the winners must have padded rows");
+  if (argmax != nullptr) {
+    nvmatrix::require(context, *argmax, y.matrix.rows(), x.cols(), DType::kUInt8, "conv_pool_forward: the argmax");
+    if (!argmax->takes_whole_packs()) throw OperandError("conv_pool_forward: the argmax must have padded rows");
   }
-  run({context, shape, options.tile}, x, weights, bias, y, winners);
+  run({context, shape, options.tile}, x, weights, bias, y, argmax);
 }
 
-void conv_turned_input_grad(Context& context, const ConvShape& shape, const NVMatrix& dy, const NVMatrix& turned,
-                            const Output& dx, const ConvOptions& options) {
+void conv_flipped_input_grad(Context& context, const ConvShape& shape, const NVMatrix& dy, const NVMatrix& flipped,
+                             const Output& dx, const ConvOptions& options) {
   require_gradient_images(context, shape, dy, dx);
-  nvmatrix::require(context, turned, shape.turned_rows(), shape.group_channels(), dy.dtype(), "the turned weights");
-  fused(choose(context, shape, "input_grad", options, dy.dtype()).turned_input_grad, "conv_turned_input_grad")(
-      {context, shape, options.tile}, dy, turned, dx);
+  nvmatrix::require(context, flipped, shape.flipped_rows(), shape.group_channels(), dy.dtype(), "the flipped weights");
+  fused(choose(context, shape, "input_grad", options, dy.dtype()).flipped_input_grad, "conv_flipped_input_grad")(
+      {context, shape, options.tile}, dy, flipped, dx);
 }
 
 void conv_weight_and_bias_grad(Context& context, const ConvShape& shape, const NVMatrix& x, const NVMatrix& dy,

@@ -30,7 +30,8 @@ struct ConvShape {
   constexpr Index bank_rows() const { return group_channels() * kernel.area(); }
   constexpr Index weight_rows() const { return bank_rows() * (local ? output.pixels() : 1); }
 
-  constexpr Index turned_rows() const { return output.channels * kernel.area() * (local ? output.pixels() : 1); }
+  constexpr Index flipped_rows() const { return output.channels * kernel.area() * (local ? output.pixels() : 1); }
+  constexpr Index turned_rows() const { return flipped_rows(); }  // its earlier name
 
   void validate() const;
 };
@@ -77,25 +78,40 @@ void conv_weight_grad(Context& context, const ConvShape& shape, const NVMatrix& 
 // `backend` is a resolved one.
 
 bool can_pool_in_conv(Backend backend, const ConvShape& shape, const PoolShape& pool);
-bool can_use_turned_weights(Backend backend, const ConvShape& shape);
+bool can_use_flipped_weights(Backend backend, const ConvShape& shape);
 bool can_sum_biases(Backend backend, const ConvShape& shape);
 
 /// conv_forward, then pool_forward into `y`. The convolution's own output is never stored.
 void conv_pool_forward(Context& context, const ConvShape& shape, const PoolShape& pool, const NVMatrix& x,
-                       const NVMatrix& weights, const NVMatrix* bias, const Output& y, const NVMatrix* winners,
+                       const NVMatrix& weights, const NVMatrix* bias, const Output& y, const NVMatrix* argmax,
                        const ConvOptions& options = {});
 
-/// Turned weights have one column for each channel of a group. In each bank, the weight of filter f at tap t is in
+/// Flipped weights have one column for each channel of a group. In each bank, the weight of filter f at tap t is in
 /// row (f + 1) * taps - 1 - t. The input gradient is a convolution with them.
-void turn_weights(Context& context, const ConvShape& shape, const NVMatrix& weights, const NVMatrix& turned);
+void flip_weights(Context& context, const ConvShape& shape, const NVMatrix& weights, const NVMatrix& flipped);
 
-/// conv_input_grad, for weights that were turned beforehand.
-void conv_turned_input_grad(Context& context, const ConvShape& shape, const NVMatrix& dy, const NVMatrix& turned,
-                            const Output& dx, const ConvOptions& options = {});
+/// conv_input_grad, for weights that were flipped beforehand.
+void conv_flipped_input_grad(Context& context, const ConvShape& shape, const NVMatrix& dy, const NVMatrix& flipped,
+                             const Output& dx, const ConvOptions& options = {});
 
 /// conv_weight_grad, and the sums of dy into the row `db`: one for each filter, or in a local layer for each output.
 void conv_weight_and_bias_grad(Context& context, const ConvShape& shape, const NVMatrix& x, const NVMatrix& dy,
                                const NVMatrix& dw, const NVMatrix& db, bool accumulate = false,
                                const ConvOptions& options = {});
+
+// Earlier names.
+
+inline bool can_use_turned_weights(Backend backend, const ConvShape& shape) {
+  return can_use_flipped_weights(backend, shape);
+}
+
+inline void turn_weights(Context& context, const ConvShape& shape, const NVMatrix& weights, const NVMatrix& flipped) {
+  flip_weights(context, shape, weights, flipped);
+}
+
+inline void conv_turned_input_grad(Context& context, const ConvShape& shape, const NVMatrix& dy,
+                                   const NVMatrix& flipped, const Output& dx, const ConvOptions& options = {}) {
+  conv_flipped_input_grad(context, shape, dy, flipped, dx, options);
+}
 
 }  // namespace cudaconv

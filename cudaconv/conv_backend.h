@@ -19,9 +19,9 @@ struct ConvBackend {
 
   // Fused forms, which are null where the back end has none.
   void (*pooled_forward)(const ConvCall& call, const NVMatrix& x, const NVMatrix& weights, const NVMatrix* bias,
-                         const Output& y, const NVMatrix* winners) = nullptr;
-  void (*turned_input_grad)(const ConvCall& call, const NVMatrix& dy, const NVMatrix& turned,
-                            const Output& dx) = nullptr;
+                         const Output& y, const NVMatrix* argmax) = nullptr;
+  void (*flipped_input_grad)(const ConvCall& call, const NVMatrix& dy, const NVMatrix& flipped,
+                             const Output& dx) = nullptr;
   void (*weight_and_bias_grad)(const ConvCall& call, const NVMatrix& x, const NVMatrix& dy, const NVMatrix& dw,
                                const NVMatrix* db, bool accumulate) = nullptr;
 };

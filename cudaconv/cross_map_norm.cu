@@ -113,13 +113,13 @@ void validate(const CrossMapNorm& norm) {
 }
 
 void require_pooled(const Context& context, const CrossMapNorm& norm, const PoolShape& pool, const NVMatrix& x,
-                    const NVMatrix& pooled, const NVMatrix* winners) {
+                    const NVMatrix& pooled, const NVMatrix* argmax) {
   validate(norm);
   pool.validate();
   require_images(context, x, norm.image, x, "a pooled normalisation: x");
   require_images(context, pooled, pool.output(), x, "a pooled normalisation: the pool's side");
-  if (winners != nullptr) nvmatrix::require(context, *winners, pooled.rows(), x.cols(), DType::kUInt8, "the winners");
-  if (!can_pool_norm(x.device(), x.dtype(), norm, pool) || (winners != nullptr && !winners->is_aligned())) {
+  if (argmax != nullptr) nvmatrix::require(context, *argmax, pooled.rows(), x.cols(), DType::kUInt8, "the argmax");
+  if (!can_pool_norm(x.device(), x.dtype(), norm, pool) || (argmax != nullptr && !argmax->is_aligned())) {
     throw OperandError("there is no fused kernel for this normalisation and pool of ", x);
   }
 }
@@ -168,17 +168,17 @@ bool can_pool_norm(nvmatrix::Device device, DType dtype, const CrossMapNorm& nor
 }
 
 void norm_pool_forward(Context& context, const CrossMapNorm& norm, const PoolShape& pool, const NVMatrix& x,
-                       const Output& y, const NVMatrix* winners) {
-  require_pooled(context, norm, pool, x, y.matrix, winners);
+                       const Output& y, const NVMatrix* argmax) {
+  require_pooled(context, norm, pool, x, y.matrix, argmax);
   require_output(context, y, pool.output(), x, "norm_pool_forward: y");
-  norm_tiles_pooled_forward(context, norm, pool, aligned(context, x), y, winners);
+  norm_tiles_pooled_forward(context, norm, pool, aligned(context, x), y, argmax);
 }
 
 void norm_pool_backward(Context& context, const CrossMapNorm& norm, const PoolShape& pool, const NVMatrix& x,
-                        const NVMatrix& dy, const NVMatrix& winners, const Output& dx) {
-  require_pooled(context, norm, pool, x, dy, &winners);
+                        const NVMatrix& dy, const NVMatrix& argmax, const Output& dx) {
+  require_pooled(context, norm, pool, x, dy, &argmax);
   require_output(context, dx, norm.image, x, "norm_pool_backward: dx");
-  norm_tiles_pooled_backward(context, norm, pool, aligned(context, x), aligned(context, dy), winners, dx);
+  norm_tiles_pooled_backward(context, norm, pool, aligned(context, x), aligned(context, dy), argmax, dx);
 }
 
 }  // namespace cudaconv

@@ -29,10 +29,10 @@ void cross_map_norm_backward(Context& context, const CrossMapNorm& norm, const N
 bool can_pool_norm(nvmatrix::Device device, DType dtype, const CrossMapNorm& norm, const PoolShape& pool);
 
 void norm_pool_forward(Context& context, const CrossMapNorm& norm, const PoolShape& pool, const NVMatrix& x,
-                       const Output& y, const NVMatrix* winners);
+                       const Output& y, const NVMatrix* argmax);
 
 /// `dy` is the gradient of the pool's output.
 void norm_pool_backward(Context& context, const CrossMapNorm& norm, const PoolShape& pool, const NVMatrix& x,
-                        const NVMatrix& dy, const NVMatrix& winners, const Output& dx);
+                        const NVMatrix& dy, const NVMatrix& argmax, const Output& dx);
 
 }  // namespace cudaconv

@@ -25,7 +25,7 @@ struct Forward {
   Sink<T> y;
 
   NVMATRIX_HD void operator()(Index row, Index pack) const {
-    const Place out = g.output.place(row);
+    const ImageCoord out = g.output.place(row);
     const int channel = filters_per_channel.divide(out.channel).quotient;
     const int top = g.top(out.y);
     const int left = g.left(out.x);
@@ -48,7 +48,7 @@ struct InputGrad {
   Sink<T> dx;
 
   NVMATRIX_HD void operator()(Index row, Index pack) const {
-    const Place in = g.input.place(row);
+    const ImageCoord in = g.input.place(row);
     const ReachingTaps down = g.taps_down(in.y);
     const ReachingTaps across = g.taps_across(in.x);
     Pack<T> sum{};
@@ -82,14 +82,14 @@ struct WeightGrad {
     Real<T> sum = 0;
     for (Index i = team.rank(); i < Index{g.output.row(1, 0, 0)} * packs.value(); i += team.size()) {
       const auto [pixel, pack] = packs.divide(static_cast<int>(i));
-      const Place out = g.output.place(pixel);
+      const ImageCoord out = g.output.place(pixel);
       if (!g.input.contains(g.top(out.y) + down, g.left(out.x) + across)) continue;
       const Pack<T> values = x.load(g.input.row(channel, g.top(out.y) + down, g.left(out.x) + across), pack);
-      const Pack<T> slopes = dy.load(g.output.row(filter, out.y, out.x), pack);
+      const Pack<T> grads = dy.load(g.output.row(filter, out.y, out.x), pack);
       Real<T> part = 0;
       NVMATRIX_UNROLL
       for (int lane = 0; lane < kLanes<T>; ++lane)
-        part += pack * kLanes<T> + lane < x.cols() ? values[lane] * slopes[lane] : 0;
+        part += pack * kLanes<T> + lane < x.cols() ? values[lane] * grads[lane] : 0;
       sum += part;
     }
     sum = team.reduce(sum, Plus{});

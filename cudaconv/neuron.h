@@ -28,16 +28,18 @@ struct Neuron {
   double a = 0;
   double b = 0;
 
-  /// Whether the slope is found from the input. Otherwise it is found from the output, and the input can be dropped.
-  constexpr bool slope_needs_input() const {
+  /// Whether the derivative is found from the input. Otherwise it is found from the output, and the input can be
+  /// dropped.
+  constexpr bool gradient_needs_input() const {
     return kind == Kind::kAbs || kind == Kind::kSquare || kind == Kind::kLog || kind == Kind::kDoubleRelu ||
            kind == Kind::kLeakyRelu || kind == Kind::kSilu || kind == Kind::kGelu;
   }
+  constexpr bool slope_needs_input() const { return gradient_needs_input(); }  // its earlier name
 };
 
 void neuron_forward(Context& context, const Neuron& neuron, const NVMatrix& x, const Output& y);
 
-/// `saved` is the forward pass's input if the slope needs it, and its output if not.
+/// `saved` is the forward pass's input if the derivative needs it, and its output if not.
 void neuron_backward(Context& context, const Neuron& neuron, const NVMatrix& saved, const NVMatrix& dy,
                      const Output& dx);
 

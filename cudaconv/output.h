@@ -7,9 +7,12 @@
 namespace cudaconv {
 
 struct Epilogue {
-  bool accumulate = false;         // first add what the matrix holds
-  bool rectify = false;            // then take max(0, value)
-  const NVMatrix* gate = nullptr;  // then give 0 wherever this is not positive
+  bool accumulate = false;  // first add what the matrix holds
+  bool rectify = false;     // then take max(0, value)
+  union {
+    const NVMatrix* mask = nullptr;  // then give 0 wherever this is not positive
+    const NVMatrix* gate;            // its earlier name
+  };
 };
 
 struct Output {
@@ -23,7 +26,7 @@ struct Output {
 inline void require_output(const Context& context, const Output& output, const ImageShape& shape, const NVMatrix& like,
                            std::string_view role) {
   require_images(context, output.matrix, shape, like, role);
-  if (output.epilogue.gate != nullptr) require_images(context, *output.epilogue.gate, shape, like, "the gate");
+  if (output.epilogue.mask != nullptr) require_images(context, *output.epilogue.mask, shape, like, "the mask");
 }
 
 /// The shape to check a matrix against when its rows are not read as an image.

@@ -24,19 +24,20 @@ struct PoolShape {
   constexpr ImageShape output() const { return {input.channels, outputs.y, outputs.x}; }
   constexpr bool selects() const { return kind == PoolKind::kMax || kind == PoolKind::kMaxAbs; }
 
-  /// The type of the winners' places in their windows.
-  constexpr DType winner_dtype() const { return window.area() <= 256 ? DType::kUInt8 : DType::kInt32; }
+  /// The type of an argmax, which is an offset in a window.
+  constexpr DType argmax_dtype() const { return window.area() <= 256 ? DType::kUInt8 : DType::kInt32; }
+  constexpr DType winner_dtype() const { return argmax_dtype(); }  // its earlier name
 
   /// Throws if, among other things, a window lies wholly outside the image.
   void validate() const;
 };
 
-/// If `winners` is not null, a selecting pool records there which pixel of each window it took.
+/// If `argmax` is not null, a selecting pool records there which pixel of each window it took.
 void pool_forward(Context& context, const PoolShape& shape, const NVMatrix& x, const Output& y,
-                  const NVMatrix* winners = nullptr);
+                  const NVMatrix* argmax = nullptr);
 
-/// A selecting pool needs the `winners`, and sends each window's gradient to that pixel alone.
-void pool_backward(Context& context, const PoolShape& shape, const NVMatrix& dy, const NVMatrix* winners,
+/// A selecting pool needs the `argmax`, and sends each window's gradient to that pixel alone.
+void pool_backward(Context& context, const PoolShape& shape, const NVMatrix& dy, const NVMatrix* argmax,
                    const Output& dx);
 
 /// cuda-convnet's rule for a selecting pool: every pixel that equals its window's output gets the whole gradient.

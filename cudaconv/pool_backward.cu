@@ -13,14 +13,14 @@ struct SelectBackward {
   PoolGeometry g;
   Reader dy;
   Sink<T> dx;
-  WinnerRef<T> winners;
+  ArgmaxRef<T> argmax;
 
   NVMATRIX_HD void operator()(Index row, Index pack) const {
-    const Place in = g.input.place(row);
+    const ImageCoord in = g.input.place(row);
     Pack<T> sum{};
     g.for_each_window(in, [&](int window, int out_y, int out_x) {
       const Pack<T> gradients = widen<T>(dy(window, pack));
-      const auto places = winners.load(window, pack);
+      const auto places = argmax.load(window, pack);
       const int place = g.place(in.y, in.x, out_y, out_x);
       NVMATRIX_UNROLL
       for (int i = 0; i < kLanes<T>; ++i) sum[i] += places.lane[i] == place ? gradients[i] : Real<T>{0};
@@ -76,10 +76,10 @@ struct PackedSelectBackward {
   Extent first_corner;
   Reader dy;
   Sink<BFloat16> dx;
-  WinnerRef<BFloat16> winners;
+  ArgmaxRef<BFloat16> argmax;
 
   NVMATRIX_HD void operator()(Index item, Index pack) const {
-    const Place corner = corners.place(item);
+    const ImageCoord corner = corners.place(item);
     const int last_y = first_corner.y + corner.y;
     const int last_x = first_corner.x + corner.x;
     Texel gradients[kReach * kReach] = {};
@@ -90,7 +90,7 @@ struct PackedSelectBackward {
       const int out_x = last_x - (kReach - 1) + i % kReach;
       if (!g.output.contains(out_y, out_x)) continue;
       gradients[i] = dy(g.output.row(corner.channel, out_y, out_x), pack);
-      places[i] = winners.load_bytes(g.output.row(corner.channel, out_y, out_x), pack);
+      places[i] = argmax.load_bytes(g.output.row(corner.channel, out_y, out_x), pack);
     }
     NVMATRIX_UNROLL
     for (int pixel = 0; pixel < 4; ++pixel) {
@@ -112,38 +112,38 @@ struct PackedSelectBackward {
 };
 
 template <int kWindow, class Reader>
-void launch_packed(Context& context, const PoolShape& shape, Reader dy, const NVMatrix* winners, const Output& dx) {
+void launch_packed(Context& context, const PoolShape& shape, Reader dy, const NVMatrix* argmax, const Output& dx) {
   // Shifts round down, also below 0.
   const Extent first{-shape.start.y >> 1, -shape.start.x >> 1};
   const ImageShape corners{shape.input.channels, ((shape.input.height - 1 - shape.start.y) >> 1) - first.y + 1,
                            ((shape.input.width - 1 - shape.start.x) >> 1) - first.x + 1};
   launch(context, corners.size(), pack_count(dx.matrix),
          PackedSelectBackward<kWindow, Reader>{PoolGeometry(shape), ImageRows(corners), first, dy, Sink<BFloat16>(dx),
-                                               WinnerRef<BFloat16>(winners)});
+                                               ArgmaxRef<BFloat16>(argmax)});
 }
 
 }  // namespace
 
-void pool_backward(Context& context, const PoolShape& shape, const NVMatrix& dy, const NVMatrix* winners,
+void pool_backward(Context& context, const PoolShape& shape, const NVMatrix& dy, const NVMatrix* argmax,
                    const Output& dx) {
   shape.validate();
   require_images(context, dy, shape.output(), dy, "pool_backward: dy");
   require_output(context, dx, shape.input, dy, "pool_backward: dx");
   if (shape.selects()) {
-    if (winners == nullptr) throw OperandError("pool_backward: a max pool needs the winners from its forward pass");
-    require_winners(context, shape, *winners, dy.cols());
+    if (argmax == nullptr) throw OperandError("pool_backward: a max pool needs the argmax from its forward pass");
+    require_argmax(context, shape, *argmax, dy.cols());
   }
-  if (has_max_pool_rows(shape, dy)) return max_pool_rows_backward(shape, dy, *winners, dx);
+  if (has_max_pool_rows(shape, dy)) return max_pool_rows_backward(shape, dy, *argmax, dx);
   const PoolGeometry g(shape);
   const auto run = [&](const auto& body) { launch(context, dx.matrix.rows(), pack_count(dy), body); };
-  const int packed = shape.stride == Extent{2, 2} ? packed_window(shape, dy, winners) : 0;
+  const int packed = shape.stride == Extent{2, 2} ? packed_window(shape, dy, argmax) : 0;
   with_readers(
       context,
       [&]<class Reader>(Reader reader) {
-        if (packed == 2) return launch_packed<2>(context, shape, reader, winners, dx);
-        if (packed == 3) return launch_packed<3>(context, shape, reader, winners, dx);
+        if (packed == 2) return launch_packed<2>(context, shape, reader, argmax, dx);
+        if (packed == 3) return launch_packed<3>(context, shape, reader, argmax, dx);
         with_float_type(dy.dtype(), [&]<class T>() {
-          if (shape.selects()) return run(SelectBackward<T, Reader>{g, reader, Sink<T>(dx), WinnerRef<T>(winners)});
+          if (shape.selects()) return run(SelectBackward<T, Reader>{g, reader, Sink<T>(dx), ArgmaxRef<T>(argmax)});
           run(SumBackward<T, Reader>{g, reader, Sink<T>(dx)});
         });
       },

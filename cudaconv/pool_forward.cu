@@ -13,14 +13,14 @@ struct SelectForward {
   PoolGeometry g;
   Reader x;
   Sink<T> y;
-  WinnerRef<T> winners;
+  ArgmaxRef<T> argmax;
 
   template <class Beats>
   NVMATRIX_HD void select(Index row, Index pack, Real<T> least, const Beats& beats) const {
-    const Place out = g.output.place(row);
+    const ImageCoord out = g.output.place(row);
     const int first = g.place(g.down.pixels_of(out.y).begin, g.across.pixels_of(out.x).begin, out.y, out.x);
     Pack<T> best;
-    typename WinnerRef<T>::Places places;
+    typename ArgmaxRef<T>::Places places;
     NVMATRIX_UNROLL
     for (int i = 0; i < kLanes<T>; ++i) {
       best[i] = least;
@@ -36,7 +36,7 @@ struct SelectForward {
       }
     });
     y.store(row, pack, best);
-    winners.store(row, pack, places);
+    argmax.store(row, pack, places);
   }
 
   NVMATRIX_HD void operator()(Index row, Index pack) const {
@@ -56,7 +56,7 @@ struct SumForward {
   Sink<T> y;
 
   NVMATRIX_HD void operator()(Index row, Index pack) const {
-    const Place out = g.output.place(row);
+    const ImageCoord out = g.output.place(row);
     Pack<T> sum{};
     g.for_each_pixel(out, [&](int pixel, int /*place*/) {
       const Pack<T> values = widen<T>(x(pixel, pack));
@@ -70,16 +70,16 @@ struct SumForward {
 };
 
 // All of a window's loads are under way at once. A pixel outside the image is replaced by the nearest one inside,
-// which cannot change the winner.
+// which cannot change the argmax.
 template <int kWindow, class Reader>
 struct PackedMaxForward {
   PoolGeometry g;
   Reader x;
   Sink<BFloat16> y;
-  WinnerRef<BFloat16> winners;
+  ArgmaxRef<BFloat16> argmax;
 
   NVMATRIX_HD void operator()(Index row, Index pack) const {
-    const Place out = g.output.place(row);
+    const ImageCoord out = g.output.place(row);
     Texel values[kWindow * kWindow];
     int places[kWindow * kWindow];
     NVMATRIX_UNROLL
@@ -93,31 +93,31 @@ struct PackedMaxForward {
     NVMATRIX_UNROLL
     for (int i = 1; i < kWindow * kWindow; ++i) max.offer(values[i], places[i]);
     y.store(row, pack, widen<BFloat16>(max.best()));
-    winners.store_bytes(row, pack, max.places());
+    argmax.store_bytes(row, pack, max.places());
   }
 };
 
 }  // namespace
 
 void pool_forward(Context& context, const PoolShape& shape, const NVMatrix& x, const Output& y,
-                  const NVMatrix* winners) {
+                  const NVMatrix* argmax) {
   shape.validate();
   require_images(context, x, shape.input, x, "pool_forward: x");
   require_output(context, y, shape.output(), x, "pool_forward: y");
-  if (winners != nullptr) require_winners(context, shape, *winners, x.cols());
-  if (has_max_pool_rows(shape, x)) return max_pool_rows_forward(shape, x, y, winners);
+  if (argmax != nullptr) require_argmax(context, shape, *argmax, x.cols());
+  if (has_max_pool_rows(shape, x)) return max_pool_rows_forward(shape, x, y, argmax);
   const PoolGeometry g(shape);
   const auto run = [&](const auto& body) { launch(context, y.matrix.rows(), pack_count(x), body); };
-  const int packed = shape.kind == PoolKind::kMax ? packed_window(shape, x, winners) : 0;
+  const int packed = shape.kind == PoolKind::kMax ? packed_window(shape, x, argmax) : 0;
   with_readers<nvmatrix::ReadPath::kRestrict>(
       context,
       [&]<class Reader>(Reader reader) {
         if (packed == 2)
-          return run(PackedMaxForward<2, Reader>{g, reader, Sink<BFloat16>(y), WinnerRef<BFloat16>(winners)});
+          return run(PackedMaxForward<2, Reader>{g, reader, Sink<BFloat16>(y), ArgmaxRef<BFloat16>(argmax)});
         if (packed == 3)
-          return run(PackedMaxForward<3, Reader>{g, reader, Sink<BFloat16>(y), WinnerRef<BFloat16>(winners)});
+          return run(PackedMaxForward<3, Reader>{g, reader, Sink<BFloat16>(y), ArgmaxRef<BFloat16>(argmax)});
         with_float_type(x.dtype(), [&]<class T>() {
-          if (shape.selects()) return run(SelectForward<T, Reader>{g, reader, Sink<T>(y), WinnerRef<T>(winners)});
+          if (shape.selects()) return run(SelectForward<T, Reader>{g, reader, Sink<T>(y), ArgmaxRef<T>(argmax)});
           run(SumForward<T, Reader>{g, reader, Sink<T>(y)});
         });
       },

@@ -40,7 +40,7 @@ struct RemapPacks {
 
   NVMATRIX_HD void operator()(Index row, Index pack) const {
     using R = Real<T>;
-    const Place out = output.place(row);
+    const ImageCoord out = output.place(row);
     Pack<T> sum{};
     channels.for_each_tap<R>(out.channel, [&](int channel, R channel_weight) {
       down.for_each_tap<R>(out.y, [&](int in_y, R y_weight) {

@@ -11,14 +11,14 @@ namespace convnet {
 struct MpiWorld {
   int rank = 0;
   int size = 1;
-  Board board;
+  RendezvousStore store;
   std::shared_ptr<Transport> transport;
 };
 
 /// Once in a process.
 MpiWorld start_mpi();
 
-std::shared_ptr<Transport> start_nccl(Device device, int rank, int size, const Board& board);
+std::shared_ptr<Transport> start_nccl(Device device, int rank, int size, const RendezvousStore& store);
 
 /// NCCL is the file that CONVNET_NCCL_LIBRARY names, else one that was suggested, else the system's.
 void suggest_nccl(const std::filesystem::path& file);

@@ -21,7 +21,7 @@ using nvmatrix::SharedLibrary;
 
 constexpr Index kMostInACall = Index{1} << 30;  // counts are ints
 constexpr int kDataTag = 0;
-constexpr int kBoardTag = 1;
+constexpr int kStoreTag = 1;
 
 SharedLibrary open_mpi() {
   const char* const chosen = std::getenv("CONVNET_MPI_LIBRARY");
@@ -141,7 +141,7 @@ class MpiTransport final : public Transport {
     const std::scoped_lock lock(mutex_);
     for (int peer = 0; peer < size_; ++peer) {
       MPI_Request request = nullptr;
-      mpi().send(nullptr, 0, mpi().byte, peer, kBoardTag, all_, &request);
+      mpi().send(nullptr, 0, mpi().byte, peer, kStoreTag, all_, &request);
     }
   }
 
@@ -150,7 +150,7 @@ class MpiTransport final : public Transport {
     Ranks ranks;
     for (int peer = 0; peer < size_; ++peer) {
       int has_come = 0;
-      mpi().probe(peer, kBoardTag, all_, &has_come, MPI_STATUS_IGNORE);
+      mpi().probe(peer, kStoreTag, all_, &has_come, MPI_STATUS_IGNORE);
       if (has_come != 0) ranks.push_back(peer);
     }
     return ranks;
@@ -181,7 +181,7 @@ class MpiTransport final : public Transport {
     return finished != 0;
   }
 
-  std::mutex mutex_;  // the watchdog uses the board from its own thread
+  std::mutex mutex_;  // the watchdog uses the store from its own thread
   bool owns_mpi_ = false;
   int rank_ = 0, size_ = 1;
   MPI_Comm all_ = nullptr;

@@ -62,13 +62,14 @@ void check(ncclResult_t status, const char* action) {
 
 class NcclTransport final : public Transport {
  public:
-  NcclTransport(Device device, int rank, int size, const Board& board) : context_(device), rank_(rank), size_(size) {
+  NcclTransport(Device device, int rank, int size, const RendezvousStore& store)
+      : context_(device), rank_(rank), size_(size) {
     // Or the first step would connect the ranks while it is being captured.
     setenv("NCCL_RUNTIME_CONNECT", "0", 0);
     activate(context_);
     ncclUniqueId id{};
     if (rank == 0) check(nccl().make_id(&id), "starting");
-    const std::string shared = board.share({static_cast<const char*>(id.internal), sizeof id});
+    const std::string shared = store.share({static_cast<const char*>(id.internal), sizeof id});
     std::memcpy(&id, shared.data(), std::min(sizeof id, shared.size()));
     check(nccl().init(&all_, size, id, rank), "connecting the ranks");
   }
@@ -142,8 +143,8 @@ void suggest_nccl(const std::filesystem::path& file) { suggestions().push_back(f
 
 std::string nccl_file() { return nccl().library.file(); }
 
-std::shared_ptr<Transport> start_nccl(Device device, int rank, int size, const Board& board) {
-  return std::make_shared<NcclTransport>(device, rank, size, board);
+std::shared_ptr<Transport> start_nccl(Device device, int rank, int size, const RendezvousStore& store) {
+  return std::make_shared<NcclTransport>(device, rank, size, store);
 }
 
 }  // namespace convnet

@@ -9,7 +9,7 @@ std::string nccl_file() {
 
 void suggest_nccl(const std::filesystem::path& /*file*/) {}
 
-std::shared_ptr<Transport> start_nccl(Device /*device*/, int /*rank*/, int /*size*/, const Board& /*board*/) {
+std::shared_ptr<Transport> start_nccl(Device /*device*/, int /*rank*/, int /*size*/, const RendezvousStore& /*store*/) {
   nccl_file();
   return nullptr;
 }

@@ -47,7 +47,7 @@ class Transport {
 };
 
 /// How ranks reach each other without their transport, to start it and when it is stuck. Each launcher offers one.
-struct Board {
+struct RendezvousStore {
   /// Each rank passes as many bytes, and gets rank 0's.
   std::function<std::string(const std::string& bytes)> share;
 
@@ -55,5 +55,7 @@ struct Board {
   std::function<void()> announce;
   std::function<Ranks()> announced;
 };
+
+using Board = RendezvousStore;  // its earlier name
 
 }  // namespace convnet

@@ -9,8 +9,8 @@ constexpr std::chrono::milliseconds kTick{250};
 
 }  // namespace
 
-Watchdog::Watchdog(int size, double timeout_seconds, Board board, std::function<void()> give_up)
-    : size_(size), timeout_(timeout_seconds), board_(std::move(board)), give_up_(std::move(give_up)), thread_([this] {
+Watchdog::Watchdog(int size, double timeout_seconds, RendezvousStore store, std::function<void()> give_up)
+    : size_(size), timeout_(timeout_seconds), store_(std::move(store)), give_up_(std::move(give_up)), thread_([this] {
         watch();
       }) {}
 
@@ -47,7 +47,7 @@ void Watchdog::watch() {
     lock.unlock();
     std::string verdict;
     try {
-      if (waited > timeout_ || !board_.announced().empty()) verdict = call_the_roll();
+      if (waited > timeout_ || !store_.announced().empty()) verdict = call_the_roll();
     } catch (const std::exception& error) {
       verdict = concat("the launcher cannot be reached: ", error.what());
     }
@@ -60,10 +60,10 @@ void Watchdog::watch() {
 }
 
 std::string Watchdog::call_the_roll() const {
-  board_.announce();
+  store_.announce();
   Ranks waiting;
   for (const auto end = Clock::now() + kRollCall; Clock::now() < end; std::this_thread::sleep_for(kTick / 5))
-    waiting = board_.announced();
+    waiting = store_.announced();
   std::string silent;
   int count = 0;
   for (int rank = 0; rank < size_; ++rank) {

@@ -10,14 +10,14 @@
 
 namespace convnet {
 
-/// Once any rank's patience has run out, each rank that is waiting says so on the board. Those that stay silent through
+/// Once any rank's patience has run out, each rank that is waiting says so on the store. Those that stay silent through
 /// this roll call have died, or hang.
 inline constexpr std::chrono::seconds kRollCall{3};
 
 class Watchdog {
  public:
   /// Calls `give_up` from its own thread, once it has a verdict.
-  Watchdog(int size, double timeout_seconds, Board board, std::function<void()> give_up);
+  Watchdog(int size, double timeout_seconds, RendezvousStore store, std::function<void()> give_up);
   Watchdog(const Watchdog&) = delete;
   Watchdog& operator=(const Watchdog&) = delete;
   Watchdog(Watchdog&&) = delete;
@@ -39,7 +39,7 @@ class Watchdog {
 
   int size_;
   std::chrono::duration<double> timeout_;
-  Board board_;
+  RendezvousStore store_;
   std::function<void()> give_up_;
   std::mutex mutex_;
   std::condition_variable ending_;

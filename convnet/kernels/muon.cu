@@ -21,15 +21,15 @@ struct Momentum {
 
   NVMATRIX_HD void operator()(Index row, Index pack) const {
     if (rate.halted()) return;
-    Pack<R> slopes = gradient.load(row, pack);
+    Pack<R> grads = gradient.load(row, pack);
     Pack<R> sums = increments.load(row, pack);
     NVMATRIX_UNROLL
     for (int i = 0; i < kLanes<R>; ++i) {
-      sums[i] = momentum * sums[i] + gradient_scale * slopes[i];
-      slopes[i] = gradient_scale * slopes[i] + momentum * sums[i];
+      sums[i] = momentum * sums[i] + gradient_scale * grads[i];
+      grads[i] = gradient_scale * grads[i] + momentum * sums[i];
     }
     increments.store(row, pack, sums);
-    gradient.store(row, pack, slopes);
+    gradient.store(row, pack, grads);
   }
 };
 

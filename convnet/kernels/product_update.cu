@@ -111,9 +111,8 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, 5)
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
       if (!exists(first + i)) continue;
-      const float4 slopes = gradient[row_in_block(first + i)][threadIdx.x % kRowPacks];
-      rule.apply(steps, first_row + row_in_block(first + i), pack, {{slopes.x, slopes.y, slopes.z, slopes.w}},
-                 states[i]);
+      const float4 grads = gradient[row_in_block(first + i)][threadIdx.x % kRowPacks];
+      rule.apply(steps, first_row + row_in_block(first + i), pack, {{grads.x, grads.y, grads.z, grads.w}}, states[i]);
     }
   }
 #else

@@ -44,16 +44,16 @@ class SgdRule {
     return {widen<R>(load_aligned<Texel>(values_ + first)), widen<R>(load_aligned<Texel>(increments_ + first))};
   }
 
-  NVMATRIX_HD void apply(Steps steps, Index row, Index pack, const Pack<R>& slopes, State state) const {
+  NVMATRIX_HD void apply(Steps steps, Index row, Index pack, const Pack<R>& grads, State state) const {
     auto& [weights, changes] = state;
     NVMATRIX_UNROLL
     for (int i = 0; i < kLanes<R>; ++i) {
       if (is_nesterov()) {
-        const R slope = steps.gradient * slopes[i] + steps.decay * weights[i];
-        changes[i] = momentum_ * changes[i] + slope;
-        weights[i] -= steps.rate * (slope + momentum_ * changes[i]);
+        const R grad = steps.gradient * grads[i] + steps.decay * weights[i];
+        changes[i] = momentum_ * changes[i] + grad;
+        weights[i] -= steps.rate * (grad + momentum_ * changes[i]);
       } else {
-        changes[i] = momentum_ * changes[i] - steps.gradient * slopes[i] - steps.decay * weights[i];
+        changes[i] = momentum_ * changes[i] - steps.gradient * grads[i] - steps.decay * weights[i];
         weights[i] += changes[i];
       }
     }

@@ -104,10 +104,10 @@ struct BinaryBackward {
   NVMATRIX_HD void operator()(Index row, Index col) const {
     const Real<T> t = c.targets.get(row, col);
     const Real<T> y = c.y.get(row, col);
-    // Where a logarithm is taken as a constant, its slope is 0.
-    const Real<T> slope = at_logits ? (1 - t) * y - weight * t * (1 - y)
-                                    : (y >= 1 ? 0 : (1 - t) / (1 - y)) - (y <= 0 ? 0 : weight * t / y);
-    dx.put(row, col, scale * slope);
+    // Where a logarithm is taken as a constant, its derivative is 0.
+    const Real<T> grad = at_logits ? (1 - t) * y - weight * t * (1 - y)
+                                   : (y >= 1 ? 0 : (1 - t) / (1 - y)) - (y <= 0 ? 0 : weight * t / y);
+    dx.put(row, col, scale * grad);
   }
 };
 

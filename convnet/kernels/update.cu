@@ -41,14 +41,14 @@ struct AdamW {
     const auto square_share = static_cast<R>(1 - step.optimizer.beta2);
     const R mean_gain = 1 / filled(mean_share);
     const R square_gain = 1 / filled(square_share);
-    const Pack<R> slopes = gradient.load(row, pack);
+    const Pack<R> grads = gradient.load(row, pack);
     Pack<R> mean_squares = squares.load(row, pack);
     auto state = storage.load(row, pack);
     NVMATRIX_UNROLL
     for (int i = 0; i < kLanes<R>; ++i) {
-      const R slope = static_cast<R>(step.gradient_scale) * slopes[i];
-      state.changes[i] += mean_share * (slope - state.changes[i]);
-      mean_squares[i] += square_share * (slope * slope - mean_squares[i]);
+      const R grad = static_cast<R>(step.gradient_scale) * grads[i];
+      state.changes[i] += mean_share * (grad - state.changes[i]);
+      mean_squares[i] += square_share * (grad * grad - mean_squares[i]);
       const R direction = state.changes[i] * mean_gain / (std::sqrt(mean_squares[i] * square_gain) + kEpsilon);
       state.weights[i] -= rate * (direction + static_cast<R>(step.optimizer.decay) * state.weights[i]);
     }

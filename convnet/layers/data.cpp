@@ -42,7 +42,7 @@ void DataLayer::forward(LayerPass& pass) const {
                });
   gather.has_epilogue = false;
   // Labels are not wanted until the cost.
-  if (pass.dtype_of(pass.output()) == DType::kInt32) gather.lane = Lane::kOddWeights;
+  if (pass.dtype_of(pass.output()) == DType::kInt32) gather.stream = Stream::kOddWeights;
 }
 
 LayerTypes data_types() {

@@ -87,7 +87,7 @@ void NeuronLayer::forward(LayerPass& pass) const {
 
 void NeuronLayer::backward(LayerPass& pass) const {
   if (noisy_) return add_noisy(pass, pass.as(pass.input(0), pass.storage()), pass.output_grad(), pass.input_grad(0));
-  const Tensor saved = pass.as(neuron_.slope_needs_input() ? pass.input(0) : pass.output(), pass.storage());
+  const Tensor saved = pass.as(neuron_.gradient_needs_input() ? pass.input(0) : pass.output(), pass.storage());
   Op& added =
       pass.add("backward", pass.input_grad(0), {pass.output_grad(), saved}, [neuron = neuron_](const OpCall& op) {
         cudaconv::neuron_backward(op.context, neuron, op.in(1), op.in(0), op.output());

@@ -22,13 +22,13 @@ class PoolLayer final : public Layer {
   }
 
   void forward(LayerPass& pass) const override {
-    const bool needs_winners = pass.has_backward() && shape_.selects() && !to_ties(pass);
-    const Tensor winners =
-        needs_winners ? pass.keep(pass.temporary(shape_.output().size(), shape_.winner_dtype())) : Tensor{};
+    const bool needs_argmax = pass.has_backward() && shape_.selects() && !to_ties(pass);
+    const Tensor argmax =
+        needs_argmax ? pass.keep(pass.temporary(shape_.output().size(), shape_.argmax_dtype())) : Tensor{};
     Op& pool = pass.add("forward", {pass.output()}, {pass.input(0)}, [shape = shape_](const OpCall& op) {
       cudaconv::pool_forward(op.context, shape, op.in(0), op.output(), op.optional_side(0));
     });
-    pool.side_results = {winners};
+    pool.side_results = {argmax};
     pool.may_read_textures = true;
     pool.meaning = meaning::Pool{shape_};
   }

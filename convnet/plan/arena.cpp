@@ -7,9 +7,9 @@
 namespace convnet {
 namespace {
 
-// A side lane runs behind the main one. Reusing its tensors at once would make the main lane wait for it.
+// A side stream runs behind the main one. Reusing its tensors at once would make the main stream wait for it.
 // A kernel over a large tensor fills the GPU, though, so there the wait costs nothing.
-constexpr Index kSideLaneLag = 12;
+constexpr Index kSideStreamLag = 12;
 constexpr Index kLargeBytes = Index{16} << 20;
 
 struct Block {
@@ -28,9 +28,9 @@ std::vector<Block> live_blocks(const Program& program) {
       if (info.memory.size() > 0) return;
       const Index bytes =
           nvmatrix::round_up(NVMatrix::padded_bytes(info.rows, info.cols, info.dtype), nvmatrix::kAllocationAlignment);
-      const Index end = i + (program.ops[i].lane == Lane::kMain || bytes >= kLargeBytes ? 0 : kSideLaneLag);
+      const Index end = i + (program.ops[i].stream == Stream::kMain || bytes >= kLargeBytes ? 0 : kSideStreamLag);
       // When a gradient comes back from the other ranks cannot be told, so nothing in the step may wait for its memory.
-      const bool lasts = tensor == program.result || program.ops[i].lane == Lane::kAfterNetwork;
+      const bool lasts = tensor == program.result || program.ops[i].stream == Stream::kAfterNetwork;
       if (block.tensor < 0) block = {tensor.id, i, end, bytes};
       block.last = lasts ? std::ssize(program.ops) : std::max(block.last, end);
     });

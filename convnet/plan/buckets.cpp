@@ -13,15 +13,15 @@ constexpr Index kBucketBytes = Index{4} << 20;
 }  // namespace
 
 bool Buckets::is_replicated(int parameter) const {
-  const Team& team = *draft_.memory.team;
+  const ProcessGroup& world = *draft_.memory.world;
   const int owner = draft_.graph.parameters()[parameter].owner;
-  return team.communicates() && (team.size() == 1 || draft_.memory.placement.ranks_of(owner).size() > 1);
+  return world.communicates() && (world.size() == 1 || draft_.memory.placement.ranks_of(owner).size() > 1);
 }
 
 void Buckets::update(int parameter, double cases) {
   if (!draft_.memory.placement.holds(draft_.graph.parameters()[parameter].owner)) return;
   is_replicated(parameter) ? add({parameter, cases})
-                           : add_update(draft_, parameter, pass_, cases, draft_.lane_of(parameter));
+                           : add_update(draft_, parameter, pass_, cases, draft_.stream_of(parameter));
 }
 
 void Buckets::average(int statistic) {
@@ -53,15 +53,15 @@ void Buckets::flush(const Ranks& group, Bucket& bucket) {
   add_sum_over(draft_, group, draft_.graph.parameters()[entries.back().parameter].name + ".reduce", tensors);
   for (const auto& [parameter, cases] : entries) {
     if (!is_statistic(parameter)) {
-      add_update(draft_, parameter, pass_, cases, Lane::kAfterNetwork);
+      add_update(draft_, parameter, pass_, cases, Stream::kAfterNetwork);
       continue;
     }
     const auto divide = [ranks = static_cast<double>(group.size())](const OpCall& op) {
       nvmatrix::apply(op.context, nvmatrix::Binary::kDivide, op.out(), ranks, op.out());
     };
     const Target values{draft_.parameters[parameter].values, true};
-    draft_.add_plain(draft_.graph.parameters()[parameter].name + ".average", values, {}, divide).lane =
-        Lane::kAfterNetwork;
+    draft_.add_plain(draft_.graph.parameters()[parameter].name + ".average", values, {}, divide).stream =
+        Stream::kAfterNetwork;
   }
 }
 

@@ -109,9 +109,9 @@ Tensor Draft::add_like(Tensor model) {
   return program.add_tensor(info.rows, info.cols, info.dtype);
 }
 
-Tensor Draft::add_zeros(Index rows, Index cols, DType dtype, Lane lane) {
+Tensor Draft::add_zeros(Index rows, Index cols, DType dtype, Stream stream) {
   const Tensor zeros = program.add_tensor(rows, cols, dtype);
-  add_plain("zero", {zeros}, {}, [](const OpCall& op) { nvmatrix::fill(op.context, op.out(), 0); }).lane = lane;
+  add_plain("zero", {zeros}, {}, [](const OpCall& op) { nvmatrix::fill(op.context, op.out(), 0); }).stream = stream;
   return zeros;
 }
 
@@ -141,12 +141,12 @@ Index Draft::rate_column(int parameter) const {
   return memory.rate_columns[owned.owner] + (owned.spec - graph.nodes()[owned.owner].info().parameters.data());
 }
 
-// Two lanes in turn, so that one layer's update does not hold up the next layer's gradient.
-Lane Draft::lane_of(int parameter) const {
-  if (graph.parameters().at(parameter).spec->is_bias) return Lane::kSums;
+// Two streams in turn, so that one layer's update does not hold up the next layer's gradient.
+Stream Draft::stream_of(int parameter) const {
+  if (graph.parameters().at(parameter).spec->is_bias) return Stream::kSums;
   const auto matrices_before = std::count_if(graph.parameters().begin(), graph.parameters().begin() + parameter,
                                              [](const Parameter& other) { return !other.spec->is_bias; });
-  return matrices_before % 2 == 0 ? Lane::kEvenWeights : Lane::kOddWeights;
+  return matrices_before % 2 == 0 ? Stream::kEvenWeights : Stream::kOddWeights;
 }
 
 }  // namespace convnet

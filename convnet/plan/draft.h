@@ -67,18 +67,18 @@ struct Draft {
   Op& add_plain(std::string label, Target result, std::vector<Tensor> inputs, std::function<void(const OpCall&)> run);
 
   /// This rank's cases, and the columns of a tensor for them, which are never 0.
-  CaseRange own(const Layout& layout) const { return layout.at(memory.team->rank()); }
+  CaseRange own(const Layout& layout) const { return layout.at(memory.world->rank()); }
   Index columns(const Layout& layout) const { return std::max<Index>(own(layout).count, 1); }
 
   Tensor add_like(Tensor model);
-  Tensor add_zeros(Index rows, Index cols, DType dtype, Lane lane);
+  Tensor add_zeros(Index rows, Index cols, DType dtype, Stream stream);
 
   /// Those columns of a tensor in that type: the tensor itself, or a copy, which is made once.
   Tensor part_of(Tensor tensor, CaseRange columns, DType dtype);
 
   /// Where the next part of a parameter's gradient goes.
   Target parameter_grad(int parameter);
-  Lane lane_of(int parameter) const;
+  Stream stream_of(int parameter) const;
 
   /// Of the owner's rate.
   Index rate_column(int parameter) const;

@@ -8,7 +8,7 @@
 namespace convnet {
 
 /// Whether nothing has been folded into its epilogue.
-inline bool is_plain(const Op& op) { return !op.rectify && !op.gate; }
+inline bool is_plain(const Op& op) { return !op.rectify && !op.mask; }
 
 /// Holds the operations while it lives. Places stay valid across changes.
 class Editor {

@@ -33,7 +33,7 @@ void take_in_sums(Editor& editor) {
 // Whether `saved` is what the neuron after the normalisation needs for its slope.
 bool follows(Editor& editor, Place place, Tensor saved, const cudaconv::Neuron& neuron, Place norm) {
   const std::optional<Place> writer = editor.writer(place, saved);
-  if (!writer || neuron.slope_needs_input()) return writer == norm;
+  if (!writer || neuron.gradient_needs_input()) return writer == norm;
   const auto* forward = (*writer)->as<meaning::Neuron>();
   return forward != nullptr && forward->neuron.kind == neuron.kind && !(*writer)->result.accumulate &&
          editor.writer(*writer, (*writer)->inputs.front()) == norm;

@@ -37,7 +37,7 @@ void fold_relus(Editor& editor) {
     if (!source || !(*source)->has_epilogue || !is_plain(**source)) return;
     if constexpr (std::is_same_v<Kind, meaning::NeuronGrad>) {
       if (Editor::written_between(*source, relu, relu->inputs.at(1))) return;
-      (*source)->gate = relu->inputs.at(1);
+      (*source)->mask = relu->inputs.at(1);
     } else {
       (*source)->rectify = true;
     }
@@ -46,46 +46,46 @@ void fold_relus(Editor& editor) {
   });
 }
 
-// Only a winner gets a gradient, and its value is the pool's output. So a gate by the pool's input can be one by its
+// Only a winner gets a gradient, and its value is the pool's output. So a mask by the pool's input can be one by its
 // output, which is smaller, and the input need not be kept.
-void gate_before_unpooling(Editor& editor) {
+void mask_before_unpooling(Editor& editor) {
   editor.for_each<meaning::Unpool>([&](Place unpool, const meaning::Unpool& what) {
-    if (!unpool->gate || unpool->result.accumulate || !what.shape.selects()) return;
+    if (!unpool->mask || unpool->result.accumulate || !what.shape.selects()) return;
     const std::optional<Place> pool = editor.writer(unpool, unpool->inputs.at(1));
-    if (!pool || (*pool)->inputs.front() != unpool->gate) return;
+    if (!pool || (*pool)->inputs.front() != unpool->mask) return;
     if (Editor::written_between(*pool, unpool, (*pool)->result.tensor)) return;
     const TensorInfo& dy = editor.info(unpool->inputs.front());
-    Op gate;
-    gate.label = unpool->label;
-    gate.meaning = meaning::NeuronGrad{{cudaconv::Neuron::Kind::kRelu}};
-    gate.inputs = {unpool->inputs.front(), (*pool)->result.tensor};
-    gate.result = {editor.add_tensor(dy.rows, dy.cols, dy.dtype)};
-    gate.run = [](const OpCall& op) {
+    Op mask;
+    mask.label = unpool->label;
+    mask.meaning = meaning::NeuronGrad{{cudaconv::Neuron::Kind::kRelu}};
+    mask.inputs = {unpool->inputs.front(), (*pool)->result.tensor};
+    mask.result = {editor.add_tensor(dy.rows, dy.cols, dy.dtype)};
+    mask.run = [](const OpCall& op) {
       cudaconv::neuron_backward(op.context, {cudaconv::Neuron::Kind::kRelu}, op.in(1), op.in(0), op.output());
     };
-    unpool->inputs.front() = gate.result.tensor;
-    unpool->gate = {};
-    editor.insert(unpool, std::move(gate));
+    unpool->inputs.front() = mask.result.tensor;
+    unpool->mask = {};
+    editor.insert(unpool, std::move(mask));
   });
 }
 
-// The weights are turned on a side lane, as soon as they are known, and not while the backward pass waits.
-void turn_weights_early(Editor& editor, Backend backend) {
+// The weights are flipped on a side stream, as soon as they are known, and not while the backward pass waits.
+void flip_weights_early(Editor& editor, Backend backend) {
   editor.for_each<meaning::ConvInputGrad>([&](Place grad, const meaning::ConvInputGrad& what) {
-    if (!cudaconv::can_use_turned_weights(backend, what.shape)) return;
+    if (!cudaconv::can_use_flipped_weights(backend, what.shape)) return;
     const Tensor weights = grad->inputs.at(1);
     Op turn;
     turn.label = grad->label;
-    turn.lane = Lane::kSums;
+    turn.stream = Stream::kSums;
     turn.has_epilogue = false;
     turn.inputs = {weights};
     turn.result = {
-        editor.add_tensor(what.shape.turned_rows(), what.shape.group_channels(), editor.info(weights).dtype)};
-    turn.run = [what](const OpCall& op) { cudaconv::turn_weights(op.context, what.shape, op.in(0), op.out()); };
+        editor.add_tensor(what.shape.flipped_rows(), what.shape.group_channels(), editor.info(weights).dtype)};
+    turn.run = [what](const OpCall& op) { cudaconv::flip_weights(op.context, what.shape, op.in(0), op.out()); };
     grad->meaning = {};
     grad->inputs.at(1) = turn.result.tensor;
     grad->run = [what](const OpCall& op) {
-      cudaconv::conv_turned_input_grad(op.context, what.shape, op.in(0), op.in(1), op.output(), op.conv);
+      cudaconv::conv_flipped_input_grad(op.context, what.shape, op.in(0), op.in(1), op.output(), op.conv);
     };
     const std::optional<Place> update = editor.writer(grad, weights);
     editor.insert(update ? std::next(*update) : editor.begin(), std::move(turn));
@@ -103,7 +103,7 @@ void pool_in_convs(Editor& editor, Backend backend) {
       cudaconv::conv_pool_forward(op.context, shape, pooling.shape, op.in(0), op.in(1), op.optional_in(2), op.output(),
                                   op.optional_side(0), op.conv);
     };
-    // A ReLU before the pool changes a winner only where its gate stops the gradient, so it can come after.
+    // A ReLU before the pool changes a winner only where its mask stops the gradient, so it can come after.
     fused.rectify = fused.rectify || pool->rectify;
     fused.label += '+' + pool->label;
     fused.meaning = {};
@@ -204,12 +204,12 @@ void fuse(Program& program, Fusion fusion, Backend backend) {
   fuse_batch_norms(editor);
   fold_relus<meaning::Neuron>(editor);
   fold_relus<meaning::NeuronGrad>(editor);
-  gate_before_unpooling(editor);
+  mask_before_unpooling(editor);
   fold_relus<meaning::NeuronGrad>(editor);
   const Device device = backend == Backend::kCpu ? Device::cpu() : Device::gpu(0);  // only its kind matters
   pool_in_norms(editor, device);
   unpool_in_norms(editor, device);
-  turn_weights_early(editor, backend);
+  flip_weights_early(editor, backend);
   if (fusion != Fusion::kExact) {
     pool_in_convs(editor, backend);
     sum_biases_in_weight_grads(editor, backend);

@@ -112,7 +112,7 @@ Op& LayerPass::add_parameter_grad(std::string_view label, int parameter, std::ve
       at_rate ? Target{temporary_like(draft_.parameters[shared].values)} : draft_.parameter_grad(shared);
   Op& op = add(label, part, std::move(inputs), std::move(run));
   op.has_epilogue = false;
-  op.lane = draft_.lane_of(shared);
+  op.stream = draft_.stream_of(shared);
   if (at_rate) {
     const bool is_own = keeps_own_rate(node_, node_.info().parameters.at(parameter));
     const Index column = is_own ? draft_.memory.rate_columns[index_] + parameter : draft_.rate_column(shared);
@@ -122,7 +122,7 @@ Op& LayerPass::add_parameter_grad(std::string_view label, int parameter, std::ve
             [column](const OpCall& call) {
               add_at_rate(call.context, call.in(0), {call.in(1), call.in(2), column}, call.out(), call.accumulates());
             })
-        .lane = op.lane;
+        .stream = op.stream;
   }
   return op;
 }
@@ -139,16 +139,18 @@ void LayerPass::add_cost(int numbers, std::vector<Tensor> inputs, Run run) {
   const Tensor per_case = temporary(numbers, real_dtype(storage()));
   const Index column = draft_.memory.cost_columns[index_];
   const Tensor sums = draft_.program.add_tensor(draft_.memory.cost_sums.slice_cols(column, column + numbers));
-  draft_.add_plain(concat(node_.name, ".forward"), {per_case}, std::move(inputs), std::move(run)).lane = Lane::kSums;
+  draft_.add_plain(concat(node_.name, ".forward"), {per_case}, std::move(inputs), std::move(run)).stream =
+      Stream::kSums;
   draft_
       .add_plain(concat(node_.name, ".sum"), {sums, true}, {per_case},
                  [](const OpCall& op) {
                    nvmatrix::reduce_rows(op.context, nvmatrix::Reduction::kSum, op.in(0), op.out(), true);
                  })
-      .lane = Lane::kSums;
-  if (!updates() || draft_.memory.team->communicates()) return;  // ranks check their sums together
+      .stream = Stream::kSums;
+  if (!updates() || draft_.memory.world->communicates()) return;  // ranks check their sums together
   const auto check = [](const OpCall& op) { halt_unless_finite(op.context, op.in(0), op.in(1)); };
-  draft_.add_plain(concat(node_.name, ".check"), {draft_.halt, true}, {draft_.clock, sums}, check).lane = Lane::kSums;
+  draft_.add_plain(concat(node_.name, ".check"), {draft_.halt, true}, {draft_.clock, sums}, check).stream =
+      Stream::kSums;
 }
 
 Tensor add_forward(Draft& draft, int node) {

@@ -54,12 +54,12 @@ struct ConvWeightGrad {
   cudaconv::ConvShape shape;
 };
 
-/// x. The side result is the winners.
+/// x. The side result is the argmax.
 struct Pool {
   cudaconv::PoolShape shape;
 };
 
-/// dy, winners
+/// dy, argmax
 struct Unpool {
   cudaconv::PoolShape shape;
 };

@@ -25,9 +25,9 @@ Index NetMemory::parameter_bytes(const Graph& graph, DType storage, const Placem
   return bytes;
 }
 
-NetMemory::NetMemory(const Graph& graph, DType storage_type, Context& context, std::shared_ptr<Team> its_team)
-    : team(std::move(its_team)),
-      placement(graph, team->rank(), team->size()),
+NetMemory::NetMemory(const Graph& graph, DType storage_type, Context& context, std::shared_ptr<ProcessGroup> its_world)
+    : world(std::move(its_world)),
+      placement(graph, world->rank(), world->size()),
       storage(storage_type),
       rate_columns{0},
       cost_columns{0} {

@@ -1,7 +1,7 @@
 // What lasts from one step to the next, on the net's device: parameters, and the values that steer a replay.
 #pragma once
 
-#include "convnet/comm/team.h"
+#include "convnet/comm/process_group.h"
 #include "convnet/plan/placement.h"
 
 namespace convnet {
@@ -29,14 +29,15 @@ struct ParameterLayout {
 
 struct NetMemory {
   /// The values are left uninitialised, and the rest is zeroed. A parameter of another rank's layer gets no memory.
-  NetMemory(const Graph& graph, DType storage_type, Context& context, std::shared_ptr<Team> its_team = Team::alone());
+  NetMemory(const Graph& graph, DType storage_type, Context& context,
+            std::shared_ptr<ProcessGroup> its_world = ProcessGroup::alone());
 
   static Index parameter_bytes(const Graph& graph, DType storage, const Placement& placement);
 
   /// After `values` has been written from outside a plan.
   void refresh_narrow(Context& context, int parameter) const;
 
-  std::shared_ptr<Team> team;
+  std::shared_ptr<ProcessGroup> world;
   Placement placement;
   DType storage;
   std::vector<ParameterMemory> parameters;

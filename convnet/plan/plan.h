@@ -10,11 +10,11 @@ namespace convnet {
 
 class Plan {
  public:
-  /// `lanes` has a context for each Lane, and `arena` is one row of at least layout.bytes bytes.
-  Plan(Program program, const ArenaLayout& layout, const NVMatrix& arena, std::span<Context> lanes,
+  /// `streams` has a context for each Stream, and `arena` is one row of at least layout.bytes bytes.
+  Plan(Program program, const ArenaLayout& layout, const NVMatrix& arena, std::span<Context> streams,
        const cudaconv::ConvOptions& conv);
 
-  /// Queues one step on the main lane. It allocates nothing and does not wait.
+  /// Queues one step on the main stream. It allocates nothing and does not wait.
   void launch();
 
   /// Times each operation by itself, after a launch. Operations are repeated, so the net's weights are spoilt.
@@ -33,13 +33,13 @@ class Plan {
 
  private:
   void capture();
-  void enqueue_on_lanes();
+  void enqueue_on_streams();
   void run(const Op& op, Context& context) const;
   bool conflict(const Op& earlier, const Op& later) const;
 
   Program program_;
   std::vector<NVMatrix> matrices_;  // with their textures, which the graph holds handles to
-  std::span<Context> lanes_;
+  std::span<Context> streams_;
   cudaconv::ConvOptions conv_;
   std::shared_ptr<void> graph_;
   nvmatrix::Counters counters_per_replay_;

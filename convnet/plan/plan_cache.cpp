@@ -13,7 +13,7 @@ constexpr std::size_t kMaxPlans = 32;
 }  // namespace
 
 PlanCache::PlanCache(const PlanOptions& options) : options_(options) {
-  for (int lane = 0; lane < kLaneCount; ++lane) lanes_.emplace_back(options.device, options.read_path);
+  for (int stream = 0; stream < kStreamCount; ++stream) streams_.emplace_back(options.device, options.read_path);
 }
 
 Plan& PlanCache::get(const Graph& graph, NetMemory& memory, const PlanKey& key) {
@@ -32,7 +32,7 @@ Plan& PlanCache::get(const Graph& graph, NetMemory& memory, const PlanKey& key) 
     arena_ = NVMatrix(1, layout.bytes, DType::kUInt8, options_.device);
   }
   if (plans_.size() == kMaxPlans) drop_oldest();
-  return plans_.emplace_front(key, Plan(std::move(program), layout, arena_, lanes_, {options_.backend})).second;
+  return plans_.emplace_front(key, Plan(std::move(program), layout, arena_, streams_, {options_.backend})).second;
 }
 
 bool PlanCache::contains(const PlanKey& key) const {
@@ -43,7 +43,7 @@ void PlanCache::clear() {
   while (!plans_.empty()) drop_oldest();
   dropped_counters_ = counters();
   arena_ = {};
-  for (Context& lane : lanes_) lane = Context(options_.device, options_.read_path);
+  for (Context& stream : streams_) stream = Context(options_.device, options_.read_path);
 }
 
 void PlanCache::drop_oldest() {

@@ -22,8 +22,8 @@ class PlanCache {
  public:
   explicit PlanCache(const PlanOptions& options);
 
-  /// The main lane, on which plans are launched.
-  Context& context() { return lanes_.front(); }
+  /// The main stream, on which plans are launched.
+  Context& context() { return streams_.front(); }
 
   /// Valid until the next call.
   Plan& get(const Graph& graph, NetMemory& memory, const PlanKey& key);
@@ -47,7 +47,7 @@ class PlanCache {
   void drop_oldest();
 
   PlanOptions options_;
-  std::vector<Context> lanes_;
+  std::vector<Context> streams_;
   NVMatrix arena_;
   std::list<std::pair<PlanKey, Plan>> plans_;  // the last used first
   nvmatrix::Counters dropped_counters_;

@@ -35,7 +35,7 @@ class Planner {
     Draft::NodeState& state = draft_.nodes[index];
     state = {state.dtype, state.wants_grad, cases, draft_.memory.placement.layout(index, cases), {}, {}, {}, {}};
     // Among several ranks, data is gathered for each layer that reads it.
-    const bool waits = graph_.nodes()[index].inputs.empty() && draft_.memory.team->size() > 1;
+    const bool waits = graph_.nodes()[index].inputs.empty() && draft_.memory.world->size() > 1;
     if (cases.count > 0 && !waits) add_forward(draft_, index);
   }
 
@@ -90,7 +90,7 @@ class Planner {
 
   // Every rank gets all of it.
   void add_result() {
-    const Tensor value = fetch_values(draft_, key_.node, Layout(draft_.memory.team->size(), {0, key_.cases}));
+    const Tensor value = fetch_values(draft_, key_.node, Layout(draft_.memory.world->size(), {0, key_.cases}));
     draft_.program.result =
         draft_.program.add_tensor(key_.cases, draft_.program.tensors[value.id].rows, real_dtype(draft_.memory.storage));
     draft_.add_plain("cases_first", {draft_.program.result}, {value},
@@ -105,7 +105,7 @@ class Planner {
       if (pass % graph_.span(node) == 0) forward(i, cases_in_pass(graph_, node, pass, key_.cases));
     }
     if (key_.mode == Mode::kObjective) return;
-    if (key_.mode == Mode::kTrain && draft_.memory.team->communicates()) check_costs_together();
+    if (key_.mode == Mode::kTrain && draft_.memory.world->communicates()) check_costs_together();
     Buckets buckets(draft_, pass);
     for (int i = node_count() - 1; i >= 0; --i) {
       const Node& node = graph_.nodes()[i];
@@ -128,14 +128,14 @@ class Planner {
     const Tensor own = draft_.program.add_tensor(draft_.memory.cost_sums);
     const Tensor totals = draft_.add_like(own);
     const auto copy = [](const OpCall& op) { nvmatrix::copy(op.context, op.in(0), op.out()); };
-    draft_.add_plain("costs.copy", {totals}, {own}, copy).lane = Lane::kNetwork;
-    add_sum_over(draft_, draft_.memory.team->everyone(), "costs.reduce", {totals});
+    draft_.add_plain("costs.copy", {totals}, {own}, copy).stream = Stream::kNetwork;
+    add_sum_over(draft_, draft_.memory.world->everyone(), "costs.reduce", {totals});
     for (int i = 0; i < node_count(); ++i) {
       if (graph_.nodes()[i].cost() == nullptr) continue;
       const auto check = [column = draft_.memory.cost_columns[i]](const OpCall& op) {
         halt_unless_finite(op.context, op.in(0), op.in(1).slice_cols(column, column + 1));
       };
-      draft_.add_plain("costs.check", {draft_.halt, true}, {draft_.clock, totals}, check).lane = Lane::kNetwork;
+      draft_.add_plain("costs.check", {draft_.halt, true}, {draft_.clock, totals}, check).stream = Stream::kNetwork;
     }
   }
 

@@ -25,16 +25,17 @@ struct Target {
 };
 
 /// Streams. Gradients of parameters and their updates run beside the backward pass, which does not wait for them.
-/// All traffic between ranks is on one lane, so that it has one order on every rank, and what waits for it on another.
-enum class Lane : std::uint8_t { kMain, kEvenWeights, kOddWeights, kSums, kNetwork, kAfterNetwork };
-inline constexpr int kLaneCount = 6;
+/// All traffic between ranks is on one stream, so that it has one order on every rank, and what waits for it on
+/// another.
+enum class Stream : std::uint8_t { kMain, kEvenWeights, kOddWeights, kSums, kNetwork, kAfterNetwork };
+inline constexpr int kStreamCount = 6;
 
 class OpCall;
 
 struct Op {
   std::string label;
   int node = -1;  // whose forward pass it belongs to, if any
-  Lane lane = Lane::kMain;
+  Stream stream = Stream::kMain;
   Meaning meaning;
   std::vector<Tensor> inputs;  // an optional one may be unset
   Target result;
@@ -43,7 +44,7 @@ struct Op {
 
   bool has_epilogue = true;  // whether it writes its whole result through OpCall::output()
   bool rectify = false;      // set by fusion
-  Tensor gate;               // likewise
+  Tensor mask;               // likewise
 
   // What must be made before the operation can be captured.
   bool may_read_textures = false;
@@ -61,7 +62,7 @@ struct Op {
       if (tensor) visit(tensor, written);
     };
     for (auto& input : op.inputs) visit_set(input, false);
-    visit_set(op.gate, false);
+    visit_set(op.mask, false);
     visit_set(op.result.tensor, true);
     for (auto& side : op.side_results) visit_set(side, true);
   }
@@ -70,8 +71,8 @@ struct Op {
 /// An operation's matrices, when it runs.
 class OpCall {
  public:
-  OpCall(Context& lane, const cudaconv::ConvOptions& options, const Op& op, const std::vector<NVMatrix>& matrices)
-      : context(lane), conv(options), op_(op), matrices_(matrices) {}
+  OpCall(Context& stream, const cudaconv::ConvOptions& options, const Op& op, const std::vector<NVMatrix>& matrices)
+      : context(stream), conv(options), op_(op), matrices_(matrices) {}
 
   const NVMatrix& in(int i) const { return matrices_.at(op_.inputs.at(i).id); }
   const NVMatrix* optional_in(int i) const { return find(op_.inputs.at(i)); }
@@ -81,7 +82,7 @@ class OpCall {
   const NVMatrix& out() const { return matrices_.at(op_.result.tensor.id); }
   const NVMatrix* optional_out() const { return find(op_.result.tensor); }
   bool accumulates() const { return op_.result.accumulate; }
-  cudaconv::Output output() const { return {out(), {accumulates(), op_.rectify, find(op_.gate)}}; }
+  cudaconv::Output output() const { return {out(), {accumulates(), op_.rectify, find(op_.mask)}}; }
 
   /// As fusion has left it.
   template <class Kind>

@@ -22,8 +22,8 @@ NVMatrix columns_for(const NVMatrix& whole, Index first, const NVMatrix& piece) 
 // From the layout `have` to the layout `want`. Returns the pieces of this rank's part, in the order of their senders.
 std::vector<Piece> route(Draft& draft, const std::string& label, Tensor tensor, const Layout& have,
                          const Layout& want) {
-  Team& team = *draft.memory.team;
-  const int own = team.rank();
+  ProcessGroup& world = *draft.memory.world;
+  const int own = world.rank();
   const TensorInfo& info = draft.program.tensors.at(tensor.id);
   const auto cut = [&](CaseRange cases) {
     return draft.part_of(tensor, {cases.first - have[own].first, cases.count}, info.dtype);
@@ -31,7 +31,7 @@ std::vector<Piece> route(Draft& draft, const std::string& label, Tensor tensor, 
   std::vector<Piece> pieces;
   std::vector<Tensor> sent, received;
   std::vector<int> receivers, senders;
-  for (int peer = 0; peer < team.size(); ++peer) {
+  for (int peer = 0; peer < world.size(); ++peer) {
     const CaseRange coming = have[peer].overlap(want[own]);
     const CaseRange going = have[own].overlap(want[peer]);
     if (coming.count > 0) {
@@ -49,17 +49,17 @@ std::vector<Piece> route(Draft& draft, const std::string& label, Tensor tensor, 
     }
   }
   if (sent.empty() && received.empty()) return pieces;
-  Op& op = draft.add_plain(label, {}, sent, [&team, receivers, senders](const OpCall& call) {
+  Op& op = draft.add_plain(label, {}, sent, [&world, receivers, senders](const OpCall& call) {
     std::vector<Transport::Transfer> transfers;
     for (int i = 0; i < std::ssize(receivers); ++i) {
       transfers.push_back({receivers[i], &call.in(i), true});
       call.context.counters()[kSentBytes] += Transport::bytes(call.in(i));
     }
     for (int i = 0; i < std::ssize(senders); ++i) transfers.push_back({senders[i], &call.side(i), false});
-    team.exchange(call.context, transfers);
+    world.exchange(call.context, transfers);
   });
   op.side_results = std::move(received);
-  op.lane = Lane::kNetwork;
+  op.stream = Stream::kNetwork;
   op.meaning = meaning::Exchange{};
   return pieces;
 }
@@ -109,7 +109,7 @@ void return_gradient(Draft& draft, int node, Tensor part, const Layout& held) {
   const Draft::Scope adding(draft, {.is_elsewhere = draft.own(state.layout).count == 0});
   if (!state.grad) {
     state.grad = draft.add_zeros(draft.program.tensors[part.id].rows, draft.columns(state.layout), draft.memory.storage,
-                                 Lane::kMain);
+                                 Stream::kMain);
   }
   for (const auto& [tensor, first] : pieces) {
     draft.add_plain(label, {state.grad, true}, {tensor}, [first = first](const OpCall& op) {
@@ -120,18 +120,18 @@ void return_gradient(Draft& draft, int node, Tensor part, const Layout& held) {
 }
 
 void add_sum_over(Draft& draft, const Ranks& group, std::string label, std::vector<Tensor> tensors) {
-  Team& team = *draft.memory.team;
-  Op& op = draft.add_plain(std::move(label), {}, {}, [&team, group, count = std::ssize(tensors)](const OpCall& call) {
+  ProcessGroup& world = *draft.memory.world;
+  Op& op = draft.add_plain(std::move(label), {}, {}, [&world, group, count = std::ssize(tensors)](const OpCall& call) {
     std::vector<const NVMatrix*> matrices;
     Index bytes = 0;
     for (int i = 0; i < count; ++i) bytes += Transport::bytes(*matrices.emplace_back(&call.side(i)));
     // What a ring sends, which is the least that any all-reduce can.
     call.context.counters()[kSentBytes] += 2 * bytes * (std::ssize(group) - 1) / std::ssize(group);
     ++call.context.counters()["network.sums"];
-    team.sum(call.context, group, matrices);
+    world.sum(call.context, group, matrices);
   });
   op.side_results = std::move(tensors);
-  op.lane = Lane::kNetwork;
+  op.stream = Stream::kNetwork;
 }
 
 }  // namespace convnet

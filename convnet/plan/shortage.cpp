@@ -65,9 +65,9 @@ std::string explain_shortage(const Graph& graph, NetMemory& memory, PlanCache& p
                 batch_size > 0 ? concat("a minibatch of ", batch_size, " would fit") : "no minibatch would fit");
 }
 
-std::string explain_shortage_of_weights(const Graph& graph, DType storage, Device device, const Team& team) {
+std::string explain_shortage_of_weights(const Graph& graph, DType storage, Device device, const ProcessGroup& world) {
   return concat(device, " has too little memory: the weights and their optimiser state need ",
-                bytes_text(NetMemory::parameter_bytes(graph, storage, Placement(graph, team.rank(), team.size()))),
+                bytes_text(NetMemory::parameter_bytes(graph, storage, Placement(graph, world.rank(), world.size()))),
                 ", and ", bytes_text(free_memory_bytes(device)), " are free; no minibatch would fit");
 }
 

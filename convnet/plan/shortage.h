@@ -10,6 +10,6 @@ namespace convnet {
 std::string explain_shortage(const Graph& graph, NetMemory& memory, PlanCache& plans, const std::vector<PlanKey>& keys);
 
 /// For a NetMemory that could not be made.
-std::string explain_shortage_of_weights(const Graph& graph, DType storage, Device device, const Team& team);
+std::string explain_shortage_of_weights(const Graph& graph, DType storage, Device device, const ProcessGroup& world);
 
 }  // namespace convnet

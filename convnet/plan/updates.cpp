@@ -34,11 +34,12 @@ Tensor gradient_for_update(Draft& draft, int parameter) {
   Draft::ParameterState& state = draft.parameters[parameter];
   const NVMatrix& values = draft.memory.parameters[parameter].values;
   // With no gradient, decay and momentum still act.
-  if (!state.grad) state.grad = draft.add_zeros(values.rows(), values.cols(), values.dtype(), draft.lane_of(parameter));
+  if (!state.grad)
+    state.grad = draft.add_zeros(values.rows(), values.cols(), values.dtype(), draft.stream_of(parameter));
   return state.grad;
 }
 
-void add_update(Draft& draft, int index, int pass, double cases, Lane lane) {
+void add_update(Draft& draft, int index, int pass, double cases, Stream stream) {
   const Parameter& parameter = draft.graph.parameters()[index];
   const ParameterSpec& spec = *parameter.spec;
   Draft::ParameterState& state = draft.parameters[index];
@@ -49,7 +50,7 @@ void add_update(Draft& draft, int index, int pass, double cases, Lane lane) {
   Op& update =
       draft.add_plain(parameter.name + ".update", {state.values, true}, {draft.clock, draft.rates, draft.halt}, {});
   update.side_results = {gradient, draft.program.add_tensor(memory.increments), state.narrow};
-  update.lane = lane;
+  update.stream = stream;
   if (spec.optimizer.is_sgd()) {
     update.meaning = rule;
     update.run = [rule](const OpCall& op) {
@@ -69,7 +70,7 @@ void add_update(Draft& draft, int index, int pass, double cases, Lane lane) {
     constrain(op.context, spec.constraint, op.out(), op.optional_side(0));
   });
   constraint.side_results = {state.narrow};
-  constraint.lane = lane;
+  constraint.stream = stream;
 }
 
 }  // namespace convnet

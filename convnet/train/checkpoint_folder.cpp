@@ -83,9 +83,9 @@ std::vector<fs::path> checkpoints_in(const fs::path& folder) {
   return files;
 }
 
-CheckpointFolder::CheckpointFolder(fs::path folder, Index kept_bytes, Team* team)
-    : folder_(std::move(folder)), kept_bytes_(kept_bytes), writes_(team == nullptr || team->rank() == 0) {
-  team == nullptr ? open() : team->together([&] { open(); });
+CheckpointFolder::CheckpointFolder(fs::path folder, Index kept_bytes, ProcessGroup* world)
+    : folder_(std::move(folder)), kept_bytes_(kept_bytes), writes_(world == nullptr || world->rank() == 0) {
+  world == nullptr ? open() : world->together([&] { open(); });
 }
 
 void CheckpointFolder::open() {
@@ -119,7 +119,7 @@ void CheckpointFolder::require_room_for(const Net& net) const {
 
 fs::path CheckpointFolder::save(const Net& net) {
   fs::path file = folder_ / name_for(net);
-  net.team().together([&] {
+  net.world().together([&] {
     if (writes_ && std::ranges::count(own_files_, file) == 0) move_aside(file);
   });
   net.save(file);

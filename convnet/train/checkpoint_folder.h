@@ -16,8 +16,8 @@ class CheckpointFolder {
  public:
   /// Makes the folder and keeps other runs out of it. Throws CheckpointError if it cannot be written to, or is taken.
   /// Older checkpoints are kept while all together take at most `kept_bytes`.
-  /// All of a team make one and call it alike, and only the first rank touches the disk.
-  explicit CheckpointFolder(std::filesystem::path folder, Index kept_bytes = 0, Team* team = nullptr);
+  /// All of a process group make one and call it alike, and only the first rank touches the disk.
+  explicit CheckpointFolder(std::filesystem::path folder, Index kept_bytes = 0, ProcessGroup* world = nullptr);
 
   /// Lets a checkpoint that this run resumed from be removed like one that it saved, if it is in this folder under
   /// the usual name.

@@ -25,7 +25,7 @@ bool is_finite(Context& context, const NVMatrix& matrix) {
 std::string spoilt_weights(const Graph& graph, const NetMemory& memory, Context& context, Index steps) {
   Index last = std::ssize(graph.parameters()) - 1;
   while (last >= 0 && is_finite(context, memory.parameters[last].values)) --last;
-  last = -memory.team->least(-last);
+  last = -memory.world->least(-last);
   if (last < 0) return "";
   const Parameter& parameter = graph.parameters()[last];
   return concat("the first layer affected is '", graph.nodes()[parameter.owner].origin, "': ", parameter.name,
@@ -36,7 +36,7 @@ std::string spoilt_output(const Graph& graph, NetMemory& memory, PlanCache& plan
   constexpr const char* kNoRoom = "there is too little memory to look for the first layer affected";
   PlanOptions unfused = plans.options();
   unfused.fusion = Fusion::kNone;
-  Team& team = *memory.team;
+  ProcessGroup& world = *memory.world;
   PlanCache replay(unfused);
   Plan* plan = nullptr;
   int own = -1;
@@ -51,8 +51,8 @@ std::string spoilt_output(const Graph& graph, NetMemory& memory, PlanCache& plan
   };
   // Ranks first search without talking. That takes all the scratch memory, and leaves none waiting if it runs out.
   try {
-    team.together([&] {
-      team.mute(team.communicates());
+    world.together([&] {
+      world.mute(world.communicates());
       plan = &replay.get(graph, memory, {Mode::kObjective, cases, {}, -1, {}});
       search();
     });
@@ -61,8 +61,8 @@ std::string spoilt_output(const Graph& graph, NetMemory& memory, PlanCache& plan
   } catch (const PeerError&) {
     return kNoRoom;
   }
-  if (team.communicates()) team.watched(search);
-  const Index node = team.least(own < 0 ? std::ssize(graph.nodes()) : own);
+  if (world.communicates()) world.watched(search);
+  const Index node = world.least(own < 0 ? std::ssize(graph.nodes()) : own);
   if (node == std::ssize(graph.nodes()))
     return "no layer's output is affected when the step is run again without fusion";
   return concat("the first layer affected is '", graph.nodes()[node].origin, "': its output holds NaN or infinity");

@@ -13,10 +13,10 @@ CostReport train_once(Net& net, const Dataset& data, Position position, TrainOpt
   SweepState& state = unfinished->state;
   options.state = &state;
   const Index count = options.cases.empty() ? data.cases() : std::ssize(options.cases);
-  net.team().together([&] { observer.on_start(position, options.progress_begin, count); });
+  net.world().together([&] { observer.on_start(position, options.progress_begin, count); });
   try {
     CostReport costs = net.train(data, options, [&](Index cases) { observer.on_poll(cases, false); });
-    net.team().together([&] { observer.on_trained(costs); });
+    net.world().together([&] { observer.on_trained(costs); });
     return costs;
   } catch (const DivergenceError& error) {
     const SweepState last = std::exchange(unfinished, {})->state;
@@ -39,7 +39,7 @@ void finish(Net& net, Position position, const CostReport& trained, const std::o
   if (!tested) return;
   record.test_history.push_back({position, *tested});
   net.share_magnitudes();
-  net.team().together([&] { observer.on_tested(*tested); });
+  net.world().together([&] { observer.on_tested(*tested); });
 }
 
 class BatchLoop {
@@ -59,7 +59,7 @@ class BatchLoop {
       const bool is_due = (done + 1) % run_.test_freq == 0 || done + 1 == total();
       finish(net_, position, trained, is_due ? std::optional(test(done + 1, position)) : std::nullopt, observer_);
       const std::filesystem::path file = is_due ? save() : "";
-      net_.team().together([&] {
+      net_.world().together([&] {
         if (is_due) observer_.on_saved(file);
         observer_.on_end();
       });
@@ -67,7 +67,7 @@ class BatchLoop {
   }
 
   void save_unless_saved() {
-    if (stand() != saved_ && net_.team().has_stopped_together()) save();
+    if (stand() != saved_ && net_.world().has_stopped_together()) save();
   }
 
  private:
@@ -78,7 +78,7 @@ class BatchLoop {
 
   std::shared_ptr<const Dataset> load(Position position, bool test) {
     std::shared_ptr<const Dataset> data;
-    net_.team().together([&] { data = provider_.load(position, test); });
+    net_.world().together([&] { data = provider_.load(position, test); });
     return data;
   }
 
@@ -123,7 +123,7 @@ class BatchLoop {
 
 void fit(Net& net, const Dataset& data, const Dataset* validation, const FitOptions& options, TrainObserver& observer) {
   if (options.epochs < 0) throw ConfigError("the number of epochs cannot be ", options.epochs);
-  net.team().require_same(
+  net.world().require_same(
       {{"number of epochs", concat(options.epochs)}, {"validation", concat(validation != nullptr)}});
   if (options.epochs == 0) return;
   net.check(data);
@@ -143,7 +143,7 @@ void fit(Net& net, const Dataset& data, const Dataset* validation, const FitOpti
     std::optional<CostReport> tested;
     if (validation != nullptr) tested = net.evaluate(*validation, false, test_poll(observer));
     finish(net, position, trained, tested, observer);
-    net.team().together([&] { observer.on_end(); });
+    net.world().together([&] { observer.on_end(); });
   }
   net.require_finite();  // no cost has seen the last update
 }
@@ -167,10 +167,10 @@ void train_batches(Net& net, BatchProvider& provider, const BatchRun& run, Check
     for (const int batch : *range) batches += concat(batch, ' ');
     batches += '/';
   }
-  net.team().require_same({{"number of epochs", concat(run.epochs)},
-                           {"ranges of batches", batches},
-                           {"tests", concat(run.test_freq, ' ', run.test_one, ' ', run.multiview)}});
-  net.team().together([&] { folder.require_room_for(net); });
+  net.world().require_same({{"number of epochs", concat(run.epochs)},
+                            {"ranges of batches", batches},
+                            {"tests", concat(run.test_freq, ' ', run.test_one, ' ', run.multiview)}});
+  net.world().together([&] { folder.require_room_for(net); });
   BatchLoop loop(net, provider, run, folder, observer);
   try {
     loop.run();

@@ -31,13 +31,13 @@ std::string fingerprint(const Dataset& data) {
 }  // namespace
 
 Runner::Runner(const Graph& graph, DType storage, const PlanOptions& options, std::uint64_t seed, Index step,
-               std::shared_ptr<Team> team)
+               std::shared_ptr<ProcessGroup> world)
     : graph_(graph),
       batch_size_(options.batch_size),
       seed_(seed),
       step_(step),
       plans_(options),
-      memory_(graph, storage, plans_.context(), std::move(team)),
+      memory_(graph, storage, plans_.context(), std::move(world)),
       feeder_(graph, plans_.context(), memory_.case_sources, options.batch_size) {}
 
 std::vector<double> Runner::run(const Dataset& data, Sweep sweep) {
@@ -45,29 +45,29 @@ std::vector<double> Runner::run(const Dataset& data, Sweep sweep) {
   const Index cases = sweep.order.empty() ? data.cases() : std::ssize(sweep.order);
   const std::vector<bool> nodes =
       features ? graph_.ancestry(sweep.key.node) : std::vector<bool>(graph_.nodes().size(), true);
-  if (team().size() > 1) {
+  if (world().size() > 1) {
     const std::string_view order(reinterpret_cast<const char*>(sweep.order.data()),
                                  sweep.order.size() * sizeof(std::int32_t));
-    team().require_same(
+    world().require_same(
         {{"calls", concat(static_cast<int>(sweep.key.mode), ' ', sweep.key.node, ' ', sweep.key.views.size())},
          {"data or its order", concat(fingerprint(data), ' ', crc32(order))},
          {"schedules", concat(std::hexfloat, sweep.progress_begin, ' ', sweep.progress_end)}});
   }
-  team().together([&] { feeder_.check(data, nodes); });
+  world().together([&] { feeder_.check(data, nodes); });
   Index first = features ? 0 : begin(sweep, cases);
   if (first < cases) plan_for(key_at(sweep, first, cases));  // before the data takes its share of the memory
   const std::unique_ptr<Feeder, void (*)(Feeder*)> finish(&feeder_, [](Feeder* feeder) { feeder->finish(); });
-  team().together([&] { feeder_.start(data, std::move(sweep.order), sweep.round); });
+  world().together([&] { feeder_.start(data, std::move(sweep.order), sweep.round); });
   Feeder::Share share;
-  if (team().size() > 1 && !features) {
+  if (world().size() > 1 && !features) {
     share = [&](int input, Index count) {
       return memory_.placement.cases_read(input, count, sweep.key.mode != Mode::kTest);
     };
   }
   while (first < cases) {
     Feeder::Window window{};
-    team().together([&] { window = feeder_.load(data, first, share); });
-    window.cases = team().least(window.cases);  // the data may fit on some ranks, and be streamed on others
+    world().together([&] { window = feeder_.load(data, first, share); });
+    window.cases = world().least(window.cases);  // the data may fit on some ranks, and be streamed on others
     run_window(sweep, cases, first, window);
     first += window.cases;
   }
@@ -75,7 +75,7 @@ std::vector<double> Runner::run(const Dataset& data, Sweep sweep) {
 }
 
 std::vector<double> Runner::cost_sums() {
-  return team().sum(nvmatrix::to_vector<double>(context(), memory_.cost_sums));
+  return world().sum(nvmatrix::to_vector<double>(context(), memory_.cost_sums));
 }
 
 // Sets the sums, and returns the place to start at.
@@ -83,7 +83,7 @@ Index Runner::begin(const Sweep& sweep, Index cases) {
   SweepState* const state = sweep.state;
   if (state != nullptr && state->cases == cases && std::ssize(state->sums) == memory_.cost_sums.size()) {
     nvmatrix::copy(context(), NVMatrix::wrap(state->sums.data(), 1, std::ssize(state->sums)), memory_.cost_sums);
-    if (team().rank() > 0) nvmatrix::fill(context(), memory_.cost_sums, 0);
+    if (world().rank() > 0) nvmatrix::fill(context(), memory_.cost_sums, 0);
     return state->done;
   }
   if (state != nullptr) *state = {};
@@ -101,7 +101,7 @@ PlanKey Runner::key_at(const Sweep& sweep, Index place, Index total) const {
 }
 
 bool Runner::is_planned(const PlanKey& key) const {
-  return team().communicates() ? std::ranges::count(rehearsed_, key) > 0 : plans_.contains(key);
+  return world().communicates() ? std::ranges::count(rehearsed_, key) > 0 : plans_.contains(key);
 }
 
 Plan& Runner::plan_for(const PlanKey& key) {
@@ -113,16 +113,16 @@ Plan& Runner::plan_for(const PlanKey& key) {
 void Runner::reserve(const std::vector<PlanKey>& keys) {
   for (const PlanKey& key : keys) {
     if (is_planned(key)) continue;
-    team().together([&] {
-      team().mute(team().communicates());
+    world().together([&] {
+      world().mute(world().communicates());
       try {
         plans_.get(graph_, memory_, key);
       } catch (const OutOfMemoryError&) {
         throw OutOfMemoryError(explain_shortage(graph_, memory_, plans_, keys));
       }
     });
-    if (!team().communicates()) continue;
-    team().watched([&] { plans_.get(graph_, memory_, key).rehearse(); });
+    if (!world().communicates()) continue;
+    world().watched([&] { plans_.get(graph_, memory_, key).rehearse(); });
     plans_.drop_newest();
     rehearsed_.push_back(key);
   }
@@ -175,17 +175,17 @@ void Runner::run_window(Sweep& sweep, Index total, Index first, Feeder::Window w
       if (sweep.key.mode != Mode::kTrain) return context().synchronize();
       nvmatrix::copy(context(), memory_.clock, nvmatrix::bytes_of(&clock));
     };
-    context().on_gpu() ? team().watched(run) : run();  // on the CPU, each transfer waits by itself
+    context().on_gpu() ? world().watched(run) : run();  // on the CPU, each transfer waits by itself
     done += taken;
     const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - start;
     const double fitting =
         kRunSeconds * static_cast<double>(nvmatrix::ceil_div(taken, batch_size_)) / std::max(seconds.count(), 1e-6);
     run_steps_ =
-        team().least(std::clamp<Index>(static_cast<Index>(fitting), 1, std::min(kMaxRunSteps, 4 * run_steps_)));
+        world().least(std::clamp<Index>(static_cast<Index>(fitting), 1, std::min(kMaxRunSteps, 4 * run_steps_)));
     if (sweep.state != nullptr) *sweep.state = {total, first + done, cost_sums()};
     if (clock.halt)
       diverge(clock.halt, std::min(batch_size_, window.cursor + window.cases - clock.halt.cursor), cost_sums());
-    team().together([&] {
+    world().together([&] {
       if (sweep.poll) sweep.poll(first + done);
     });
   }

@@ -27,7 +27,7 @@ class Runner {
  public:
   /// The graph must outlive it.
   Runner(const Graph& graph, DType storage, const PlanOptions& options, std::uint64_t seed, Index step,
-         std::shared_ptr<Team> team = Team::alone());
+         std::shared_ptr<ProcessGroup> world = ProcessGroup::alone());
 
   /// The sums of every cost's numbers, as NetMemory lays them out; none for features. Training throws
   /// DivergenceError at a step whose cost is not finite, and leaves the weights and the step count as they were before
@@ -49,7 +49,7 @@ class Runner {
   Context& context() { return plans_.context(); }
   PlanCache& plans() { return plans_; }
   NetMemory& memory() { return memory_; }
-  Team& team() const { return *memory_.team; }
+  ProcessGroup& world() const { return *memory_.world; }
   Feeder& feeder() { return feeder_; }
   std::uint64_t seed() const { return seed_; }
   Index step() const { return step_; }

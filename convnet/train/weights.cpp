@@ -82,12 +82,12 @@ void Weights::initialize(std::uint64_t seed, const InitFunction& init_function) 
       throw ConfigError(maker, " gave the wrong shape: ", error.what());
     }
     set_values(i, made);
-    if (memory_.team->size() > 1) set_values(i, download(i, &ParameterMemory::values));  // the function may be random
+    if (memory_.world->size() > 1) set_values(i, download(i, &ParameterMemory::values));  // the function may be random
   }
 }
 
 bool Weights::is_first_holder(int parameter) const {
-  return memory_.placement.ranks_of(graph_.parameters().at(parameter).owner).front() == memory_.team->rank();
+  return memory_.placement.ranks_of(graph_.parameters().at(parameter).owner).front() == memory_.world->rank();
 }
 
 NVMatrix Weights::download(int parameter, NVMatrix ParameterMemory::* which) const {
@@ -95,8 +95,8 @@ NVMatrix Weights::download(int parameter, NVMatrix ParameterMemory::* which) con
   const ParameterLayout layout(graph_, owned, memory_.storage);
   const NVMatrix dense = NVMatrix::dense(layout.rows, layout.cols, real_dtype(memory_.storage));
   const NVMatrix& own = memory_.parameters[parameter].*which;
-  Team& team = *memory_.team;
-  if (team.size() == 1) {
+  ProcessGroup& world = *memory_.world;
+  if (world.size() == 1) {
     nvmatrix::copy(context_, own, dense);
     return dense.reshape(owned.spec->rows, owned.spec->cols);
   }
@@ -105,9 +105,9 @@ NVMatrix Weights::download(int parameter, NVMatrix ParameterMemory::* which) con
                                          : NVMatrix(layout.rows, layout.cols, dense.dtype(), context_.device());
   // Replicas have the same weights, but each has its own part of a gradient.
   const bool is_partial = which == &ParameterMemory::accumulator || which == &ParameterMemory::probe;
-  if (is_partial && own.size() > 0 && ranks.size() > 1) team.sum(context_, ranks, {&shared});
-  team.broadcast(context_, ranks.front(), shared);
-  team.watched([&] { nvmatrix::copy(context_, shared, dense); });
+  if (is_partial && own.size() > 0 && ranks.size() > 1) world.sum(context_, ranks, {&shared});
+  world.broadcast(context_, ranks.front(), shared);
+  world.watched([&] { nvmatrix::copy(context_, shared, dense); });
   return dense.reshape(owned.spec->rows, owned.spec->cols);
 }
 

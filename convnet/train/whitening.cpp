@@ -52,7 +52,7 @@ Square diagonalise(Square& matrix) {
   return vectors;
 }
 
-// Identity filters unroll the windows, and their weight gradient with those as the slopes is the second moment.
+// Identity filters unroll the windows, and their weight gradient with those as the grads is the second moment.
 Square second_moment(Runner& runner, int node, cudaconv::ConvShape shape, const Dataset& data,
                      const std::vector<std::int32_t>& order) {
   Context& context = runner.context();

@@ -25,7 +25,7 @@ void gather_gradients(const PoolShape& shape, const Output& dx, const Add& add) 
   parallel_for(shape.input.size(), rows_per_task(dx.matrix.cols()), [&](Index begin, Index end) {
     std::vector<float> sums(dx.matrix.cols());
     for (Index row = begin; row < end; ++row) {
-      const Place in = g.input.place(row);
+      const ImageCoord in = g.input.place(row);
       std::ranges::fill(sums, 0.0F);
       g.for_each_window(in,
                         [&](int window, int y, int x) { add(sums.data(), row, window, g.place(in.y, in.x, y, x)); });
@@ -46,11 +46,11 @@ void offer(const float* __restrict__ values, int place, Index cases, float* __re
 
 }  // namespace
 
-void max_pool_rows_forward(const PoolShape& shape, const NVMatrix& x, const Output& y, const NVMatrix* winners) {
+void max_pool_rows_forward(const PoolShape& shape, const NVMatrix& x, const Output& y, const NVMatrix* argmax) {
   const PoolGeometry g(shape);
   const RowSink<float> sink(y);
   const Ref<float> images(x);
-  const auto winner_rows = optional_ref<std::uint8_t>(winners);
+  const auto argmax_rows = optional_ref<std::uint8_t>(argmax);
   const Index cases = x.cols();
   parallel_for(shape.output().size(), rows_per_task(cases), [&](Index begin, Index end) {
     std::vector<float> best(cases);
@@ -64,20 +64,20 @@ void max_pool_rows_forward(const PoolShape& shape, const NVMatrix& x, const Outp
         is_first = false;
       });
       sink.store(row, best.data());
-      if (winner_rows) std::ranges::copy(places, winner_rows.address(row, 0));
+      if (argmax_rows) std::ranges::copy(places, argmax_rows.address(row, 0));
     }
   });
 }
 
-void max_pool_rows_backward(const PoolShape& shape, const NVMatrix& dy, const NVMatrix& winners, const Output& dx) {
+void max_pool_rows_backward(const PoolShape& shape, const NVMatrix& dy, const NVMatrix& argmax, const Output& dx) {
   gather_gradients(shape, dx,
-                   [gradients = Ref<float>(dy), places = Ref<std::uint8_t>(winners)](
+                   [gradients = Ref<float>(dy), places = Ref<std::uint8_t>(argmax)](
                        float* __restrict__ sums, Index /*row*/, int window, int place) {
                      const float* values = gradients.address(window, 0);
-                     const std::uint8_t* winner = places.address(window, 0);
+                     const std::uint8_t* chosen = places.address(window, 0);
                      for (Index i = 0, cases = gradients.cols(); i < cases; ++i) {
                        const float value = values[i];
-                       sums[i] += winner[i] == place ? value : 0;
+                       sums[i] += chosen[i] == place ? value : 0;
                      }
                    });
 }

@@ -7,11 +7,11 @@ namespace cudaconv {
 
 inline bool has_max_pool_rows(const PoolShape& shape, const NVMatrix& images) {
   return !images.device().is_gpu() && images.dtype() == DType::kFloat32 && shape.kind == PoolKind::kMax &&
-         shape.winner_dtype() == DType::kUInt8;
+         shape.argmax_dtype() == DType::kUInt8;
 }
 
-void max_pool_rows_forward(const PoolShape& shape, const NVMatrix& x, const Output& y, const NVMatrix* winners);
-void max_pool_rows_backward(const PoolShape& shape, const NVMatrix& dy, const NVMatrix& winners, const Output& dx);
+void max_pool_rows_forward(const PoolShape& shape, const NVMatrix& x, const Output& y, const NVMatrix* argmax);
+void max_pool_rows_backward(const PoolShape& shape, const NVMatrix& dy, const NVMatrix& argmax, const Output& dx);
 void max_pool_rows_backward_to_ties(const PoolShape& shape, const NVMatrix& x, const NVMatrix& y, const NVMatrix& dy,
                                     const Output& dx);
 

@@ -9,7 +9,7 @@ template <class T>
 class RowSink {
  public:
   explicit RowSink(const Output& output)
-      : target_(output.matrix), gate_(optional_ref<T>(output.epilogue.gate)), epilogue_(output.epilogue) {}
+      : target_(output.matrix), mask_(optional_ref<T>(output.epilogue.mask)), epilogue_(output.epilogue) {}
 
   /// Stores values + bias, and spoils the values.
   void store(Index row, Real<T>* __restrict__ values, Real<T> bias = 0) const {
@@ -19,15 +19,15 @@ class RowSink {
     for (Index i = 0; bias != 0 && i < cols; ++i) values[i] += bias;
     for (Index i = 0; epilogue_.accumulate && i < cols; ++i) values[i] += static_cast<R>(target[i]);
     for (Index i = 0; epilogue_.rectify && i < cols; ++i) values[i] = rectify(values[i]);
-    if (gate_) {
-      const T* const gate = gate_.address(row, 0);
-      for (Index i = 0; i < cols; ++i) values[i] = static_cast<R>(gate[i]) > 0 ? values[i] : R{0};
+    if (mask_) {
+      const T* const mask = mask_.address(row, 0);
+      for (Index i = 0; i < cols; ++i) values[i] = static_cast<R>(mask[i]) > 0 ? values[i] : R{0};
     }
     for (Index i = 0; i < cols; ++i) target[i] = static_cast<T>(values[i]);
   }
 
  private:
-  Ref<T> target_, gate_;
+  Ref<T> target_, mask_;
   Epilogue epilogue_;
 };
 

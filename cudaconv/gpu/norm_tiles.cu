@@ -154,9 +154,9 @@ __global__ void __launch_bounds__(kMostThreads)
 // The tile is of the pool's output. Two sheets are used in turn, for one pixel of the window after another.
 __global__ void __launch_bounds__(kMostThreads, 2)
     pooled_forward(const Tile tile, const PoolGeometry g, const RestrictReader x, const Sink<BFloat16> y,
-                   const WinnerRef<BFloat16> winners) {
+                   const ArgmaxRef<BFloat16> argmax) {
   const auto [pixel, pack] = tile.pixel_and_pack();
-  const Place out = g.output.place(pixel);
+  const ImageCoord out = g.output.place(pixel);
   const auto source = [&](int i) {
     return Extent{min(max(g.down.origin(out.y) + i / kPoolSide, 0), g.input.height() - 1),
                   min(max(g.across.origin(out.x) + i % kPoolSide, 0), g.input.width() - 1)};
@@ -185,7 +185,7 @@ __global__ void __launch_bounds__(kMostThreads, 2)
     if (!tile.has(i)) continue;
     const int row = g.output.row(tile.channel(i), out.y, out.x);
     y.store(row, pack, widen<BFloat16>(maxima.of[i].best()));
-    winners.store_bytes(row, pack, maxima.of[i].places());
+    argmax.store_bytes(row, pack, maxima.of[i].places());
   }
 }
 
@@ -200,10 +200,10 @@ struct PlainGradient {
 struct UnpooledGradient {
   PoolGeometry g;
   RestrictReader dy;
-  WinnerRef<BFloat16> winners;
+  ArgmaxRef<BFloat16> argmax;
 
   __device__ Both<Texel> load(const Tile& tile, int /*pixels*/, int pixel, int pack) const {
-    const Place in = g.input.place(pixel);
+    const ImageCoord in = g.input.place(pixel);
     const Interval ys = g.down.windows_over(in.y);
     const Interval xs = g.across.windows_over(in.x);
     Both<Pack<BFloat16>> sums{};
@@ -216,7 +216,7 @@ struct UnpooledGradient {
         if (!tile.has(i % 2) || xs.begin + i / 2 >= xs.end) continue;
         const int row = g.output.row(tile.channel(i % 2), y, xs.begin + i / 2);
         gradients[i] = dy(row, pack);
-        places[i] = winners.load_bytes(row, pack);
+        places[i] = argmax.load_bytes(row, pack);
       }
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
@@ -233,7 +233,7 @@ struct UnpooledGradient {
 // where direct = dy * D ^ -power and pull = direct * x / D. The second sheet holds the pulls, rounded to T.
 template <class T, class Gradient>
 __global__ void __launch_bounds__(kMostThreads, 2) backward(const Tile tile, int pixels, const RestrictReader x,
-                                                            const Gradient dy, const Sink<T> dx, bool gated_by_x) {
+                                                            const Gradient dy, const Sink<T> dx, bool masked_by_x) {
   const auto [pixel, pack] = tile.pixel_and_pack();
   tile.zero_margins(2);
   await_earlier_kernels();
@@ -245,11 +245,11 @@ __global__ void __launch_bounds__(kMostThreads, 2) backward(const Tile tile, int
   Both<Texel> pulls{};
 #pragma unroll
   for (int i = 0; i < 2; ++i) {
-    const Pack<T> slopes = widen<T>(gradients.of[i]);
+    const Pack<T> grads = widen<T>(gradients.of[i]);
     Pack<T> pull = widen<T>(values.of[i]);
     for (int lane = 0; lane < kLanes<T>; ++lane) {
       const float logarithm = direct.of[i][lane];
-      direct.of[i][lane] = slopes[lane] * exp2_of(-tile.power * logarithm);
+      direct.of[i][lane] = grads[lane] * exp2_of(-tile.power * logarithm);
       pull[lane] *= direct.of[i][lane] * exp2_of(-logarithm);
     }
     if (tile.has(i)) pulls.of[i] = narrow(pull);
@@ -266,23 +266,23 @@ __global__ void __launch_bounds__(kMostThreads, 2) backward(const Tile tile, int
     Pack<T> result = widen<T>(values.of[i]);
     for (int lane = 0; lane < kLanes<T>; ++lane) {
       const float value = result[lane];
-      result[lane] = gated_by_x && !(value > 0) ? 0 : fmaf(factor * value, sums.of[i][lane], direct.of[i][lane]);
+      result[lane] = masked_by_x && !(value > 0) ? 0 : fmaf(factor * value, sums.of[i][lane], direct.of[i][lane]);
     }
     if (tile.has(i)) dx.store(tile.channel(i) * pixels + pixel, pack, result);
   }
 }
 
-// After a ReLU the gate is the input, which is at hand.
+// After a ReLU the mask is the input, which is at hand.
 template <class T, class Gradient>
 void start_backward(Context& context, const CrossMapNorm& norm, const NVMatrix& x, const Gradient& dy, Output dx) {
-  const NVMatrix* gate = dx.epilogue.gate;
-  const bool gated_by_x =
-      gate != nullptr && gate->bytes() == x.bytes() && gate->stride() == x.stride() && !dx.epilogue.accumulate;
-  if (gated_by_x) dx.epilogue.gate = nullptr;
+  const NVMatrix* mask = dx.epilogue.mask;
+  const bool masked_by_x =
+      mask != nullptr && mask->bytes() == x.bytes() && mask->stride() == x.stride() && !dx.epilogue.accumulate;
+  if (masked_by_x) dx.epilogue.mask = nullptr;
   const Tile tile(norm, norm.image.pixels(), pack_count(x));
   if (tile.items == 0) return;
   start(context, backward<T, Gradient>, tile.blocks(2), tile, static_cast<int>(norm.image.pixels()), RestrictReader(x),
-        dy, Sink<T>(dx), gated_by_x);
+        dy, Sink<T>(dx), masked_by_x);
 }
 
 }  // namespace
@@ -304,17 +304,17 @@ void norm_tiles_backward(Context& context, const CrossMapNorm& norm, const NVMat
 }
 
 void norm_tiles_pooled_forward(Context& context, const CrossMapNorm& norm, const PoolShape& pool, const NVMatrix& x,
-                               const Output& y, const NVMatrix* winners) {
+                               const Output& y, const NVMatrix* argmax) {
   const Tile tile(norm, pool.outputs.area(), pack_count(x));
   if (tile.items == 0) return;
   start(context, pooled_forward, tile.blocks(2), tile, PoolGeometry(pool), RestrictReader(x), Sink<BFloat16>(y),
-        WinnerRef<BFloat16>(winners));
+        ArgmaxRef<BFloat16>(argmax));
 }
 
 void norm_tiles_pooled_backward(Context& context, const CrossMapNorm& norm, const PoolShape& pool, const NVMatrix& x,
-                                const NVMatrix& dy, const NVMatrix& winners, const Output& dx) {
+                                const NVMatrix& dy, const NVMatrix& argmax, const Output& dx) {
   start_backward<BFloat16>(context, norm, x,
-                           UnpooledGradient{PoolGeometry(pool), RestrictReader(dy), WinnerRef<BFloat16>(&winners)}, dx);
+                           UnpooledGradient{PoolGeometry(pool), RestrictReader(dy), ArgmaxRef<BFloat16>(&argmax)}, dx);
 }
 
 }  // namespace cudaconv

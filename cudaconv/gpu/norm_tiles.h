@@ -17,8 +17,8 @@ void norm_tiles_backward(Context& context, const CrossMapNorm& norm, const NVMat
                          const Output& dx);
 
 void norm_tiles_pooled_forward(Context& context, const CrossMapNorm& norm, const PoolShape& pool, const NVMatrix& x,
-                               const Output& y, const NVMatrix* winners);
+                               const Output& y, const NVMatrix* argmax);
 void norm_tiles_pooled_backward(Context& context, const CrossMapNorm& norm, const PoolShape& pool, const NVMatrix& x,
-                                const NVMatrix& dy, const NVMatrix& winners, const Output& dx);
+                                const NVMatrix& dy, const NVMatrix& argmax, const Output& dx);
 
 }  // namespace cudaconv

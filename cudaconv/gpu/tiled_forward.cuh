@@ -43,7 +43,7 @@ __global__ void __launch_bounds__(Engine::kThreads, Engine::kBlocksPerMultiproce
 #pragma unroll
         for (int i = 0; i < Images::kFetches; ++i) {
           const int k = step * Engine::kDepth + Images::line(i);
-          const Place tap = g.bank.place(k);
+          const ImageCoord tap = g.bank.place(k);
           into.b(i, source.valid && k < g.bank_rows && g.input.contains(top + tap.y, left + tap.x),
                  g.input.row(first_channel + tap.channel, top + tap.y, left + tap.x), source.index);
         }

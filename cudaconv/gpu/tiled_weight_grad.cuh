@@ -47,7 +47,7 @@ __global__ void __launch_bounds__(Engine::kThreads, Engine::kBlocksPerMultiproce
 #pragma unroll
         for (int i = 0; i < Images::kFetches; ++i) {
           const int row = first_row + Images::line(i);
-          const Place tap = g.bank.place(row);
+          const ImageCoord tap = g.bank.place(row);
           const int in_y = g.top(slab.y) + tap.y;
           const int in_x = g.left(slab.x) + tap.x;
           into.b(i, index < range.end && row < g.bank_rows && g.input.contains(in_y, in_x),

@@ -6,7 +6,7 @@
 
 namespace cudaconv {
 
-struct Place {
+struct ImageCoord {
   int channel, y, x;
 };
 
@@ -23,7 +23,7 @@ class ImageRows {
            static_cast<unsigned>(x) < static_cast<unsigned>(width());
   }
 
-  NVMATRIX_HD Place place(Index row) const {
+  NVMATRIX_HD ImageCoord place(Index row) const {
     const auto [line, x] = width_.divide(static_cast<int>(row));
     const auto [channel, y] = height_.divide(line);
     return {channel, y, x};

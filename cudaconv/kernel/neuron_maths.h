@@ -40,7 +40,7 @@ struct NeuronMaths {
     }
   }
 
-  // `s` is the input or the output, as Neuron::slope_needs_input() says.
+  // `s` is the input or the output, as Neuron::gradient_needs_input() says.
   NVMATRIX_HD R gradient(R s, R dy) const {
     switch (kind) {
       case Kind::kLogistic: return dy * s * (1 - s);

@@ -1,12 +1,12 @@
 // Max pooling of packs of bfloat16 that are never widened, by the rule of PoolKind::kMax. Where the result is
-// NaN, the winner is unspecified.
+// NaN, the argmax is unspecified.
 #pragma once
 
 #include "nvmatrix/kernel/pairs.h"
 
 namespace cudaconv {
 
-/// For each of a pack's eight cases, one byte: the winner's place in its window.
+/// For each of a pack's eight cases, one byte: the argmax in its window.
 using PlaceBytes = nvmatrix::kernel::Words<2>;
 
 class PackedMax {
@@ -42,12 +42,12 @@ class PackedMax {
   Texel places_{};
 };
 
-/// The values of the cases whose winner is at `place`, and zero for the others.
-NVMATRIX_HD nvmatrix::kernel::Texel won_by(nvmatrix::kernel::Texel values, const PlaceBytes& winners, int place) {
+/// The values of the cases whose argmax is `place`, and zero for the others.
+NVMATRIX_HD nvmatrix::kernel::Texel won_by(nvmatrix::kernel::Texel values, const PlaceBytes& argmax, int place) {
   using nvmatrix::kernel::pick_bytes;
   NVMATRIX_UNROLL
   for (std::size_t i = 0; i < 2; ++i) {
-    const std::uint32_t difference = winners.word[i] ^ place * 0x01010101U;
+    const std::uint32_t difference = argmax.word[i] ^ place * 0x01010101U;
     const std::uint32_t lost = ((difference & 0x7f7f7f7fU) + 0x7f7f7f7fU) | difference;  // in each byte's top bit
     values.word[2 * i] &= ~pick_bytes<0x9988>(lost, 0);
     values.word[2 * i + 1] &= ~pick_bytes<0xbbaa>(lost, 0);

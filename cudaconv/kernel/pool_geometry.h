@@ -1,4 +1,4 @@
-// A PoolShape and its winners, as kernels see them.
+// A PoolShape and its argmax, as kernels see them.
 #pragma once
 
 #include "cudaconv/kernel/image_rows.h"
@@ -59,7 +59,7 @@ struct PoolGeometry {
 
   // Calls visit(input row, place in the window) for each pixel under an output, in row-major order.
   template <class Visit>
-  NVMATRIX_HD void for_each_pixel(Place out, const Visit& visit) const {
+  NVMATRIX_HD void for_each_pixel(ImageCoord out, const Visit& visit) const {
     const Interval ys = down.pixels_of(out.y);
     const Interval xs = across.pixels_of(out.x);
     for (int y = ys.begin; y < ys.end; ++y) {
@@ -69,7 +69,7 @@ struct PoolGeometry {
 
   // Calls visit(output row, y, x) for each window over a pixel.
   template <class Visit>
-  NVMATRIX_HD void for_each_window(Place in, const Visit& visit) const {
+  NVMATRIX_HD void for_each_window(ImageCoord in, const Visit& visit) const {
     const Interval ys = down.windows_over(in.y);
     const Interval xs = across.windows_over(in.x);
     for (int y = ys.begin; y < ys.end; ++y) {
@@ -82,19 +82,19 @@ struct PoolGeometry {
   PoolKind kind;
 };
 
-// The winners' places, for one pack of T at a time.
+// The argmax offsets, for one pack of T at a time.
 template <class T>
-class WinnerRef {
+class ArgmaxRef {
  public:
   struct Places {
     int lane[kLanes<T>];
   };
 
-  explicit WinnerRef(const NVMatrix* winners) {
-    if (winners == nullptr) return;
-    ref_ = AnyRef::of(*winners);
-    cols_ = winners->cols();
-    vectors_ = winners->dtype() == DType::kUInt8 && winners->is_aligned();
+  explicit ArgmaxRef(const NVMatrix* argmax) {
+    if (argmax == nullptr) return;
+    ref_ = AnyRef::of(*argmax);
+    cols_ = argmax->cols();
+    vectors_ = argmax->dtype() == DType::kUInt8 && argmax->is_aligned();
   }
 
   NVMATRIX_HD Places load(Index row, Index pack) const {
@@ -150,18 +150,18 @@ class WinnerRef {
   }
 
   AnyRef ref_;
-  Index cols_ = 0;  // 0 if there are no winners, so that nothing is stored
+  Index cols_ = 0;  // 0 if there are no argmax, so that nothing is stored
   bool vectors_ = false;
 };
 
-inline void require_winners(const Context& context, const PoolShape& shape, const NVMatrix& winners, Index cases) {
-  nvmatrix::require(context, winners, shape.output().size(), cases, shape.winner_dtype(), "pooling: the winners");
+inline void require_argmax(const Context& context, const PoolShape& shape, const NVMatrix& argmax, Index cases) {
+  nvmatrix::require(context, argmax, shape.output().size(), cases, shape.argmax_dtype(), "pooling: the argmax");
 }
 
 /// The side of the window if it is 2x2 or 3x3, for which there are kernels on packed bfloat16; otherwise 0.
-inline int packed_window(const PoolShape& shape, const NVMatrix& images, const NVMatrix* winners) {
+inline int packed_window(const PoolShape& shape, const NVMatrix& images, const NVMatrix* argmax) {
   const bool suits =
-      images.dtype() == DType::kBFloat16 && shape.selects() && (winners == nullptr || winners->is_aligned());
+      images.dtype() == DType::kBFloat16 && shape.selects() && (argmax == nullptr || argmax->is_aligned());
   return suits && (shape.window == Extent{2, 2} || shape.window == Extent{3, 3}) ? shape.window.x : 0;
 }
 

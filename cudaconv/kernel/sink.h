@@ -19,7 +19,7 @@ class Sink {
  public:
   explicit Sink(const Output& output)
       : target_(output.matrix),
-        gate_(optional_ref<T>(output.epilogue.gate)),
+        mask_(optional_ref<T>(output.epilogue.mask)),
         accumulate_(output.epilogue.accumulate),
         rectify_(output.epilogue.rectify) {}
 
@@ -34,17 +34,17 @@ class Sink {
       NVMATRIX_UNROLL
       for (int i = 0; i < kCount; ++i) values[i] = rectify(values[i]);
     }
-    if (gate_) {
-      const auto gate = gate_.template load<kCount>(row, pack);
+    if (mask_) {
+      const auto mask = mask_.template load<kCount>(row, pack);
       NVMATRIX_UNROLL
-      for (int i = 0; i < kCount; ++i) values[i] = gate[i] > 0 ? values[i] : Real<T>{0};
+      for (int i = 0; i < kCount; ++i) values[i] = mask[i] > 0 ? values[i] : Real<T>{0};
     }
     target_.store(row, pack, values);
   }
 
  private:
   Ref<T> target_;
-  Ref<T> gate_;
+  Ref<T> mask_;
   bool accumulate_;
   bool rectify_;
 };

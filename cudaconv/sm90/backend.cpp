@@ -1,6 +1,6 @@
 // Brings any operands into the form that the sm90 kernels need.
 #include "cudaconv/neuron.h"
-#include "cudaconv/sm90/passes.h"
+#include "cudaconv/sm90/kernels.h"
 #include "nvmatrix/kernel/reader.h"
 
 namespace cudaconv {
@@ -18,23 +18,22 @@ NVMatrix boxable(const ConvCall& call, const NVMatrix& weights) {
   return apart;
 }
 
-void run_image_pass(const ConvCall& call, const sm90::ImageProblem& problem, const NVMatrix& images,
-                    const NVMatrix& weights, const NVMatrix* bias, const Output& out,
-                    const NVMatrix* winners = nullptr) {
+void run_fprop(const ConvCall& call, const sm90::FpropProblem& problem, const NVMatrix& images, const NVMatrix& weights,
+               const NVMatrix* bias, const Output& out, const NVMatrix* argmax = nullptr) {
   Context& context = call.context;
   const NVMatrix& target = out.matrix;
-  const NVMatrix* gate = out.epilogue.gate;
+  const NVMatrix* mask = out.epilogue.mask;
   const auto run = [&](const Output& output) {
-    sm90::image_pass(call, problem,
-                     {aligned(context, images), problem.backward ? aligned(context, weights) : boxable(call, weights),
-                      bias, winners},
-                     output);
+    sm90::fprop(
+        call, problem,
+        {aligned(context, images), problem.backward ? aligned(context, weights) : boxable(call, weights), bias, argmax},
+        output);
   };
-  // The copy engine stores whole packs.
-  if (target.takes_whole_packs() && (gate == nullptr || gate->is_aligned())) {
-    if (gate == nullptr || !out.epilogue.accumulate) return run(out);
+  // TMA stores whole packs.
+  if (target.takes_whole_packs() && (mask == nullptr || mask->is_aligned())) {
+    if (mask == nullptr || !out.epilogue.accumulate) return run(out);
     run({target, {.accumulate = true, .rectify = out.epilogue.rectify}});
-    return affine(context, target, 1, nullptr, {target, {.gate = gate}});
+    return affine(context, target, 1, nullptr, {target, {.mask = mask}});
   }
   const NVMatrix plain(target.rows(), target.cols(), target.dtype(), target.device());
   run(plain);
@@ -42,28 +41,28 @@ void run_image_pass(const ConvCall& call, const sm90::ImageProblem& problem, con
 }
 
 void forward(const ConvCall& call, const NVMatrix& x, const NVMatrix& weights, const NVMatrix* bias, const Output& y) {
-  run_image_pass(call, {call.shape, x.cols()}, x, weights, bias, y);
+  run_fprop(call, {call.shape, x.cols()}, x, weights, bias, y);
 }
 
 void pooled_forward(const ConvCall& call, const NVMatrix& x, const NVMatrix& weights, const NVMatrix* bias,
-                    const Output& y, const NVMatrix* winners) {
-  run_image_pass(call, {.shape = call.shape, .cases = x.cols(), .pooled = true}, x, weights, bias, y, winners);
+                    const Output& y, const NVMatrix* argmax) {
+  run_fprop(call, {.shape = call.shape, .cases = x.cols(), .pooled = true}, x, weights, bias, y, argmax);
 }
 
-void turned_input_grad(const ConvCall& call, const NVMatrix& dy, const NVMatrix& turned, const Output& dx) {
-  run_image_pass(call, {.shape = call.shape, .cases = dy.cols(), .backward = true}, dy, turned, nullptr, dx);
+void flipped_input_grad(const ConvCall& call, const NVMatrix& dy, const NVMatrix& flipped, const Output& dx) {
+  run_fprop(call, {.shape = call.shape, .cases = dy.cols(), .backward = true}, dy, flipped, nullptr, dx);
 }
 
 void input_grad(const ConvCall& call, const NVMatrix& dy, const NVMatrix& weights, const Output& dx) {
-  const NVMatrix turned =
-      scratch_matrix(call.context, call.shape.turned_rows(), call.shape.group_channels(), weights.dtype());
-  turn_weights(call.context, call.shape, weights, turned);
-  turned_input_grad(call, dy, turned, dx);
+  const NVMatrix flipped =
+      scratch_matrix(call.context, call.shape.flipped_rows(), call.shape.group_channels(), weights.dtype());
+  flip_weights(call.context, call.shape, weights, flipped);
+  flipped_input_grad(call, dy, flipped, dx);
 }
 
 void weight_and_bias_grad(const ConvCall& call, const NVMatrix& x, const NVMatrix& dy, const NVMatrix& dw,
                           const NVMatrix* db, bool accumulate) {
-  sm90::weight_pass(call, aligned(call.context, x), aligned(call.context, dy), dw, db, accumulate);
+  sm90::wgrad(call, aligned(call.context, x), aligned(call.context, dy), dw, db, accumulate);
 }
 
 void weight_grad(const ConvCall& call, const NVMatrix& x, const NVMatrix& dy, const NVMatrix& dw, bool accumulate) {
@@ -73,8 +72,8 @@ void weight_grad(const ConvCall& call, const NVMatrix& x, const NVMatrix& dy, co
 }  // namespace
 
 const ConvBackend* sm90_backend() {
-  static constexpr ConvBackend kBackend{forward,        input_grad,        weight_grad,
-                                        pooled_forward, turned_input_grad, weight_and_bias_grad};
+  static constexpr ConvBackend kBackend{forward,        input_grad,         weight_grad,
+                                        pooled_forward, flipped_input_grad, weight_and_bias_grad};
   return &kBackend;
 }
 

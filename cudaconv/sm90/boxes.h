@@ -9,7 +9,7 @@
 
 namespace cudaconv::sm90 {
 
-/// The copy engine moves boxes of lines. A full line is 64 bfloat16 elements.
+/// TMA moves boxes of lines. A full line is 64 bfloat16 elements.
 inline constexpr int kLineLength = 64;
 inline constexpr int kLineBytes = 128;
 

@@ -1,4 +1,4 @@
-#include "cudaconv/sm90/passes.h"
+#include "cudaconv/sm90/kernels.h"
 #include "nvmatrix/kernel/launch.h"
 #include "nvmatrix/kernel/pack.h"
 

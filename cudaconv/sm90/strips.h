@@ -1,8 +1,8 @@
-// Where the tiles of an ImagePlan lie in the image being written.
+// Where the tiles of an FpropPlan lie in the image being written.
 #pragma once
 
 #include "cudaconv/gpu/pixel_tiling.h"
-#include "cudaconv/sm90/image_plan.h"
+#include "cudaconv/sm90/fprop_plan.h"
 
 namespace cudaconv::sm90 {
 
@@ -24,7 +24,7 @@ class Strips {
     nvmatrix::kernel::Divisor pieces;
   };
 
-  Strips(const ImageProblem& problem, const ImagePlan& plan)
+  Strips(const FpropProblem& problem, const FpropPlan& plan)
       : slabs_per_pixel_(checked_count(nvmatrix::ceil_div(problem.cases, plan.slab_cases))),
         flat_(problem.shape, problem.backward, slabs_per_pixel_.value(), plan.strips * plan.width),
         along_rows_(plan.pieces > 0),

@@ -1,4 +1,4 @@
-// How the copy engine sees images and weights: as five-dimensional tensors. Whatever lies outside a dimension
+// How TMA sees images and weights: as five-dimensional tensors. Whatever lies outside a dimension
 // arrives as zero. That gives a convolution's padding, and keeps a row's padding and the other groups' channels out of
 // every sum.
 #pragma once

@@ -71,7 +71,7 @@ void bind_ops(py::module_& module);
 void bind_config(py::module_& module);
 void bind_data(py::module_& module);
 void bind_snapshot(py::module_& module);
-void bind_team(py::module_& module);
+void bind_process_group(py::module_& module);
 void bind_net(py::module_& module);
 
 }  // namespace convnet::python

@@ -85,7 +85,7 @@ PYBIND11_MODULE(_core, module) {
   bind_config(module);
   bind_data(module);
   bind_snapshot(module);
-  bind_team(module);
+  bind_process_group(module);
   bind_net(module);
 }
 

@@ -57,7 +57,7 @@ void bind_loops(py::module_& module, py::class_<GuardedNet>& net) {
            "epochs"_a, "test_freq"_a, "test_one"_a, "multiview"_a, "shuffle"_a = false, "drop_last"_a = false)
       .def("batches_done", batches_done);
   py::class_<CheckpointFolder>(module, "CheckpointFolder")
-      .def(py::init<std::filesystem::path, Index, Team*>(), "folder"_a, "kept_bytes"_a, "team"_a = nullptr,
+      .def(py::init<std::filesystem::path, Index, ProcessGroup*>(), "folder"_a, "kept_bytes"_a, "world"_a = nullptr,
            py::call_guard<py::gil_scoped_release>())
       .def("adopt", &CheckpointFolder::adopt)
       .def("last_saved",
@@ -106,13 +106,13 @@ void bind_net(py::module_& module) {
       .value("ALL", Fusion::kAll);
   py::class_<RunOptions>(module, "RunOptions")
       .def(py::init([](const std::string& device, std::string precision, const std::string& backend,
-                       const std::string& read_path, Fusion fusion, std::shared_ptr<Team> team) {
+                       const std::string& read_path, Fusion fusion, std::shared_ptr<ProcessGroup> world) {
         return RunOptions{Device::parse(device),
                           std::move(precision),
                           cudaconv::parse_backend(backend),
                           nvmatrix::parse_read_path(read_path),
                           fusion,
-                          std::move(team)};
+                          std::move(world)};
       }));
 
   py::class_<GuardedNet> net(module, "Net");
@@ -131,8 +131,8 @@ void bind_net(py::module_& module) {
       .def_property_readonly("dtype", [](const GuardedNet& self) { return name_of(self.fixed().storage()); })
       .def_property_readonly("backend", [](const GuardedNet& self) { return name_of(self.fixed().backend()); })
       .def_property_readonly("notice", [](const GuardedNet& self) { return self.fixed().notice(); })
-      .def_property_readonly("rank", [](const GuardedNet& self) { return self.fixed().team().rank(); })
-      .def_property_readonly("ranks", [](const GuardedNet& self) { return self.fixed().team().size(); })
+      .def_property_readonly("rank", [](const GuardedNet& self) { return self.fixed().world().rank(); })
+      .def_property_readonly("ranks", [](const GuardedNet& self) { return self.fixed().world().size(); })
       .def("share_of",
            [](const GuardedNet& self, Index cases, bool training) { return self.fixed().share_of(cases, training); })
       .def("counters", [](GuardedNet& self) { return self.use([](Net& n) { return n.counters(); }); })

@@ -72,13 +72,13 @@ void bind_pool(py::module_& module) {
         shape.validate();
         return shape;
       }))
-      .def_property_readonly("winner_dtype", [](const PoolShape& shape) { return name_of(shape.winner_dtype()); })
+      .def_property_readonly("argmax_dtype", [](const PoolShape& shape) { return name_of(shape.argmax_dtype()); })
       .def("forward",
-           [](const PoolShape& shape, Matrix x, Matrix y, const NVMatrix* winners, Text path) {
-             reading(x, path, [&](Context& context) { pool_forward(context, shape, x, y, winners); });
+           [](const PoolShape& shape, Matrix x, Matrix y, const NVMatrix* argmax, Text path) {
+             reading(x, path, [&](Context& context) { pool_forward(context, shape, x, y, argmax); });
            })
-      .def("backward", [](const PoolShape& shape, Matrix dy, const NVMatrix* winners, Matrix dx, Text path) {
-        reading(dy, path, [&](Context& context) { pool_backward(context, shape, dy, winners, dx); });
+      .def("backward", [](const PoolShape& shape, Matrix dy, const NVMatrix* argmax, Matrix dx, Text path) {
+        reading(dy, path, [&](Context& context) { pool_backward(context, shape, dy, argmax, dx); });
       });
 }
 

@@ -20,7 +20,7 @@ class LabelledImages:
 
     def __init__(self, contents: Contents) -> None:
         self._contents = contents
-        self._team: _core.Team | None = None  # set only where all its ranks ask for the moments
+        self._world: _core.ProcessGroup | None = None  # set only where all its ranks ask for the moments
         train, tests = contents.train, contents.validation
         self.train = Dataset([train.images, train.labels])
         self.validation = None if tests is None else Dataset([tests.images, tests.labels])
@@ -44,7 +44,7 @@ class LabelledImages:
     def _moments(self) -> tuple[Array, Array]:
         from convnet.datasets.moments import channel_moments
 
-        return channel_moments(self._contents.train.images, self._team or _core.Team.alone())
+        return channel_moments(self._contents.train.images, self._world or _core.ProcessGroup.alone())
 
     def _summary(self) -> str:
         tests = f"{len(self.validation or ()):,} {'held out ' * self._contents.is_held_out}to validate"

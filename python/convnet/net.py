@@ -40,9 +40,9 @@ def _indices(cases: ArrayLike, count: int) -> list[int]:
 def _run_options(
     device: str, precision: str, backend: str, read_path: str, fuse: bool | _core.Fusion, parallel: bool
 ) -> _core.RunOptions:
-    device, team = join(device) if parallel else (chosen(device), None)
+    device, world = join(device) if parallel else (chosen(device), None)
     fusion = fuse if isinstance(fuse, _core.Fusion) else _core.Fusion.ALL if fuse else _core.Fusion.NONE
-    return _core.RunOptions(device, precision, backend, read_path, fusion, team)
+    return _core.RunOptions(device, precision, backend, read_path, fusion, world)
 
 
 class Net:

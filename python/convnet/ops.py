@@ -140,16 +140,16 @@ class Pool:
     def input_grad(self, x: NVMatrix, dy: NVMatrix, *, read_path: str = "auto") -> NVMatrix:
         """Of equal maxima, one gets the gradient."""
         dx = _images_like(x, self.input_shape)
-        winners = self._winners_for(x)
-        if winners is not None:
-            self._core.forward(x._core, _images_like(x, self.output_shape)._core, winners, read_path)
-        self._core.backward(dy._core, winners, dx._core, read_path)
+        argmax = self._argmax_for(x)
+        if argmax is not None:
+            self._core.forward(x._core, _images_like(x, self.output_shape)._core, argmax, read_path)
+        self._core.backward(dy._core, argmax, dx._core, read_path)
         return dx
 
-    def _winners_for(self, x: NVMatrix) -> _core.Matrix | None:
+    def _argmax_for(self, x: NVMatrix) -> _core.Matrix | None:
         if not self._selects:
             return None
-        return _core.Matrix(math.prod(self.output_shape), x.shape[1], self._core.winner_dtype, x.device)
+        return _core.Matrix(math.prod(self.output_shape), x.shape[1], self._core.argmax_dtype, x.device)
 
 
 class CrossMapNorm:

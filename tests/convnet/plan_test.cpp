@@ -32,10 +32,10 @@ Program training_program(const Sections& sections, Fusion fusion, Backend backen
   return program;
 }
 
-std::vector<std::string> main_lane(const Sections& sections, bool fused) {
+std::vector<std::string> main_stream(const Sections& sections, bool fused) {
   std::vector<std::string> labels;
   for (const Op& op : training_program(sections, fused ? Fusion::kAll : Fusion::kNone).ops) {
-    if (op.lane == Lane::kMain) labels.push_back(op.label);
+    if (op.stream == Stream::kMain) labels.push_back(op.label);
   }
   return labels;
 }
@@ -54,10 +54,10 @@ const Op* find_op(const Program& program, std::string_view label) {
   return found != program.ops.end() ? &*found : nullptr;
 }
 
-TEST(Fusion, GatesAMaxPoolByItsOutput) {
+TEST(Fusion, MasksAMaxPoolByItsOutput) {
   const Program program = training_program(kPooledNet, Fusion::kAll);
-  EXPECT_FALSE(find_op(program, "pool.backward")->gate);
-  EXPECT_EQ(find_op(program, "conv1.input_grad")->gate, find_op(program, "pool.forward")->result.tensor);
+  EXPECT_FALSE(find_op(program, "pool.backward")->mask);
+  EXPECT_EQ(find_op(program, "conv1.input_grad")->mask, find_op(program, "pool.forward")->result.tensor);
 }
 
 TEST(Fusion, Sm90PoolsInConvolutionsSumsBiasesInGradientsAndMultipliesInUpdates) {
@@ -100,7 +100,7 @@ const Sections kResidualNet = {"conv0 type=conv filters=8 filterSize=3 padding=1
                                "cost type=cost.logreg inputs=labels,probs"};
 
 TEST(Fusion, BatchNormsTakeInEverySumAndNeuronOfAResidualNet) {
-  for (const std::string& label : main_lane(kResidualNet, true)) {
+  for (const std::string& label : main_stream(kResidualNet, true)) {
     EXPECT_TRUE(!label.starts_with("sum") && label.find("neuron") == std::string::npos) << label;
   }
   expect_right_gradients(kResidualNet);
@@ -123,15 +123,15 @@ TEST(Fusion, OnTensorCoresChangesOnlyTheRounding) {
 }
 
 TEST(Fusion, FoldsEveryReluOfAChainBothWays) {
-  EXPECT_EQ(main_lane(chain(2), true), (std::vector<std::string>{"images.gather", "conv0.forward", "conv1.forward",
-                                                                 "cost.backward", "conv1.input_grad", "advance"}));
-  EXPECT_EQ(main_lane(chain(2), false).size(), 10);
+  EXPECT_EQ(main_stream(chain(2), true), (std::vector<std::string>{"images.gather", "conv0.forward", "conv1.forward",
+                                                                   "cost.backward", "conv1.input_grad", "advance"}));
+  EXPECT_EQ(main_stream(chain(2), false).size(), 10);
 }
 
 TEST(Planner, ComputesNoGradientBelowTheLowestLayerThatLearns) {
   Sections sections = chain(2);
   sections[0] += " epsW=0 epsB=0";
-  EXPECT_EQ(main_lane(sections, true),
+  EXPECT_EQ(main_stream(sections, true),
             (std::vector<std::string>{"images.gather", "conv0.forward", "conv1.forward", "cost.backward", "advance"}));
 }
 

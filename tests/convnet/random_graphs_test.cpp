@@ -1,5 +1,5 @@
 // Seeded random graphs, with branches, joins, repeated inputs and several costs: the planner's accumulation, fusion,
-// arena and lanes have to get all of them right.
+// arena and streams have to get all of them right.
 #include <random>
 
 #include "convnet/config/text.h"

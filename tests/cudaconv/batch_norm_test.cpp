@@ -24,15 +24,15 @@ struct Reference {
       const double variance = mean_of([&](Index i) { return std::pow(x.values[i] - mean, 2); });
       const double deviation = std::sqrt(variance + norm.epsilon);
       const auto unit = [&](Index i) { return (x.values[i] - mean) / deviation; };
-      const double mean_slope = mean_of([&](Index i) { return dy.values[i]; });
-      const double spread_slope = mean_of([&](Index i) { return dy.values[i] * unit(i); });
+      const double mean_grad = mean_of([&](Index i) { return dy.values[i]; });
+      const double spread_grad = mean_of([&](Index i) { return dy.values[i] * unit(i); });
       for (Index i = c * count; i < (c + 1) * count; ++i) {
         y.values[i] = unit(i) * scales(0, c) + biases(0, c);
-        dx.values[i] = scales(0, c) / deviation * (dy.values[i] - mean_slope - unit(i) * spread_slope);
+        dx.values[i] = scales(0, c) / deviation * (dy.values[i] - mean_grad - unit(i) * spread_grad);
       }
       const auto n = static_cast<double>(count);
-      bias_grads(0, c) = mean_slope * n;
-      scale_grads(0, c) = spread_slope * n;
+      bias_grads(0, c) = mean_grad * n;
+      scale_grads(0, c) = spread_grad * n;
       means(0, c) = norm.keep * 2 + (1 - norm.keep) * mean;
       variances(0, c) = norm.keep * 3 + (1 - norm.keep) * variance * n / std::max(n - 1, 1.0);
     }
@@ -49,13 +49,13 @@ class BatchNormOp : public OnTarget {
     const DType real = real_dtype(dtype());
     Grid values = random_grid(image.size(), cases, dtype());
     for (double& value : values.values) value = offset == 0 ? value : offset + std::round(value * 2);
-    const Grid slopes = random_grid(image.size(), cases, dtype());
+    const Grid grads = random_grid(image.size(), cases, dtype());
     const Grid scale_values = random_grid(1, image.channels, real), bias_values = random_grid(1, image.channels, real);
-    const Reference want(norm, values, slopes, scale_values, bias_values);
+    const Reference want(norm, values, grads, scale_values, bias_values);
     const auto row = [&](double value, Index rows = 1) {
       return upload(context(), Grid(rows, image.channels, value), real);
     };
-    const NVMatrix x = upload(context(), values, dtype()), dy = upload(context(), slopes, dtype());
+    const NVMatrix x = upload(context(), values, dtype()), dy = upload(context(), grads, dtype());
     const NVMatrix scales = upload(context(), scale_values, real), biases = upload(context(), bias_values, real);
     const NVMatrix y = poisoned(context(), x.rows(), cases, dtype()),
                    dx = poisoned(context(), x.rows(), cases, dtype());

@@ -3,8 +3,8 @@
 
 #include <cmath>
 
-#include "cudaconv/sm90/image_plan.h"
-#include "cudaconv/sm90/weight_plan.h"
+#include "cudaconv/sm90/fprop_plan.h"
+#include "cudaconv/sm90/wgrad_plan.h"
 #include "nvmatrix/copy.h"
 #include "tests/support/grid.h"
 
@@ -98,13 +98,13 @@ class Conv : public OnTarget {
     return result;
   }
 
-  static auto image_tiles(const sm90::ImageProblem& problem) {
-    return tiles([&](int multiprocessors) { return sm90::image_plans(problem, multiprocessors); });
+  static auto image_tiles(const sm90::FpropProblem& problem) {
+    return tiles([&](int multiprocessors) { return sm90::fprop_plans(problem, multiprocessors); });
   }
 
   static auto weight_tiles(const Problem& p) {
     return tiles(
-        [&](int multiprocessors) { return sm90::weight_plans(p.shape, p.cases, p.cases % 8 == 0, multiprocessors); });
+        [&](int multiprocessors) { return sm90::wgrad_plans(p.shape, p.cases, p.cases % 8 == 0, multiprocessors); });
   }
 
   void check(const Problem& p) {
@@ -248,32 +248,32 @@ TEST_P(Sm90Conv, SmallPoolingInTheConvolutionEqualsPoolingAfterIt) {
     const NVMatrix bias = whole(1, image.channels, real());
     const auto blank = [&](Index rows, DType type) { return poisoned(context(), rows, p.cases, type); };
     const NVMatrix full = blank(image.size(), dtype()), want = blank(pool.output().size(), dtype());
-    const NVMatrix want_winners = blank(want.rows(), DType::kUInt8);
+    const NVMatrix want_argmax = blank(want.rows(), DType::kUInt8);
     conv_forward(context(), p.shape, x, weights, &bias, full, options());
-    pool_forward(context(), pool, full, {want, {.rectify = true}}, &want_winners);
+    pool_forward(context(), pool, full, {want, {.rectify = true}}, &want_argmax);
     for (const auto tile : image_tiles({.shape = p.shape, .cases = p.cases, .pooled = true})) {
-      const NVMatrix y = blank(want.rows(), dtype()), winners = blank(want.rows(), DType::kUInt8);
-      conv_pool_forward(context(), p.shape, pool, x, weights, &bias, {y, {.rectify = true}}, &winners, options(tile));
+      const NVMatrix y = blank(want.rows(), dtype()), argmax = blank(want.rows(), DType::kUInt8);
+      conv_pool_forward(context(), p.shape, pool, x, weights, &bias, {y, {.rectify = true}}, &argmax, options(tile));
       ASSERT_TRUE(matches(context(), y, download(context(), want))) << p << ", tile " << tile.value_or(-1);
-      ASSERT_TRUE(matches(context(), winners, download(context(), want_winners))) << p;
+      ASSERT_TRUE(matches(context(), argmax, download(context(), want_argmax))) << p;
     }
   }
 }
 
-TEST_P(Conv, SmallEpiloguesAddRectifyAndGate) {
+TEST_P(Conv, SmallEpiloguesAddRectifyAndMask) {
   for (const Problem& p : {problem(33, {5, 5, 9}, 17, {3, 3}, {1, 1}, {1, 1}),
                            as_local(problem(9, {5, 3, 3}, 5, {2, 2}, {1, 1}, {0, 0}))}) {
     Reference want(p, dtype());
     const NVMatrix bias = upload(context(), want.bias, real());
-    const NVMatrix y = matrix(want.dy), dx = matrix(want.x), gate = matrix(want.x);
+    const NVMatrix y = matrix(want.dy), dx = matrix(want.x), mask = matrix(want.x);
     const NVMatrix dw = upload(context(), want.weights, real());
     conv_forward(context(), p.shape, matrix(want.x), matrix(want.weights), &bias,
                  {y, {.accumulate = true, .rectify = true}}, options());
-    conv_input_grad(context(), p.shape, matrix(want.dy), matrix(want.weights), {dx, {.gate = &gate}}, options());
+    conv_input_grad(context(), p.shape, matrix(want.dy), matrix(want.weights), {dx, {.mask = &mask}}, options());
     conv_weight_grad(context(), p.shape, matrix(want.x), matrix(want.dy), dw, true, options());
     const NVMatrix both = matrix(want.x);
     conv_input_grad(context(), p.shape, matrix(want.dy), matrix(want.weights),
-                    {both, {.accumulate = true, .gate = &gate}}, options());
+                    {both, {.accumulate = true, .mask = &mask}}, options());
     for (Index i = 0; i < y.size(); ++i) {
       want.y.add(i / p.cases, i % p.cases, want.dy.values[i]);
       want.y.values.values[i] = std::max(want.y.values.values[i], 0.0);
@@ -321,20 +321,20 @@ TEST(ConvErrors, NameTheOperandAndBothShapes) {
 
 constexpr int kMultiprocessors = 132;
 
-sm90::ImagePlan forward_plan(const Problem& p) {
-  return sm90::choose(sm90::image_plans({p.shape, p.cases}, kMultiprocessors), std::nullopt);
+sm90::FpropPlan forward_plan(const Problem& p) {
+  return sm90::choose(sm90::fprop_plans({p.shape, p.cases}, kMultiprocessors), std::nullopt);
 }
 
 TEST(Sm90Plans, FirstLayersPackTapsAndWideLayersSlide) {
-  const sm90::ImagePlan first = forward_plan(problem(64, {3, 224, 224}, 64, {3, 3}, {1, 1}, {1, 1}));
+  const sm90::FpropPlan first = forward_plan(problem(64, {3, 224, 224}, 64, {3, 3}, {1, 1}, {1, 1}));
   EXPECT_EQ(first.box.lines(), 27);
   EXPECT_EQ(first.box.boxes(), 1);
   EXPECT_TRUE(forward_plan(problem(256, {64, 56, 56}, 64, {3, 3}, {1, 1}, {1, 1})).slides);
 }
 
 TEST(Sm90Plans, SmallProblemsGetSmallTilesAndSmallBatchesShortSlabs) {
-  const sm90::ImagePlan small = forward_plan(problem(64, {256, 4, 4}, 128, {1, 1}, {1, 1}, {0, 0}));
-  const sm90::ImagePlan large = forward_plan(problem(32, {256, 56, 56}, 256, {3, 3}, {1, 1}, {1, 1}));
+  const sm90::FpropPlan small = forward_plan(problem(64, {256, 4, 4}, 128, {1, 1}, {1, 1}, {0, 0}));
+  const sm90::FpropPlan large = forward_plan(problem(32, {256, 56, 56}, 256, {3, 3}, {1, 1}, {1, 1}));
   EXPECT_LE(small.columns(small.width), 64);
   EXPECT_GE(large.columns(large.width), 192);
   EXPECT_EQ(large.slab_cases, 32);
@@ -343,7 +343,7 @@ TEST(Sm90Plans, SmallProblemsGetSmallTilesAndSmallBatchesShortSlabs) {
 TEST(Sm90Plans, AWeightGradientUsesNearlyAllMultiprocessors) {
   for (const int channels : {64, 192, 256, 512}) {
     const Problem p = problem(128, {channels, 28, 28}, channels, {3, 3}, {1, 1}, {1, 1});
-    const auto plan = sm90::choose(sm90::weight_plans(p.shape, p.cases, true, kMultiprocessors), std::nullopt);
+    const auto plan = sm90::choose(sm90::wgrad_plans(p.shape, p.cases, true, kMultiprocessors), std::nullopt);
     const double longest = nvmatrix::ceil_div(plan.tiles * plan.parts.full, kMultiprocessors) *
                            nvmatrix::ceil_div(plan.parts.shared_runs, plan.parts.full);
     EXPECT_GT(plan.tiles * plan.parts.runs / longest, 0.9 * kMultiprocessors) << plan;

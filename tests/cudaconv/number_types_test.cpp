@@ -48,7 +48,7 @@ Exact logistic(Exact x) { return 1 / (1 + std::exp(-x)); }
 Exact normal_below(Exact x) { return std::erfc(-x / std::sqrt(2.0L)) / 2; }
 Exact squared(Exact x) { return x * x; }
 
-TEST_P(NumberTypes, EveryNeuronAndItsSlope) {
+TEST_P(NumberTypes, EveryNeuronAndItsGradient) {
   using enum Neuron::Kind;
   const std::map<Neuron::Kind, std::pair<Function, Function>> formulas = {
       {kIdent, {[](Exact x) { return x; }, [](Exact) { return 1; }}},
@@ -79,11 +79,11 @@ TEST_P(NumberTypes, EveryNeuronAndItsSlope) {
                    dy = like(x);
     nvmatrix::fill(context(), dy, 1);
     neuron_forward(context(), neuron, x, y);
-    neuron_backward(context(), neuron, neuron.slope_needs_input() ? x : y, dy, dx);
+    neuron_backward(context(), neuron, neuron.gradient_needs_input() ? x : y, dy, dx);
     expect_values(x, y, value);
-    // A slope that is found from the stored output inherits its rounding. None changes four times as fast as that.
+    // A derivative that is found from the stored output inherits its rounding. None changes four times as fast as that.
     expect_values(x, dx, formula.second, [&](Exact at) {
-      return neuron.slope_needs_input() ? 0 : 4 * unit_roundoff(dtype()) * std::abs(value(at));
+      return neuron.gradient_needs_input() ? 0 : 4 * unit_roundoff(dtype()) * std::abs(value(at));
     });
   }
 }

@@ -79,18 +79,18 @@ TEST_P(PooledNorm, SmallOnesGiveTheBitsOfTheSeparateOperations) {
     const CrossMapNorm norm{.image = {channels, 6, 9}, .size = size, .scale = 0.5, .power = 0.75};
     const PoolShape pool{PoolKind::kMax, norm.image, {3, 5}, {3, 3}, {2, 2}, {start, start}};
     const Grid values = random_grid(norm.image.size(), 33, dtype()),
-               slopes = random_grid(pool.output().size(), 33, dtype());
-    const NVMatrix x = matrix(values), dy = matrix(slopes), between = blank(values);
-    const NVMatrix want_y = blank(slopes), y = blank(slopes), want_dx = blank(values), dx = blank(values);
-    const NVMatrix want_winners(y.rows(), 33, DType::kUInt8, device()), winners(y.rows(), 33, DType::kUInt8, device());
+               grads = random_grid(pool.output().size(), 33, dtype());
+    const NVMatrix x = matrix(values), dy = matrix(grads), between = blank(values);
+    const NVMatrix want_y = blank(grads), y = blank(grads), want_dx = blank(values), dx = blank(values);
+    const NVMatrix want_argmax(y.rows(), 33, DType::kUInt8, device()), argmax(y.rows(), 33, DType::kUInt8, device());
     cross_map_norm_forward(context(), norm, x, between);
-    pool_forward(context(), pool, between, want_y, &want_winners);
-    pool_backward(context(), pool, dy, &want_winners, between);
+    pool_forward(context(), pool, between, want_y, &want_argmax);
+    pool_backward(context(), pool, dy, &want_argmax, between);
     cross_map_norm_backward(context(), norm, x, between, want_dx);
-    norm_pool_forward(context(), norm, pool, x, y, &winners);
-    norm_pool_backward(context(), norm, pool, x, dy, winners, dx);
+    norm_pool_forward(context(), norm, pool, x, y, &argmax);
+    norm_pool_backward(context(), norm, pool, x, dy, argmax, dx);
     EXPECT_TRUE(matches(context(), y, download(context(), want_y)));
-    EXPECT_TRUE(matches(context(), winners, download(context(), want_winners)));
+    EXPECT_TRUE(matches(context(), argmax, download(context(), want_argmax)));
     EXPECT_TRUE(matches(context(), dx, download(context(), want_dx)));
   }
 }
@@ -103,7 +103,7 @@ TEST_P(Pointwise, SmallNormsWithEvenBlockedAndWideWindows) {
   check_norm(9, {.image = {3, 2, 3}, .size = 9, .scale = 0.5, .power = 0});
 }
 
-TEST_P(Pointwise, SmallNeuronsHaveKnownValuesAndSlopes) {
+TEST_P(Pointwise, SmallNeuronsHaveKnownValuesAndGradients) {
   using enum Neuron::Kind;
   struct Known {
     Neuron neuron;
@@ -131,8 +131,8 @@ TEST_P(Pointwise, SmallNeuronsHaveKnownValuesAndSlopes) {
     const Grid inputs(2, 9, x);
     const NVMatrix y = blank(inputs), dx = blank(inputs);
     neuron_forward(context(), neuron, matrix(inputs), y);
-    neuron_backward(context(), neuron, neuron.slope_needs_input() ? matrix(inputs) : y.view(), matrix(Grid(2, 9, 2.0)),
-                    dx);
+    neuron_backward(context(), neuron, neuron.gradient_needs_input() ? matrix(inputs) : y.view(),
+                    matrix(Grid(2, 9, 2.0)), dx);
     EXPECT_TRUE(matches(context(), y, Grid(2, 9, value), tolerance));
     EXPECT_TRUE(matches(context(), dx, Grid(2, 9, 2 * slope), 2 * tolerance));
   }

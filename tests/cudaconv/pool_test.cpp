@@ -69,10 +69,10 @@ class Pool : public OnTarget {
       const NVMatrix x = upload(context(), values, dtype()), dy = upload(context(), gradients, dtype());
       const NVMatrix y = poisoned(context(), dy.rows(), cases, dtype());
       const NVMatrix dx = poisoned(context(), x.rows(), cases, dtype());
-      const NVMatrix winners(dy.rows(), cases, shape.winner_dtype(), device());
+      const NVMatrix argmax(dy.rows(), cases, shape.argmax_dtype(), device());
       context().counters().clear();
-      pool_forward(context(), shape, x, y, &winners);
-      pool_backward(context(), shape, dy, &winners, dx);
+      pool_forward(context(), shape, x, y, &argmax);
+      pool_backward(context(), shape, dy, &argmax, dx);
       EXPECT_TRUE(matches(context(), y, want.y));
       EXPECT_TRUE(matches(context(), dx, want.dx));
       EXPECT_EQ(context().counters()["read.texture"], GetParam().read_path == ReadPath::kTexture ? 2 : 0);

@@ -208,8 +208,8 @@ def arrays_of(data):
 def photos_with_a_record():
     borrowed = []
 
-    def borrow(own, team):
-        borrowed.append(open_first_of_machine(own, team))
+    def borrow(own, world):
+        borrowed.append(open_first_of_machine(own, world))
         return borrowed[-1]
 
     with (

@@ -16,9 +16,9 @@ def linear_net(keys, outputs=3, **options):
 
 
 def nesterov(weights, gradient, state, _step):
-    slope = gradient + 0.1 * weights
-    state[0] = 0.8 * state[0] + slope
-    return weights - 0.05 * (slope + 0.8 * state[0])
+    grad = gradient + 0.1 * weights
+    state[0] = 0.8 * state[0] + grad
+    return weights - 0.05 * (grad + 0.8 * state[0])
 
 
 def adamw(weights, gradient, state, step):

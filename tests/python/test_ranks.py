@@ -17,7 +17,7 @@ import pytest
 import convnet
 import rank_jobs
 from convnet import _core
-from convnet.ranks.launchers import Place, find_place
+from convnet.ranks.launchers import RankInfo, find_rank_info
 from convnet.ranks.supervisor import supervise
 from launching import assert_alike, mpirun, results_of, run, torchrun, train_words
 from rank_jobs import BATCH, CASES, NETS
@@ -281,17 +281,17 @@ def test_a_lone_rank_that_calls_its_transport_trains_to_the_same_bits(device, mo
         ("", None),
         ("SLURM_NTASKS=4 SLURM_PROCID=0 SLURM_LOCALID=0", None),  # the script of a batch job
         ("SLURM_STEP_NUM_TASKS=1 SLURM_PROCID=0 SLURM_LOCALID=0", None),
-        ("SLURM_STEP_NUM_TASKS=8 SLURM_PROCID=5 SLURM_LOCALID=1", Place("srun", 8, 5, 1)),
+        ("SLURM_STEP_NUM_TASKS=8 SLURM_PROCID=5 SLURM_LOCALID=1", RankInfo("srun", 8, 5, 1)),
         ("SLURM_STEP_NUM_TASKS=8 SLURM_PROCID=5 SLURM_LOCALID=1 CONVNET_PARALLEL=0", None),
         (
             "SLURM_STEP_NUM_TASKS=2 SLURM_PROCID=1 SLURM_LOCALID=0 WORLD_SIZE=8 RANK=6 LOCAL_RANK=2",
-            Place("torchrun", 8, 6, 2),
+            RankInfo("torchrun", 8, 6, 2),
         ),
     ],
 )
 def test_the_innermost_launcher_is_recognised(monkeypatch, variables, place):
     monkeypatch.setattr(os, "environ", dict(word.split("=") for word in variables.split()))
-    assert find_place() == place
+    assert find_rank_info() == place
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,8 @@
 // than SLACK times the best are left out. With 0 nothing runs, and the plans are only listed.
 #include <iostream>
 
-#include "cudaconv/sm90/image_plan.h"
-#include "cudaconv/sm90/weight_plan.h"
+#include "cudaconv/sm90/fprop_plan.h"
+#include "cudaconv/sm90/wgrad_plan.h"
 #include "nvmatrix/random.h"
 #include "nvmatrix/timing.h"
 
@@ -45,20 +45,20 @@ void time_layer(Context& context, const ConvShape& shape, Index cases, double sl
   const NVMatrix x = random(shape.input.size(), cases), dx = random(x.rows(), cases);
   const NVMatrix y = random(shape.output.size(), cases), dy = random(y.rows(), cases);
   const NVMatrix weights = random(shape.weight_rows(), shape.output.channels);
-  const NVMatrix turned = random(shape.turned_rows(), shape.group_channels());
+  const NVMatrix flipped = random(shape.flipped_rows(), shape.group_channels());
   const NVMatrix dw = random(weights.rows(), weights.cols(), DType::kFloat32);
   const int count = context.on_gpu() ? nvmatrix::gpu_info(context.device()).multiprocessors : kMultiprocessorsOfAnH100;
   const std::string layer =
       nvmatrix::concat(cases, ',', shape.input.channels, ',', shape.input.width, ',', shape.output.channels, ',',
                        shape.kernel.x, ',', shape.stride.x, ',', shape.padding.x);
-  report(context, layer + " forward", sm90::image_plans({shape, cases}, count), slack,
+  report(context, layer + " forward", sm90::fprop_plans({shape, cases}, count), slack,
          [&](const ConvOptions& how) { conv_forward(context, shape, x, weights, nullptr, y, how); });
-  report(context, layer + " weight_grad", sm90::weight_plans(shape, cases, cases % 8 == 0, count), slack,
+  report(context, layer + " weight_grad", sm90::wgrad_plans(shape, cases, cases % 8 == 0, count), slack,
          [&](const ConvOptions& how) { conv_weight_grad(context, shape, x, dy, dw, false, how); });
   const bool is_like_forward = shape.input == shape.output;
   if (is_like_forward || shape.input.channels <= 3) return;
-  report(context, layer + " input_grad", sm90::image_plans({shape, cases, true}, count), slack,
-         [&](const ConvOptions& how) { conv_turned_input_grad(context, shape, dy, turned, dx, how); });
+  report(context, layer + " input_grad", sm90::fprop_plans({shape, cases, true}, count), slack,
+         [&](const ConvOptions& how) { conv_flipped_input_grad(context, shape, dy, flipped, dx, how); });
 }
 
 }  // namespace

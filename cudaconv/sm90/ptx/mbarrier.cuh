@@ -33,7 +33,7 @@ __device__ inline void barrier_wait(SharedAddress barrier, int parity) {
   } while (over == 0);
 }
 
-/// Makes the caller's ordinary writes to shared memory visible to the copy engine and the tensor cores.
+/// Makes the caller's ordinary writes to shared memory visible to TMA and the tensor cores.
 __device__ inline void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 }  // namespace cudaconv::sm90::ptx

@@ -92,8 +92,8 @@ def pool_kernels(layer: PoolLayer, dtype: str, device: str) -> Iterator[Kernel]:
     """Max pooling of 3x3 windows with stride 2."""
     pool = ops.Pool((layer.channels, layer.side, layer.side), "max", 3, stride=2, ceil=True)
     x, y = (_random(shape, layer.cases, dtype, device) for shape in (pool.input_shape, pool.output_shape))
-    winners, core = pool._winners_for(x), pool._core
-    core.forward(x._core, y._core, winners, "auto")
-    yield Kernel("forward", lambda _, path: core.forward(x._core, y._core, winners, path), y)
+    argmax, core = pool._argmax_for(x), pool._core
+    core.forward(x._core, y._core, argmax, "auto")
+    yield Kernel("forward", lambda _, path: core.forward(x._core, y._core, argmax, path), y)
     dx, dy = (_random(shape, layer.cases, dtype, device) for shape in (pool.input_shape, pool.output_shape))
-    yield Kernel("input_grad", lambda _, path: core.backward(dy._core, winners, dx._core, path), dx)
+    yield Kernel("input_grad", lambda _, path: core.backward(dy._core, argmax, dx._core, path), dx)

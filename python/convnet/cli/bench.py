@@ -110,8 +110,8 @@ def run(arguments: argparse.Namespace) -> None:
         raise ConfigError("--plot is for bench texture, and takes a .png, .pdf or .svg file")
     rows: list[Row] = []
     for row in _rows(settings):
-        team = joining.current()
-        if team is not None and team.rank > 0:
+        world = joining.current()
+        if world is not None and world.rank > 0:
             continue
         if not rows and not settings.json:
             print(_line(row, row))

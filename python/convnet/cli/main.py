@@ -72,8 +72,8 @@ def _report(kind: str, message: object) -> None:
     except OSError:  # a full disk, or a terminal that is gone
         _drop_output()
     with suppress(OSError):
-        team = joining.current()
-        speaker = f"convnet (rank {team.rank})" if team is not None and team.size > 1 else "convnet"
+        world = joining.current()
+        speaker = f"convnet (rank {world.rank})" if world is not None and world.size > 1 else "convnet"
         sys.stderr.write(f"{speaker}: {kind}: {printable(str(message))}\n")  # in one piece, among the ranks' output
 
 

@@ -55,15 +55,15 @@ def listed_gpus(settings: Settings) -> list[int]:
 
 
 def run_options(settings: Settings) -> _core.RunOptions:
-    device, team, gpus = settings.device, joining.current(), listed_gpus(settings)
-    if team is not None:
-        device = team.device
+    device, world, gpus = settings.device, joining.current(), listed_gpus(settings)
+    if world is not None:
+        device = world.device
     elif gpus and (device == "cuda" or _core.auto_device()[0] != "cpu"):
         device = f"cuda:{gpus[0]}"
         if len(gpus) > 1:
             print(f"convnet: using {device} alone, with the same maths as on all of --gpu", file=sys.stderr)
     return _core.RunOptions(
-        chosen(device), settings.precision, settings.backend, settings.read_path, _core.Fusion.ALL, team
+        chosen(device), settings.precision, settings.backend, settings.read_path, _core.Fusion.ALL, world
     )
 
 

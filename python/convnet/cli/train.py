@@ -19,7 +19,7 @@ from convnet.cli.metrics import Metrics
 from convnet.cli.run_setup import Run, listed_gpus, require, start
 from convnet.errors import CheckpointError, ConfigError, Error
 from convnet.ranks import joining
-from convnet.ranks.launchers import find_place, writes_to_terminal
+from convnet.ranks.launchers import find_rank_info, writes_to_terminal
 from convnet.ranks.supervisor import supervise
 
 
@@ -37,10 +37,10 @@ def run(arguments: argparse.Namespace) -> int:
     if not (typed.load_file or typed.save_file_override or typed.save_path or typed.test_only):
         raise ConfigError("a new run needs --save-path or --save-file for its checkpoints, and an old one --load-file")
     gpus = listed_gpus(typed)
-    if find_place() is None:
+    if find_rank_info() is None:
         if _starts_ranks(typed, gpus):
             return supervise([sys.executable, "-m", "convnet", "train", *words], len(gpus))
-    elif not typed.test_only and (team := joining.join(typed.device, gpus)[1]) and team.rank > 0:
+    elif not typed.test_only and (world := joining.join(typed.device, gpus)[1]) and world.rank > 0:
         arguments.metrics = arguments.tensorboard = ""
         warnings.simplefilter("ignore", UserWarning)  # the first rank gives the same ones
         with Path(os.devnull).open("w") as nowhere, redirect_stdout(nowhere):
@@ -77,10 +77,10 @@ def _folder_path(started: Run) -> Path:
     if started.checkpoint is not None and "save_path" not in settings.given:
         return started.checkpoint.parent
     require(settings, "save_path")
-    parent, team = Path(settings.save_path).expanduser(), joining.current()
-    if team is None:
+    parent, world = Path(settings.save_path).expanduser(), joining.current()
+    if world is None:
         return _new_folder(parent)
-    return parent / team.text_of(0, _new_folder(parent).name if team.rank == 0 else "")
+    return parent / world.text_of(0, _new_folder(parent).name if world.rank == 0 else "")
 
 
 def _new_folder(parent: Path) -> Path:

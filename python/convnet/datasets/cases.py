@@ -49,4 +49,4 @@ class Contents:
     class_names: list[str]
     white: float = 255  # the value of a white pixel, or 0 if the values are not pixels
     is_held_out: bool = False  # the source has no validation cases of its own
-    readers: _core.Team | None = None  # that decoded it together
+    readers: _core.ProcessGroup | None = None  # that decoded it together

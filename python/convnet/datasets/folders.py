@@ -68,18 +68,18 @@ def _usual_shape(files: Sequence[Path]) -> Shape:
     return 3, side, side
 
 
-def _cases(labelled: list[tuple[Path, int]], shape: Shape, request: Request, team: _core.Team) -> Cases:
+def _cases(labelled: list[tuple[Path, int]], shape: Shape, request: Request, world: _core.ProcessGroup) -> Cases:
     labels: list[int] = []
 
     def pieces() -> Iterator[Array]:
-        hidden = team.rank > 0 or None  # None leaves it to whether there is a terminal
+        hidden = world.rank > 0 or None  # None leaves it to whether there is a terminal
         with tqdm(None, "reading", len(labelled), False, sys.stderr, disable=hidden, unit=" images") as bar:
-            for places, pixels in decode_in_shares([file for file, _ in labelled], shape, request.reject, team):
+            for places, pixels in decode_in_shares([file for file, _ in labelled], shape, request.reject, world):
                 labels.extend(labelled[place][1] for place in places)
                 bar.update(len(places))
                 yield pixels
 
-    return Cases(join(pieces(), len(labelled), shape, np.dtype(np.uint8), team), np.array(labels, np.int32))
+    return Cases(join(pieces(), len(labelled), shape, np.dtype(np.uint8), world), np.array(labels, np.int32))
 
 
 def _listing(labelled: list[tuple[Path, int]], folder: Path) -> str:
@@ -102,12 +102,12 @@ def read(folder: Path, training: Classes, validation: Classes, request: Request)
         held_out = request.validation_mask(np.array([label for _, label in train]))
         tests = [case for case, is_held in zip(train, held_out, strict=True) if is_held]
         train = [case for case, is_held in zip(train, held_out, strict=True) if not is_held]
-    team = (joining.for_data() if request.parallel else None) or _core.Team.alone()
-    if team.size > 1:
+    world = (joining.for_data() if request.parallel else None) or _core.ProcessGroup.alone()
+    if world.size > 1:
         files, options = _listing(train, folder) + _listing(tests, folder), (request.skip_broken, request.only_tests)
-        team.require_same([("image files", files), ("image size", str(shape)), ("data options", str(options))])
-    tested = _cases(tests, shape, request, team)
-    trained = tested if request.only_tests and tests else _cases(train, shape, request, team)
+        world.require_same([("image files", files), ("image size", str(shape)), ("data options", str(options))])
+    tested = _cases(tests, shape, request, world)
+    trained = tested if request.only_tests and tests else _cases(train, shape, request, world)
     if not len(trained.labels):
         raise DataError(f"{folder} has no image that can be used")
-    return Contents(trained, tested if len(tested.labels) else None, names, is_held_out=not validation, readers=team)
+    return Contents(trained, tested if len(tested.labels) else None, names, is_held_out=not validation, readers=world)

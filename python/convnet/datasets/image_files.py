@@ -43,28 +43,28 @@ def decode(files: Sequence[Path], shape: Shape, reject: Reject) -> Iterator[tupl
 
 
 def decode_in_shares(
-    files: Sequence[Path], shape: Shape, reject: Reject, team: _core.Team
+    files: Sequence[Path], shape: Shape, reject: Reject, world: _core.ProcessGroup
 ) -> Iterator[tuple[list[int], Array]]:
     """The same in pieces of several images, and on every rank, though each file is read by only one."""
-    if team.size == 1:
+    if world.size == 1:
         yield from (([place], pixels[None]) for place, pixels in decode(files, shape, reject))
         return
-    turn = team.size * max(1, min(_MOST_FILES_A_TURN, _MOST_BYTES_A_TURN // math.prod(shape)))
+    turn = world.size * max(1, min(_MOST_FILES_A_TURN, _MOST_BYTES_A_TURN // math.prod(shape)))
     for begin in range(0, len(files), turn):
         count = min(turn, len(files) - begin)
-        first, end = (begin + count * rank // team.size for rank in (team.rank, team.rank + 1))
-        own_note, own_pixels = _decode_own(files[first:end], first, shape, team)
-        for rank in range(team.size):
-            places, faults = json.loads(team.text_of(rank, own_note))
-            pixels = team.bytes_of(rank, own_pixels if rank == team.rank else b"")
+        first, end = (begin + count * rank // world.size for rank in (world.rank, world.rank + 1))
+        own_note, own_pixels = _decode_own(files[first:end], first, shape, world)
+        for rank in range(world.size):
+            places, faults = json.loads(world.text_of(rank, own_note))
+            pixels = world.bytes_of(rank, own_pixels if rank == world.rank else b"")
             for fault in faults:
                 reject(fault)
             yield places, np.frombuffer(pixels, np.uint8).reshape(-1, *shape)
 
 
-def _decode_own(files: Sequence[Path], first: int, shape: Shape, team: _core.Team) -> tuple[str, bytes]:
+def _decode_own(files: Sequence[Path], first: int, shape: Shape, world: _core.ProcessGroup) -> tuple[str, bytes]:
     faults: list[str] = []
     decoded: dict[int, Array] = {}
-    team.together(lambda: decoded.update(decode(files, shape, faults.append)))
+    world.together(lambda: decoded.update(decode(files, shape, faults.append)))
     note = json.dumps([[first + place for place in decoded], faults])
     return note, b"".join(pixels.tobytes() for pixels in decoded.values())

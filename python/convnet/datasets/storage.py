@@ -49,11 +49,11 @@ def join(
     most_rows: int,
     row_shape: tuple[int, ...],
     dtype: np.dtype[Any],
-    team: _core.Team | None = None,
+    world: _core.ProcessGroup | None = None,
 ) -> Array:
-    """The pieces one after another, as `dtype` and in C order. All ranks of `team` give the same pieces."""
+    """The pieces one after another, as `dtype` and in C order. All ranks of `world` give the same pieces."""
     if most_rows * math.prod(row_shape) * dtype.itemsize > MOST_BYTES_IN_MEMORY:
-        return _join_on_disk(pieces, row_shape, dtype, team or _core.Team.alone())
+        return _join_on_disk(pieces, row_shape, dtype, world or _core.ProcessGroup.alone())
     whole, rows = np.empty((most_rows, *row_shape), dtype), 0
     for piece in pieces:
         whole[rows : rows + len(piece)] = piece
@@ -78,13 +78,15 @@ def _nameless_file(folder: Path) -> IO[bytes]:
         return tempfile.TemporaryFile(dir=folder, buffering=0)
 
 
-def _join_on_disk(pieces: Iterable[Array], row_shape: tuple[int, ...], dtype: np.dtype[Any], team: _core.Team) -> Array:
+def _join_on_disk(
+    pieces: Iterable[Array], row_shape: tuple[int, ...], dtype: np.dtype[Any], world: _core.ProcessGroup
+) -> Array:
     folder, rows = cache_folder(), 0  # and not /tmp, which is often memory
     with ExitStack() as files:
         made: list[IO[bytes]] = []
-        team.together(lambda: made.append(_nameless_file(folder)))
+        world.together(lambda: made.append(_nameless_file(folder)))
         own = files.enter_context(made.pop())
-        borrowed = open_first_of_machine(own, team)
+        borrowed = open_first_of_machine(own, world)
         file = own if borrowed is None else files.enter_context(borrowed)
 
         @_naming(folder)
@@ -94,7 +96,7 @@ def _join_on_disk(pieces: Iterable[Array], row_shape: tuple[int, ...], dtype: np
                 left = left[own.write(left.data) :]
 
         for piece in pieces:
-            team.together(partial(write, piece))
+            world.together(partial(write, piece))
             rows += len(piece)
         with _naming(folder):
             return np.memmap(file, dtype, "r", shape=(rows, *row_shape)) if rows else np.empty((0, *row_shape), dtype)

@@ -36,7 +36,7 @@ class RecognisedProvider(Provider):
         )
         contents = read_source(flags.data_path, request)
         self._data = LabelledImages(contents)
-        self._data._team = contents.readers
+        self._data._world = contents.readers
         self.class_names, self.white, self.summary = contents.class_names, contents.white, self._data._summary()
         if contents.validation is not None:
             self.tested_on = "held-out images" if contents.is_held_out else "validation images"

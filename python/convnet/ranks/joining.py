@@ -1,4 +1,4 @@
-"""Makes this process one of its launcher's team. It joins once, with its first net, and leaves as it exits."""
+"""Makes this process one of its launcher's process group. It joins once, with its first net, and leaves as it exits."""
 
 import atexit
 import math
@@ -10,13 +10,13 @@ from contextlib import suppress
 from convnet import _core
 from convnet._devices import chosen
 from convnet.errors import ConfigError, DeviceError, Error
-from convnet.ranks.boards import open_board
-from convnet.ranks.launchers import OWN, SRUN, TORCHRUN, Place, find_place
+from convnet.ranks.launchers import OWN, SRUN, TORCHRUN, RankInfo, find_rank_info
+from convnet.ranks.stores import open_store
 
 DEFAULT_TIMEOUT = 300
 
-_team: _core.Team | None = None
-_host_team: _core.Team | None = None
+_world: _core.ProcessGroup | None = None
+_host_world: _core.ProcessGroup | None = None
 
 
 def timeout() -> float:
@@ -27,7 +27,7 @@ def timeout() -> float:
     raise ConfigError(f"CONVNET_TIMEOUT must be a number of seconds above 0, not '{text}'")
 
 
-def device_of(place: Place, device: str, gpus: Sequence[int]) -> str:
+def device_of(place: RankInfo, device: str, gpus: Sequence[int]) -> str:
     """Each rank of a machine takes the next of the listed GPUs, or of all that it sees."""
     if device not in ("auto", "cuda") or (device == "auto" and _core.auto_device()[0] == "cpu"):
         return chosen(device)
@@ -42,53 +42,53 @@ def device_of(place: Place, device: str, gpus: Sequence[int]) -> str:
     return f"cuda:{gpus[place.local_rank]}"
 
 
-def _connect(place: Place, device: str) -> _core.Team:
+def _connect(place: RankInfo, device: str) -> _core.ProcessGroup:
     if place.launcher in (OWN, TORCHRUN) and (device != "cpu" or place.size > 1):
         if device == "cpu":
             raise DeviceError("ranks on the CPU talk through MPI, so start them with mpirun or srun")
-        return _core.Team.from_board(device, place.rank, place.size, open_board(place, timeout()), timeout())
+        return _core.ProcessGroup.from_store(device, place.rank, place.size, open_store(place, timeout()), timeout())
     if place.launcher == SRUN and "PMIX_RANK" not in os.environ:  # Open MPI would end the process
         raise DeviceError("srun has not prepared these ranks for MPI; add --mpi=pmix, or start them with mpirun")
-    team = _core.Team.from_mpi(device, timeout())
-    if team.size != place.size:
+    world = _core.ProcessGroup.from_mpi(device, timeout())
+    if world.size != place.size:
         raise DeviceError(
-            f"{place.launcher} started {place.size} ranks, but MPI sees {team.size}; "
+            f"{place.launcher} started {place.size} ranks, but MPI sees {world.size}; "
             "name the launcher's own libmpi.so.40 in CONVNET_MPI_LIBRARY"
         )
-    return team
+    return world
 
 
-def join(device: str, gpus: Sequence[int] = ()) -> tuple[str, _core.Team | None]:
-    """The device to train on, and the team if a launcher has started one."""
-    global _team
-    place = find_place()
+def join(device: str, gpus: Sequence[int] = ()) -> tuple[str, _core.ProcessGroup | None]:
+    """The device to train on, and the process group if a launcher has started one."""
+    global _world
+    place = find_rank_info()
     if place is None:
         return chosen(device), None
     device = device_of(place, device, gpus)
-    if _team is None:
-        _team = _connect(place, device)
-        atexit.register(_leave_unless_failed, _team)
-    return device, _team
+    if _world is None:
+        _world = _connect(place, device)
+        atexit.register(_leave_unless_failed, _world)
+    return device, _world
 
 
-def for_data() -> _core.Team | None:
+def for_data() -> _core.ProcessGroup | None:
     """The ranks, for data that is opened before any net. Where MPI can carry it, the net's device stays open."""
-    global _host_team
-    if _team is not None or (place := find_place()) is None:
-        return _team
+    global _host_world
+    if _world is not None or (place := find_rank_info()) is None:
+        return _world
     if place.launcher in (OWN, TORCHRUN):
         return None if _core.auto_device()[0] == "cpu" else join("auto")[1]
-    if _host_team is None:
-        _host_team = _connect(place, "cpu")
-        atexit.register(_leave_unless_failed, _host_team)
-    return _host_team
+    if _host_world is None:
+        _host_world = _connect(place, "cpu")
+        atexit.register(_leave_unless_failed, _host_world)
+    return _host_world
 
 
-def current() -> _core.Team | None:
-    return _team
+def current() -> _core.ProcessGroup | None:
+    return _world
 
 
-def _leave_unless_failed(team: _core.Team) -> None:
+def _leave_unless_failed(world: _core.ProcessGroup) -> None:
     if not hasattr(sys, "last_value"):  # which an uncaught exception sets
         with suppress(Error):
-            team.leave()
+            world.leave()

@@ -21,7 +21,7 @@ _VARIABLES = {
 
 
 @dataclass(frozen=True)
-class Place:
+class RankInfo:
     launcher: str
     size: int
     rank: int
@@ -34,8 +34,8 @@ def _number(name: str) -> int:
     return int(os.environ[name])
 
 
-def find_place() -> Place | None:
-    """None for a process that trains by itself. CONVNET_PARALLEL=0 forces that, and 1 makes even a lone rank a team."""
+def find_rank_info() -> RankInfo | None:
+    """None for a process that trains by itself. CONVNET_PARALLEL=0 forces that, and 1 makes even a lone rank a process group."""
     wish = os.environ.get("CONVNET_PARALLEL", "")
     if wish not in ("", "0", "1"):
         raise ConfigError(f"CONVNET_PARALLEL must be 0 or 1, not '{wish}'")
@@ -43,11 +43,11 @@ def find_place() -> Place | None:
         return None
     for launcher, names in _VARIABLES.items():
         if all(name in os.environ for name in names):
-            place = Place(launcher, *map(_number, names))
+            place = RankInfo(launcher, *map(_number, names))
             if place.rank >= place.size:
                 raise ConfigError(f"{names[1]}={place.rank} must be below {names[0]}={place.size}")
             return place if place.size > 1 or wish else None
-    return Place(OWN, 1, 0, 0) if wish else None
+    return RankInfo(OWN, 1, 0, 0) if wish else None
 
 
 def writes_to_terminal() -> bool:

@@ -18,17 +18,17 @@ def _machine() -> str:
     return socket.gethostname()
 
 
-def open_first_of_machine(own: IO[bytes], team: _core.Team) -> IO[bytes] | None:
+def open_first_of_machine(own: IO[bytes], world: _core.ProcessGroup) -> IO[bytes] | None:
     """Every rank offers a file, and gets that of its machine's first rank to read. None if it has to write its own.
 
-    Each keeps its own open until the team has met again.
+    Each keeps its own open until the process group has met again.
     """
     here = _machine()
     offer = json.dumps([here, f"/proc/{os.getpid()}/fd/{own.fileno()}", os.fstat(own.fileno()).st_ino])
-    offers = [json.loads(team.text_of(rank, offer)) for rank in range(team.size)]
+    offers = [json.loads(world.text_of(rank, offer)) for rank in range(world.size)]
     first = next(rank for rank, (machine, _, _) in enumerate(offers) if machine == here)
     _, path, inode = offers[first]
     with suppress(OSError):
-        if first != team.rank and Path(path).stat().st_ino == inode:
+        if first != world.rank and Path(path).stat().st_ino == inode:
             return Path(path).open("rb")
     return None

@@ -25,10 +25,10 @@ def _die_with_parent() -> None:
     ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
 
 
-def _start(command: Sequence[str], rank: int, size: int, board: Path) -> Rank:
+def _start(command: Sequence[str], rank: int, size: int, store: Path) -> Rank:
     """Only the first rank has the terminal. Each has a process group of its own, so a Ctrl-C reaches it only once."""
-    place = {"CONVNET_RANK": str(rank), "CONVNET_RANKS": str(size), "CONVNET_BOARD": str(board)}
-    with (board / f"errors-{rank}").open("wb") as errors:
+    place = {"CONVNET_RANK": str(rank), "CONVNET_RANKS": str(size), "CONVNET_STORE": str(store)}
+    with (store / f"errors-{rank}").open("wb") as errors:
         return subprocess.Popen(
             command,
             env=os.environ | place,
@@ -61,10 +61,10 @@ def _wait_for_end(ranks: list[Rank]) -> list[int | None]:
 def supervise(command: Sequence[str], size: int) -> int:
     """Returns the exit status of the run."""
     with ExitStack() as stack:
-        board = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="convnet-ranks-")))
+        store = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="convnet-ranks-")))
         ranks: list[Rank] = []
         for rank in range(size):
-            ranks.append(_start(command, rank, size, board))
+            ranks.append(_start(command, rank, size, store))
             stack.callback(_end, ranks[-1])
 
         def forward(number: int, _frame: object) -> None:
@@ -80,5 +80,5 @@ def supervise(command: Sequence[str], size: int) -> int:
         if statuses[0] or not any(statuses):
             return statuses[0] or 0
         rank, status = next((rank, status) for rank, status in enumerate(statuses) if status)
-        sys.stderr.write((board / f"errors-{rank}").read_text(errors="replace"))
+        sys.stderr.write((store / f"errors-{rank}").read_text(errors="replace"))
         return status

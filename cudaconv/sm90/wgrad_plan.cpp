@@ -1,4 +1,4 @@
-#include "cudaconv/sm90/weight_plan.h"
+#include "cudaconv/sm90/wgrad_plan.h"
 
 #include <cmath>
 
@@ -42,7 +42,7 @@ class Planner {
   }
 
   // Adds the plan with its best runs and parts, if it fits.
-  void add(WeightPlan plan, std::vector<WeightPlan>& plans) const {
+  void add(WgradPlan plan, std::vector<WgradPlan>& plans) const {
     const int filter_boxes = ceil_div(shape_.group_filters(), kSliceRows);
     // A warpgroup holds the last stage of a run while it waits for the whole first window of the next,
     // and one more is needed to keep loads under way.
@@ -56,7 +56,7 @@ class Planner {
     plan.column_tiles = checked_count(ceil_div(plan.box.boxes(), plan.tap_boxes));
     plan.tiles = checked_count(Index{shape_.groups} * plan.row_tiles * plan.column_tiles);
     constexpr int kMostPieces = 8;
-    std::vector<WeightPlan> cuts;
+    std::vector<WgradPlan> cuts;
     for (int pieces = 1; pieces <= (plan.slides ? kMostPieces : 1); ++pieces) {
       plan.run_length = plan.slides ? ceil_div(width_, pieces) : 1;
       add_parts(plan, cuts);
@@ -65,7 +65,7 @@ class Planner {
   }
 
  private:
-  void add_parts(WeightPlan plan, std::vector<WeightPlan>& cuts) const {
+  void add_parts(WgradPlan plan, std::vector<WgradPlan>& cuts) const {
     const int runs = checked_count(slabs_ * shape_.output.height * ceil_div(width_, plan.run_length));
     const auto add_cut = [&](int full, int shared_runs) {
       plan.parts = {full, shared_runs, runs};
@@ -84,7 +84,7 @@ class Planner {
     if (shared_runs < runs) add_cut(one_wave, static_cast<int>(shared_runs));
   }
 
-  double estimate(const WeightPlan& plan) const {
+  double estimate(const WgradPlan& plan) const {
     const DepthParts& parts = plan.parts;
     const double columns = plan.columns();
     const double pixels = static_cast<double>(width_) / ceil_div(width_, plan.run_length);
@@ -126,14 +126,14 @@ class Planner {
 
 }  // namespace
 
-std::ostream& operator<<(std::ostream& out, const WeightPlan& plan) {
+std::ostream& operator<<(std::ostream& out, const WgradPlan& plan) {
   return out << "filter_boxes=" << plan.filter_boxes << " tap_boxes=" << plan.tap_boxes << " slides=" << plan.slides
              << " merges=" << plan.merges_rows << " taps=" << plan.box.taps.area() << " channels=" << plan.box.channels
              << " run=" << plan.run_length << " tiles=" << plan.tiles << " parts=" << plan.parts.full
              << " last=" << plan.parts.runs - plan.parts.shared_runs << " stages=" << plan.stages();
 }
 
-std::vector<WeightPlan> weight_plans(const ConvShape& shape, Index cases, bool dense, int multiprocessors) {
+std::vector<WgradPlan> wgrad_plans(const ConvShape& shape, Index cases, bool dense, int multiprocessors) {
   constexpr int kSwizzledLines = kSwizzleAlignment / kLineBytes;
   const bool may_slide = !shape.local && shape.stride.x == 1 && shape.kernel.x > 1;
   std::vector<std::pair<TapBox, bool>> boxes;
@@ -150,7 +150,7 @@ std::vector<WeightPlan> weight_plans(const ConvShape& shape, Index cases, bool d
   const bool may_merge =
       dense && !shape.local && shape.stride.x == 1 && cases % kLineLength != 0 &&
       cases * (Index{shape.output.width} + shape.input.width + shape.padding.x + shape.kernel.x) <= kMaxRows;
-  std::vector<WeightPlan> plans;
+  std::vector<WgradPlan> plans;
   for (const auto& [box, slides] : boxes) {
     for (const bool merges_rows : {false, true}) {
       if (merges_rows && (!may_merge || box.taps.area() > 1)) continue;

@@ -16,7 +16,7 @@ inline constexpr int kMaxSlices = 5;  // in a stage
 inline constexpr int kMaxImageLoads = 8;
 inline constexpr int kRecordBytes = 3 * 1024;  // of shared memory, for the schedule
 
-struct ImageProblem {
+struct FpropProblem {
   ConvShape shape;
   Index cases;
   bool backward = false;
@@ -28,7 +28,7 @@ struct ImageProblem {
   int group_rows() const { return target().channels / shape.groups; }
 };
 
-struct ImagePlan {
+struct FpropPlan {
   int slab_cases;
   int strips;  // in a tile: 1, by 128 rows; or 2, by 64
   int width;   // the most slabs in a strip
@@ -65,16 +65,16 @@ struct ImagePlan {
     return nvmatrix::round_up(row_boxes() * weight_box_bytes() + image_loads() * image_box_bytes(), kSwizzleAlignment);
   }
 
-  /// Where a warpgroup leaves its results. Pooled ones and their winners each have half of it.
+  /// Where a warpgroup leaves its results. Pooled ones and their argmax each have half of it.
   constexpr int result_bytes() const { return columns(width) * kSliceRows * 2 / rows(); }
   constexpr int stages() const {
     return std::min(kMaxStages, (kBoxSpace - kRecordBytes - 2 * result_bytes()) / stage_bytes());
   }
 };
 
-std::ostream& operator<<(std::ostream& out, const ImagePlan& plan);
+std::ostream& operator<<(std::ostream& out, const FpropPlan& plan);
 
 /// Never empty.
-std::vector<ImagePlan> image_plans(const ImageProblem& problem, int multiprocessors);
+std::vector<FpropPlan> fprop_plans(const FpropProblem& problem, int multiprocessors);
 
 }  // namespace cudaconv::sm90

@@ -1,4 +1,4 @@
-#include "cudaconv/sm90/image_plan.h"
+#include "cudaconv/sm90/fprop_plan.h"
 
 #include <cmath>
 
@@ -33,7 +33,7 @@ double useful_share(int boxes, int padding, int length, double span) {
   return boxes == 1 ? 1 : std::max(0.25, 1 - reach * (padding + 1) / boxes / length);
 }
 
-double estimate(const ImageProblem& problem, const ImagePlan& plan, int multiprocessors) {
+double estimate(const FpropProblem& problem, const FpropPlan& plan, int multiprocessors) {
   const ConvShape& shape = problem.shape;
   const ImageShape& target = problem.target();
   const Strips strips(problem, plan);
@@ -79,7 +79,7 @@ double estimate(const ImageProblem& problem, const ImagePlan& plan, int multipro
 }
 
 // For each size of stage, the box that wastes least.
-std::vector<TapBox> tap_boxes(const ImageProblem& problem) {
+std::vector<TapBox> tap_boxes(const FpropProblem& problem) {
   constexpr int kBoxOverhead = 12;  // what one more box costs, in lines
   const ConvShape& shape = problem.shape;
   const int channels = problem.source().channels / shape.groups;
@@ -102,7 +102,7 @@ std::vector<TapBox> tap_boxes(const ImageProblem& problem) {
 }
 
 // Adds the cuts of the image into strips, for a plan whose other members are set.
-void add_cuts(const ImageProblem& problem, ImagePlan plan, std::vector<ImagePlan>& plans) {
+void add_cuts(const FpropProblem& problem, FpropPlan plan, std::vector<FpropPlan>& plans) {
   const int most = std::min(kMaxColumns / plan.slab_cases, plan.slides ? kMaxColumns : kMaxImageLoads / plan.strips);
   if (!plan.slides && !problem.pooled) {
     const int step = ceil_div(kColumnStep, plan.slab_cases);
@@ -121,20 +121,20 @@ void add_cuts(const ImageProblem& problem, ImagePlan plan, std::vector<ImagePlan
 
 }  // namespace
 
-std::ostream& operator<<(std::ostream& out, const ImagePlan& plan) {
+std::ostream& operator<<(std::ostream& out, const FpropPlan& plan) {
   return out << "slab=" << plan.slab_cases << " strips=" << plan.strips << " width=" << plan.width
              << " pieces=" << plan.pieces << " slides=" << plan.slides << " taps=" << plan.box.taps.area()
              << " channels=" << plan.box.channels << " stages=" << plan.stages();
 }
 
-std::vector<ImagePlan> image_plans(const ImageProblem& problem, int multiprocessors) {
+std::vector<FpropPlan> fprop_plans(const FpropProblem& problem, int multiprocessors) {
   const ConvShape& shape = problem.shape;
   const std::vector<TapBox> boxes = tap_boxes(problem);
   const bool may_slide =
       !shape.local && shape.stride == Extent{1, 1} && shape.kernel.x > 1 && shape.kernel.x <= kMaxSlices;
-  std::vector<ImagePlan> plans;
+  std::vector<FpropPlan> plans;
   for (const int slab_cases : {64, 32, 16}) {
-    // The copy engine is slow at the shortest lines, so they have to save something.
+    // TMA is slow at the shortest lines, so they have to save something.
     const bool saves = nvmatrix::round_up(problem.cases, 16) < nvmatrix::round_up(problem.cases, 32);
     if (slab_cases == 16 && (problem.pooled || !saves)) continue;
     for (const int strips : {1, 2}) {
@@ -146,8 +146,8 @@ std::vector<ImagePlan> image_plans(const ImageProblem& problem, int multiprocess
       add_cuts(problem, {.slab_cases = slab_cases, .strips = strips, .width = 0, .box = row, .slides = true}, plans);
     }
   }
-  std::erase_if(plans, [](const ImagePlan& plan) { return plan.stages() < kMinStages; });
-  for (ImagePlan& plan : plans) plan.cycles = estimate(problem, plan, multiprocessors);
+  std::erase_if(plans, [](const FpropPlan& plan) { return plan.stages() < kMinStages; });
+  for (FpropPlan& plan : plans) plan.cycles = estimate(problem, plan, multiprocessors);
   return plans;
 }
 

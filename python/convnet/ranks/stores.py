@@ -7,15 +7,15 @@ from datetime import timedelta
 from pathlib import Path
 
 from convnet.errors import ConfigError, RankError
-from convnet.ranks.launchers import OWN, Place
+from convnet.ranks.launchers import OWN, RankInfo
 
 _POLL_SECONDS = 0.005
 
 
-class Board(ABC):
-    """The Board of convnet/comm/transport.h, on a store of named notes."""
+class RendezvousStore(ABC):
+    """The RendezvousStore of convnet/comm/transport.h, on a store of named notes."""
 
-    def __init__(self, place: Place, timeout: float) -> None:
+    def __init__(self, place: RankInfo, timeout: float) -> None:
         self._place, self._timeout = place, timeout
 
     @abstractmethod
@@ -44,8 +44,8 @@ class Board(ABC):
         return self._writers("waits")
 
 
-class FolderBoard(Board):
-    def __init__(self, place: Place, timeout: float, folder: Path) -> None:
+class FolderStore(RendezvousStore):
+    def __init__(self, place: RankInfo, timeout: float, folder: Path) -> None:
         super().__init__(place, timeout)
         self._folder = folder
 
@@ -57,8 +57,8 @@ class FolderBoard(Board):
         return (self._folder / name).read_bytes() if (self._folder / name).exists() else None
 
 
-class LoneBoard(Board):
-    def __init__(self, place: Place, timeout: float) -> None:
+class LoneStore(RendezvousStore):
+    def __init__(self, place: RankInfo, timeout: float) -> None:
         super().__init__(place, timeout)
         self._notes: dict[str, bytes] = {}
 
@@ -69,10 +69,10 @@ class LoneBoard(Board):
         return self._notes.get(name)
 
 
-class TorchBoard(Board):
+class TorchStore(RendezvousStore):
     """On the key-value store of torchrun, which comes with PyTorch."""
 
-    def __init__(self, place: Place, timeout: float) -> None:
+    def __init__(self, place: RankInfo, timeout: float) -> None:
         super().__init__(place, timeout)
         try:
             from torch.distributed import TCPStore
@@ -97,9 +97,9 @@ class TorchBoard(Board):
         return bytes(self._store.get(self._prefix + name)) if self._store.check([self._prefix + name]) else None
 
 
-def open_board(place: Place, timeout: float) -> Board:
+def open_store(place: RankInfo, timeout: float) -> RendezvousStore:
     if place.size == 1:
-        return LoneBoard(place, timeout)
+        return LoneStore(place, timeout)
     if place.launcher == OWN:
-        return FolderBoard(place, timeout, Path(os.environ["CONVNET_BOARD"]))
-    return TorchBoard(place, timeout)
+        return FolderStore(place, timeout, Path(os.environ["CONVNET_STORE"]))
+    return TorchStore(place, timeout)

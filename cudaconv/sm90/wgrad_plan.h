@@ -29,7 +29,7 @@ struct DepthParts {
   constexpr int count() const { return full + (runs > shared_runs ? 1 : 0); }
 };
 
-struct WeightPlan {
+struct WgradPlan {
   int filter_boxes;
   int tap_boxes;  // this or the one before is 1
   TapBox box;
@@ -70,9 +70,9 @@ struct WeightPlan {
   constexpr int stages() const { return std::min(kMaxStages, (kBoxSpace - bytes(0)) / (bytes(1) - bytes(0))); }
 };
 
-std::ostream& operator<<(std::ostream& out, const WeightPlan& plan);
+std::ostream& operator<<(std::ostream& out, const WgradPlan& plan);
 
 /// Never empty. `dense` says that the rows of the images and of their gradients have no gaps.
-std::vector<WeightPlan> weight_plans(const ConvShape& shape, Index cases, bool dense, int multiprocessors);
+std::vector<WgradPlan> wgrad_plans(const ConvShape& shape, Index cases, bool dense, int multiprocessors);
 
 }  // namespace cudaconv::sm90

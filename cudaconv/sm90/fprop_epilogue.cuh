@@ -1,5 +1,5 @@
 // The epilogue of the image kernel. A warpgroup finishes its sums in registers and leaves them in shared memory, one
-// box of 64 rows for each slab, from where the copy engine stores them while the next tile is multiplied. What the
+// box of 64 rows for each slab, from where TMA stores them while the next tile is multiplied. What the
 // epilogue reads from global memory has been loaded into those same boxes.
 #pragma once
 
@@ -12,7 +12,7 @@ namespace cudaconv::sm90 {
 using namespace nvmatrix::kernel;
 
 /// What the boxes hold beforehand.
-enum class Operand : std::uint8_t { kNone, kOldValues, kGate };
+enum class Operand : std::uint8_t { kNone, kOldValues, kMask };
 
 class Results {
  public:
@@ -36,7 +36,7 @@ class Results {
         Texel values = rounded<false>(sums, first);
         for (int i = 0; i < 4; ++i) {
           Pair& pair = values.word[i];
-          pair = operand == Operand::kGate ? pair & greater_mask(held.word[i], 0) : add_pairs(pair, held.word[i]);
+          pair = operand == Operand::kMask ? pair & greater_mask(held.word[i], 0) : add_pairs(pair, held.word[i]);
           if (rectify) pair = rectify_pair(pair);
         }
         return values;
@@ -44,11 +44,11 @@ class Results {
     }
   }
 
-  /// Each four slabs are a 2x2 window, column by column. The maxima are followed by a box of winners for each.
+  /// Each four slabs are a 2x2 window, column by column. The maxima are followed by a box of argmax for each.
   template <int kSlabCases, int kSums>
-  __device__ __forceinline__ void leave_pooled(const float (&sums)[kSums], SharedAddress winners, bool rectify) const {
+  __device__ __forceinline__ void leave_pooled(const float (&sums)[kSums], SharedAddress argmax, bool rectify) const {
     constexpr int kSlabSums = kSlabCases / 2;
-    const SharedAddress own_winners = winners + (first_row_ + lane_index() / 4) * kSlabCases + lane_index() % 4 * 2;
+    const SharedAddress own_argmax = argmax + (first_row_ + lane_index() / 4) * kSlabCases + lane_index() % 4 * 2;
     for_each_chunk<kSums / 4>([&](int first) {
       const int window = first / kSlabSums;
       const int origin = first + 3 * window * kSlabSums;
@@ -61,7 +61,7 @@ class Results {
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
         const int row = window * kSliceRows + i % 2 * 8;
-        ptx::store_half_word(own_winners + row * kSlabCases + first % kSlabSums * 2 + i / 2 * 8,
+        ptx::store_half_word(own_argmax + row * kSlabCases + first % kSlabSums * 2 + i / 2 * 8,
                              places.word[i / 2] >> i % 2 * 16);
         if (rectify) best.word[i] = rectify_pair(best.word[i]);
       }

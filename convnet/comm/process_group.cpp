@@ -1,4 +1,4 @@
-#include "convnet/comm/team.h"
+#include "convnet/comm/process_group.h"
 
 #include <algorithm>
 #include <numeric>
@@ -15,49 +15,50 @@ constexpr const char* kNeedTheSame = "; all ranks need the same files and option
 
 }  // namespace
 
-Team::Team(Device device, int rank, int size, std::shared_ptr<Transport> transport, std::shared_ptr<Transport> mpi,
-           const Board& board, double timeout)
+ProcessGroup::ProcessGroup(Device device, int rank, int size, std::shared_ptr<Transport> transport,
+                           std::shared_ptr<Transport> mpi, const RendezvousStore& store, double timeout)
     : context_(device), rank_(rank), size_(size), transport_(std::move(transport)), mpi_(std::move(mpi)) {
   if (!(timeout > 0)) throw ConfigError("the time limit for other ranks must be above 0, not ", timeout);
   if (!transport_) return;
-  watchdog_ = std::make_unique<Watchdog>(size, timeout, board, [this] {
+  watchdog_ = std::make_unique<Watchdog>(size, timeout, store, [this] {
     transport_->abandon();
     if (mpi_) mpi_->abandon();
   });
 }
 
-Team::~Team() = default;
+ProcessGroup::~ProcessGroup() = default;
 
-std::shared_ptr<Team> Team::alone() {
-  return std::shared_ptr<Team>(new Team(Device::cpu(), 0, 1, nullptr, nullptr, {}, 1));
+std::shared_ptr<ProcessGroup> ProcessGroup::alone() {
+  return std::shared_ptr<ProcessGroup>(new ProcessGroup(Device::cpu(), 0, 1, nullptr, nullptr, {}, 1));
 }
 
-std::shared_ptr<Team> Team::from_mpi(Device device, double timeout_seconds) {
+std::shared_ptr<ProcessGroup> ProcessGroup::from_mpi(Device device, double timeout_seconds) {
   const MpiWorld world = start_mpi();
-  const auto team_on = [&](Device own, std::shared_ptr<Transport> transport) {
-    return std::shared_ptr<Team>(
-        new Team(own, world.rank, world.size, std::move(transport), world.transport, world.board, timeout_seconds));
+  const auto group_on = [&](Device own, std::shared_ptr<Transport> transport) {
+    return std::shared_ptr<ProcessGroup>(new ProcessGroup(own, world.rank, world.size, std::move(transport),
+                                                          world.transport, world.store, timeout_seconds));
   };
-  std::shared_ptr<Team> team = team_on(Device::cpu(), world.transport);
-  team->require_same({{"kind of device", device.is_gpu() ? "GPU" : "CPU"}});
-  if (!device.is_gpu()) return team;
-  team->together(nccl_file);
-  return team_on(device, start_nccl(device, world.rank, world.size, world.board));
+  std::shared_ptr<ProcessGroup> hosts = group_on(Device::cpu(), world.transport);
+  hosts->require_same({{"kind of device", device.is_gpu() ? "GPU" : "CPU"}});
+  if (!device.is_gpu()) return hosts;
+  hosts->together(nccl_file);
+  return group_on(device, start_nccl(device, world.rank, world.size, world.store));
 }
 
-std::shared_ptr<Team> Team::from_board(Device gpu, int rank, int size, const Board& board, double timeout_seconds) {
+std::shared_ptr<ProcessGroup> ProcessGroup::from_store(Device gpu, int rank, int size, const RendezvousStore& store,
+                                                       double timeout_seconds) {
   if (!gpu.is_gpu()) throw DeviceError("ranks on the CPU talk through MPI, so start them with mpirun or srun");
-  return std::shared_ptr<Team>(
-      new Team(gpu, rank, size, start_nccl(gpu, rank, size, board), nullptr, board, timeout_seconds));
+  return std::shared_ptr<ProcessGroup>(
+      new ProcessGroup(gpu, rank, size, start_nccl(gpu, rank, size, store), nullptr, store, timeout_seconds));
 }
 
-Ranks Team::everyone() const {
+Ranks ProcessGroup::everyone() const {
   Ranks ranks(size_);
   std::iota(ranks.begin(), ranks.end(), 0);
   return ranks;
 }
 
-void Team::leave() {
+void ProcessGroup::leave() {
   if (!communicates() || !watchdog_->verdict().empty()) return;
   together([] {});  // so that no rank closes a link that another still uses
   watchdog_ = nullptr;
@@ -66,9 +67,9 @@ void Team::leave() {
   transport_ = nullptr;
 }
 
-void Team::watched(const std::function<void()>& action) {
+void ProcessGroup::watched(const std::function<void()>& action) {
   if (!communicates()) {
-    if (size_ > 1) throw RankError("this rank has left its team");
+    if (size_ > 1) throw RankError("this rank has left its process group");
     return action();
   }
   const auto throw_if_given_up = [&] {
@@ -87,23 +88,23 @@ void Team::watched(const std::function<void()>& action) {
   throw_if_given_up();
 }
 
-void Team::add_group(const Ranks& group) {
+void ProcessGroup::add_group(const Ranks& group) {
   if (group.size() > 1) watched([&] { transport_->add_group(group); });
 }
 
-void Team::sum(Context& context, const Ranks& group, const std::vector<const NVMatrix*>& matrices) {
+void ProcessGroup::sum(Context& context, const Ranks& group, const std::vector<const NVMatrix*>& matrices) {
   if (!muted_) watched([&] { transport_->sum(context, group, matrices); });
 }
 
-void Team::broadcast(Context& context, int root, const NVMatrix& matrix) {
+void ProcessGroup::broadcast(Context& context, int root, const NVMatrix& matrix) {
   if (!muted_) watched([&] { transport_->broadcast(context, root, matrix); });
 }
 
-void Team::exchange(Context& context, const std::vector<Transport::Transfer>& transfers) {
+void ProcessGroup::exchange(Context& context, const std::vector<Transport::Transfer>& transfers) {
   if (!muted_) watched([&] { transport_->exchange(context, transfers); });
 }
 
-void Team::for_host(const NVMatrix& matrix, const std::function<void(Transport&, const NVMatrix&)>& call) {
+void ProcessGroup::for_host(const NVMatrix& matrix, const std::function<void(Transport&, const NVMatrix&)>& call) {
   if (size_ == 1 || matrix.size() == 0) return;
   watched([&] {
     if (mpi_) return call(*mpi_, matrix);
@@ -114,21 +115,23 @@ void Team::for_host(const NVMatrix& matrix, const std::function<void(Transport&,
   });
 }
 
-std::vector<double> Team::sum(std::vector<double> numbers) {
+std::vector<double> ProcessGroup::sum(std::vector<double> numbers) {
   for_host(NVMatrix::wrap(numbers.data(), 1, std::ssize(numbers)),
            [&](Transport& carrier, const NVMatrix& carried) { carrier.sum(context_, everyone(), {&carried}); });
   return numbers;
 }
 
-std::vector<double> Team::gather(const std::vector<double>& numbers) {
+std::vector<double> ProcessGroup::gather(const std::vector<double>& numbers) {
   std::vector<double> all(numbers.size() * size_);
   std::ranges::copy(numbers, all.begin() + std::ssize(numbers) * rank_);
   return sum(std::move(all));
 }
 
-Index Team::least(Index number) { return static_cast<Index>(std::ranges::min(gather({static_cast<double>(number)}))); }
+Index ProcessGroup::least(Index number) {
+  return static_cast<Index>(std::ranges::min(gather({static_cast<double>(number)})));
+}
 
-std::string Team::text_of(int root, std::string text) {
+std::string ProcessGroup::text_of(int root, std::string text) {
   text.resize(static_cast<std::size_t>(sum({rank_ == root ? static_cast<double>(text.size()) : 0}).front()));
   for_host(nvmatrix::bytes_of(text.data(), std::ssize(text)),
            [&](Transport& carrier, const NVMatrix& carried) { carrier.broadcast(context_, root, carried); });
@@ -136,7 +139,7 @@ std::string Team::text_of(int root, std::string text) {
 }
 
 // Always as many numbers, with the kind of meeting last, so that ranks that have come to different calls are told so.
-std::vector<double> Team::meet(Meeting kind, std::vector<double> numbers) {
+std::vector<double> ProcessGroup::meet(Meeting kind, std::vector<double> numbers) {
   numbers.resize(kMeetingNumbers);
   numbers.back() = static_cast<double>(kind);
   std::vector<double> all = gather(numbers);
@@ -147,7 +150,7 @@ std::vector<double> Team::meet(Meeting kind, std::vector<double> numbers) {
   return all;
 }
 
-void Team::together(const std::function<void()>& action) {
+void ProcessGroup::together(const std::function<void()>& action) {
   if (!communicates()) return action();
   stopped_together_ = false;
   std::exception_ptr thrown;
@@ -169,7 +172,7 @@ void Team::together(const std::function<void()>& action) {
   throw PeerError("rank ", failed, " has stopped: ", message);
 }
 
-void Team::require_same(const std::vector<std::pair<std::string, std::string>>& named_parts) {
+void ProcessGroup::require_same(const std::vector<std::pair<std::string, std::string>>& named_parts) {
   if (size_ == 1) return;
   std::vector<double> own(kMeetingNumbers - 1);
   for (std::size_t i = 0; i < named_parts.size(); ++i) own.at(i) = crc32(named_parts[i].first + named_parts[i].second);

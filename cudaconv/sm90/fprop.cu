@@ -1,14 +1,14 @@
-// The forward pass and the input gradient, as one implicit product. See image_plan.h for its rows and columns. Its
+// The forward pass and the input gradient, as one implicit product. See fprop_plan.h for its rows and columns. Its
 // depth is taps and channels of the image being read, one TapBox a step. A is weights and B is images, both with one
-// line for each tap and channel. The input gradient is a convolution with turned weights, of which only the taps that
+// line for each tap and channel. The input gradient is a convolution with flipped weights, of which only the taps that
 // reach a pixel are taken. Taps that lie in the padding for all of a tile's slabs are skipped.
 //
 // Each multiprocessor runs one block, which takes tile after tile. One warp schedules, one thread loads, two
 // warpgroups multiply, and a thread for each of them stores.
 #include "cudaconv/kernel/bias.h"
-#include "cudaconv/sm90/image_results.cuh"
-#include "cudaconv/sm90/image_schedule.cuh"
-#include "cudaconv/sm90/passes.h"
+#include "cudaconv/sm90/fprop_epilogue.cuh"
+#include "cudaconv/sm90/fprop_scheduler.cuh"
+#include "cudaconv/sm90/kernels.h"
 #include "cudaconv/sm90/tensor_maps.h"
 
 namespace cudaconv::sm90 {
@@ -25,12 +25,12 @@ static_assert(kRecords * sizeof(TileRecord) <= kRecordBytes);
 
 struct ImagePass {
   CUtensorMap weight_map, image_map, target_map;
-  CUtensorMap extra_map;  // the gate, or the winners
+  CUtensorMap extra_map;  // the mask, or the argmax
   ImageSchedule schedule;
   BiasRef<float> bias;
   int group_rows, output_pixels;
   Operand operand;
-  bool local, groups_apart, rectify, pooled, has_winners, bias_follows_pixels;
+  bool local, groups_apart, rectify, pooled, has_argmax, bias_follows_pixels;
 
   // From the plan.
   int slices, stages, box_lines, box_channels, depth_channels;
@@ -41,7 +41,7 @@ struct ImagePass {
   __device__ int row_boxes() const { return shares_strip() ? 2 : 1; }
   __device__ int slab_line_bytes() const { return sizeof(nvmatrix::BFloat16) << schedule.slab_shift; }
   __device__ int images_offset() const { return row_boxes() * weight_box_bytes; }
-  __device__ int winners_offset() const { return result_bytes / 2; }
+  __device__ int argmax_offset() const { return result_bytes / 2; }
 
   __device__ int first_row(const TileRecord& tile, int warpgroup) const {
     return tile.first_row + (shares_strip() ? warpgroup * kSliceRows : 0);
@@ -197,12 +197,12 @@ template <int kSums>
 __device__ __forceinline__ void leave(const ImagePass& pass, SharedAddress boxes, const Results& results,
                                       const float (&sums)[kSums]) {
   if constexpr (kSums % 64 == 0) {
-    const SharedAddress winners = boxes + pass.winners_offset();
+    const SharedAddress argmax = boxes + pass.argmax_offset();
     if constexpr (kSums == 128) {
       if (pass.pooled && pass.slab_line_bytes() == kLineBytes)
-        return results.leave_pooled<64>(sums, winners, pass.rectify);
+        return results.leave_pooled<64>(sums, argmax, pass.rectify);
     }
-    if (pass.pooled) return results.leave_pooled<32>(sums, winners, pass.rectify);
+    if (pass.pooled) return results.leave_pooled<32>(sums, argmax, pass.rectify);
   }
   results.leave(sums, pass.operand, pass.rectify);
 }
@@ -259,7 +259,7 @@ __device__ __forceinline__ void store(const ImagePass& pass, const Space& space,
     int bytes = 0;
     if (pass.operand != Operand::kNone) {
       for_each_slab([&](int i, int first_case, int x, int y) {
-        ptx::load_box(boxes + i * box_bytes, pass.operand == Operand::kGate ? pass.extra_map : pass.target_map,
+        ptx::load_box(boxes + i * box_bytes, pass.operand == Operand::kMask ? pass.extra_map : pass.target_map,
                       handover.emptied(0), first_case, row, x, y, group);
         bytes += box_bytes;
       });
@@ -268,8 +268,8 @@ __device__ __forceinline__ void store(const ImagePass& pass, const Space& space,
     ptx::barrier_wait(handover.filled(0), wave % 2);
     for_each_slab([&](int i, int first_case, int x, int y) {
       ptx::store_box(pass.target_map, boxes + i * box_bytes, first_case, row, x, y, group);
-      if (!pass.has_winners) return;
-      ptx::store_box(pass.extra_map, boxes + pass.winners_offset() + i * box_bytes / 2, first_case, row, x, y, group);
+      if (!pass.has_argmax) return;
+      ptx::store_box(pass.extra_map, boxes + pass.argmax_offset() + i * box_bytes / 2, first_case, row, x, y, group);
     });
     space.close_record(wave);
     ptx::wait_until_stores_have_read();
@@ -305,10 +305,10 @@ ImageShape group_of(const ImageShape& image, int groups, int shrink = 1) {
 
 }  // namespace
 
-void image_pass(const ConvCall& call, const ImageProblem& problem, const ImageOperands& operands, const Output& out) {
+void fprop(const ConvCall& call, const FpropProblem& problem, const FpropOperands& operands, const Output& out) {
   const ConvShape& shape = problem.shape;
   const int multiprocessors = nvmatrix::gpu_info(call.context.device()).multiprocessors;
-  const ImagePlan plan = choose(image_plans(problem, multiprocessors), call.tile);
+  const FpropPlan plan = choose(fprop_plans(problem, multiprocessors), call.tile);
   const Strips strips(problem, plan);
   const ImageShape source = group_of(problem.source(), shape.groups);
   const ImageShape target = group_of(problem.target(), shape.groups, problem.pooled ? 2 : 1);
@@ -317,7 +317,7 @@ void image_pass(const ConvCall& call, const ImageProblem& problem, const ImageOp
     return Axis{Divisor(shape.stride.*side), shape.padding.*side, shape.kernel.*side, source_length,
                 plan.box.grid.*side,         problem.backward};
   };
-  const NVMatrix* extra = problem.pooled ? operands.winners : out.epilogue.gate;
+  const NVMatrix* extra = problem.pooled ? operands.argmax : out.epilogue.mask;
   const CUtensorMap target_map = tensor_map(out.matrix, target, {plan.slab_cases, kSliceRows});
   const int slice_bytes = kSliceDepth * plan.slab_line_bytes();
   const ImagePass pass{
@@ -342,14 +342,14 @@ void image_pass(const ConvCall& call, const ImageProblem& problem, const ImageOp
       .bias = BiasRef<float>(operands.bias, shape),
       .group_rows = target.channels,
       .output_pixels = static_cast<int>(shape.output.pixels()),
-      .operand = out.epilogue.gate != nullptr ? Operand::kGate
+      .operand = out.epilogue.mask != nullptr ? Operand::kMask
                  : out.epilogue.accumulate    ? Operand::kOldValues
                                               : Operand::kNone,
       .local = shape.local,
       .groups_apart = operands.weights.cols() == target.channels,
       .rectify = out.epilogue.rectify,
       .pooled = problem.pooled,
-      .has_winners = operands.winners != nullptr,
+      .has_argmax = operands.argmax != nullptr,
       .bias_follows_pixels = !shape.local && operands.bias != nullptr && operands.bias->size() != shape.output.channels,
       .slices = plan.slices(),
       .stages = plan.stages(),

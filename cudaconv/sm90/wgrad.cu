@@ -1,15 +1,15 @@
-// The weight gradient as an implicit product; see weight_plan.h. A is the output's gradient, one line a filter; B is
+// The weight gradient as an implicit product; see wgrad_plan.h. A is the output's gradient, one line a filter; B is
 // images, one line for each tap and channel. Sums of lines that a box lacks are never stored. While the tensor cores
 // work, the warps that wait for them add up the lines of A, which is the bias gradient. The warpgroups
 // that see the same A take its steps in turn.
 #include "cudaconv/gpu/banks.h"
 #include "cudaconv/gpu/conv_geometry.h"
 #include "cudaconv/gpu/pixel_tiling.h"
-#include "cudaconv/sm90/passes.h"
+#include "cudaconv/sm90/kernels.h"
 #include "cudaconv/sm90/ptx/shared.cuh"
 #include "cudaconv/sm90/ring.cuh"
 #include "cudaconv/sm90/tensor_maps.h"
-#include "cudaconv/sm90/weight_plan.h"
+#include "cudaconv/sm90/wgrad_plan.h"
 
 namespace cudaconv::sm90 {
 namespace {
@@ -51,8 +51,8 @@ struct WeightPass {
   __device__ int slots() const { return stages + window - 1; }
 
   // The first channel and tap of a box. Past the last box the channel is out of range, and so loads as zeros.
-  __device__ Place corner(int box) const {
-    const Place place = box_grid.place(box);
+  __device__ ImageCoord corner(int box) const {
+    const ImageCoord place = box_grid.place(box);
     return {place.channel * box_channels.value(), place.y, place.x};
   }
 
@@ -101,7 +101,7 @@ __device__ __forceinline__ void load(const WeightPass& pass, const Space& space,
   const int older = pass.window - 1;
   int slot = 0;
   pass.for_each_item([&](const Work& work) {
-    Place corners[kMaxWarpgroups];
+    ImageCoord corners[kMaxWarpgroups];
 #pragma unroll
     for (int i = 0; i < kMaxWarpgroups; ++i) corners[i] = pass.corner(work.first_box + i);
     for (Runs runs = pass.runs_of(work.part); runs.next < runs.end; runs.next += runs.stride) {
@@ -204,7 +204,7 @@ struct Multiplier {
   __device__ __forceinline__ void for_each_sum(const Work& work, float (&sums)[kSums], const Visit& visit) const {
     const ConvGeometry& g = pass.g;
     const int filter = work.first_filter + filter_box * kSliceRows + first_row + lane_index() / 4;
-    const Place first = pass.corner(work.first_box + tap_box);
+    const ImageCoord first = pass.corner(work.first_box + tap_box);
     float* const origin = pass.banks.address(work.part, 0, work.group * g.group_filters + filter);
     const auto stride = static_cast<int>(pass.banks.stride);
 #pragma unroll
@@ -277,12 +277,12 @@ __global__ void __launch_bounds__(kMostWarpgroups* kGroupThreads + kWarpSize, 1)
 
 }  // namespace
 
-void weight_pass(const ConvCall& call, const NVMatrix& x, const NVMatrix& dy, const NVMatrix& dw, const NVMatrix* db,
-                 bool accumulate) {
+void wgrad(const ConvCall& call, const NVMatrix& x, const NVMatrix& dy, const NVMatrix& dw, const NVMatrix* db,
+           bool accumulate) {
   const ConvShape& shape = call.shape;
   const int multiprocessors = nvmatrix::gpu_info(x.device()).multiprocessors;
   const bool dense = x.stride() == x.cols() && dy.stride() == dy.cols();
-  const WeightPlan plan = choose(weight_plans(shape, x.cols(), dense, multiprocessors), call.tile);
+  const WgradPlan plan = choose(wgrad_plans(shape, x.cols(), dense, multiprocessors), call.tile);
   const TapBox& box = plan.box;
   const int items = checked_count(Index{plan.parts.count()} * plan.tiles);
   const auto kernel = plan.warpgroups() == kMaxWarpgroups ? weight_kernel<kMaxWarpgroups, kMaxColumnsOfThree>

@@ -13,23 +13,29 @@ inline constexpr double kDefaultTimeoutSeconds = 300;
 
 /// Unless it says otherwise, every rank makes each call, in the same order and from one thread at a time. A call that
 /// has waited `timeout_seconds` for another rank throws RankError, which names that rank.
-class Team {
+class ProcessGroup {
  public:
   /// One rank that never communicates.
-  static std::shared_ptr<Team> alone();
+  static std::shared_ptr<ProcessGroup> alone();
 
   /// The ranks that mpirun or srun started, each with its own device. NCCL carries what is on GPUs.
-  static std::shared_ptr<Team> from_mpi(Device device, double timeout_seconds = kDefaultTimeoutSeconds);
+  static std::shared_ptr<ProcessGroup> from_mpi(Device device, double timeout_seconds = kDefaultTimeoutSeconds);
 
   /// GPU ranks from any other launcher.
-  static std::shared_ptr<Team> from_board(Device gpu, int rank, int size, const Board& board,
-                                          double timeout_seconds = kDefaultTimeoutSeconds);
+  static std::shared_ptr<ProcessGroup> from_store(Device gpu, int rank, int size, const RendezvousStore& store,
+                                                  double timeout_seconds = kDefaultTimeoutSeconds);
 
-  Team(const Team&) = delete;
-  Team& operator=(const Team&) = delete;
-  Team(Team&&) = delete;
-  Team& operator=(Team&&) = delete;
-  ~Team();
+  /// An earlier name of from_store().
+  static std::shared_ptr<ProcessGroup> from_board(Device gpu, int rank, int size, const RendezvousStore& store,
+                                                  double timeout_seconds = kDefaultTimeoutSeconds) {
+    return from_store(gpu, rank, size, store, timeout_seconds);
+  }
+
+  ProcessGroup(const ProcessGroup&) = delete;
+  ProcessGroup& operator=(const ProcessGroup&) = delete;
+  ProcessGroup(ProcessGroup&&) = delete;
+  ProcessGroup& operator=(ProcessGroup&&) = delete;
+  ~ProcessGroup();
 
   int rank() const { return rank_; }
   int size() const { return size_; }
@@ -40,7 +46,7 @@ class Team {
   /// The last call of a run that has gone well. Without it, mpirun takes the end of a rank for a failure.
   void leave();
 
-  // As in Transport. They do nothing while the team is muted, for plans that are made only to see if they fit.
+  // As in Transport. They do nothing while the process group is muted, for plans that are made only to see if they fit.
   void add_group(const Ranks& group);
   void sum(Context& context, const Ranks& group, const std::vector<const NVMatrix*>& matrices);
   void broadcast(Context& context, int root, const NVMatrix& matrix);
@@ -75,8 +81,8 @@ class Team {
   std::vector<double> meet(Meeting kind, std::vector<double> numbers);
   void for_host(const NVMatrix& matrix, const std::function<void(Transport&, const NVMatrix&)>& call);
 
-  Team(Device device, int rank, int size, std::shared_ptr<Transport> transport, std::shared_ptr<Transport> mpi,
-       const Board& board, double timeout);
+  ProcessGroup(Device device, int rank, int size, std::shared_ptr<Transport> transport, std::shared_ptr<Transport> mpi,
+               const RendezvousStore& store, double timeout);
 
   Context context_;
   int rank_, size_;
@@ -86,5 +92,7 @@ class Team {
   bool muted_ = false;
   bool stopped_together_ = false;
 };
+
+using Team = ProcessGroup;  // its earlier name
 
 }  // namespace convnet
