@@ -1,7 +1,10 @@
 """Trains convolutional nets from layer config files."""
 
-from convnet import _core, _libraries, ops
+from convnet import _core, legacy, ops
+from convnet._common import libraries as _libraries
 from convnet.data import Dataset
+from convnet.data.labelled_images import LabelledImages, open_data
+from convnet.data.preprocessing import Preprocessing
 from convnet.errors import (
     CheckpointError,
     CheckpointWarning,
@@ -16,12 +19,10 @@ from convnet.errors import (
     PeerError,
     RankError,
 )
-from convnet.export import export_onnx
-from convnet.labelled_images import LabelledImages, open_data
+from convnet.interop.export import export_onnx
+from convnet.interop.pretrained import InitReport, init_from
 from convnet.matrix import NVMatrix
 from convnet.net import Net, load
-from convnet.preprocessing import Preprocessing
-from convnet.pretrained import InitReport, init_from
 
 __all__ = [
     "CheckpointError",
@@ -51,3 +52,4 @@ __all__ = [
 __version__: str = _core.version
 
 _libraries.suggest_installed()
+legacy.register()

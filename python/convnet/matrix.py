@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from convnet import _core
-from convnet._arguments import Array, native, seed_from, whole
+from convnet._common.arguments import Array, native, seed_from, whole
+from convnet._common.devices import chosen
 from convnet._core import Binary, Reduction, Unary
-from convnet._devices import chosen
 from convnet.errors import DataError
 
 Key = int | slice | tuple[int | slice, int | slice]

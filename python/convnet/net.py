@@ -12,16 +12,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from convnet import _core
-from convnet._arguments import Array, ShapeLike, native, seed_from, sides, whole
-from convnet._checkpoints import find_checkpoint, read_snapshot
-from convnet._config import PathLike, read_spec, reread_parameters
-from convnet._devices import announced, chosen
-from convnet._init_functions import graph_options
-from convnet._progress import Costs, Observer, ProgressBar
+from convnet._common.arguments import Array, ShapeLike, native, seed_from, sides, whole
+from convnet._common.checkpoints import find_checkpoint, read_snapshot
+from convnet._common.config import PathLike, graph_options, read_spec, reread_parameters
+from convnet._common.devices import announced, chosen
+from convnet._common.progress import Costs, Observer, ProgressBar
 from convnet.data import Data, to_core
+from convnet.data.preprocessing import Preprocessing
+from convnet.distributed.joining import join
 from convnet.errors import ConfigError, DataError
-from convnet.preprocessing import Preprocessing
-from convnet.ranks.joining import join
 
 PRECISIONS = {"bfloat16": "bf16", "float32": "fp32", "float64": "fp64"}
 

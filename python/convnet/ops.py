@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from numpy.typing import ArrayLike, DTypeLike
 
 from convnet import _core
-from convnet._arguments import LARGEST_INT, Array, ShapeLike, image_shape, native, pair, whole
+from convnet._common.arguments import LARGEST_INT, Array, ShapeLike, image_shape, native, pair, whole
 from convnet.errors import ConfigError, DataError
 from convnet.matrix import NVMatrix
 

@@ -10,8 +10,8 @@ from unittest import mock
 import numpy as np
 
 import convnet
-from convnet.datasets import image_files, storage
-from convnet.ranks.machine_file import open_first_of_machine
+from convnet.data import image_files, storage
+from convnet.distributed.machine_file import open_first_of_machine
 from samples import INPUTS, learnable, write
 
 CROPS = convnet.Preprocessing((3, 8, 8), crop=(6, 5), mean=128, scale=1 / 64, random_crop=True, random_flip=True)
@@ -136,7 +136,7 @@ def mistakes(device, rank):
     spoilt = images.astype(np.float32)
     spoilt[2 * BATCH - 1] = np.nan  # the last case of the second step
 
-    class Interrupts(convnet._progress.Observer):
+    class Interrupts(convnet._common.progress.Observer):
         def on_poll(self, cases_done, testing):
             if is_odd:
                 raise KeyboardInterrupt

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import convnet
-from convnet.compat import unpickle
+from convnet.legacy.compat import unpickle
 from samples import (
     CIFAR_FLAGS,
     INPUTS,

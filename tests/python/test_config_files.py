@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import convnet
-from convnet import _config
+from convnet._common import config as _config
 from samples import INPUTS, classifier, ini, make_net, write, write_old_net
 
 CLEAN = ini(

@@ -77,7 +77,7 @@ def test_a_resumed_run_equals_an_unbroken_one(device, precision):
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 def test_a_fit_that_is_stopped_within_an_epoch_goes_on_at_that_step(device, precision):
-    class StopsAtOnce(convnet._progress.Observer):
+    class StopsAtOnce(convnet._common.progress.Observer):
         def on_poll(self, cases_done, testing):
             raise KeyboardInterrupt
 
@@ -138,7 +138,7 @@ def test_streamed_data_trains_to_the_same_bits_as_resident_data(gpu):
     for stays in (True, False):
         net = make_net(*SMALL, device=gpu, preprocessing=AUGMENTED)
         data = convnet._core.Dataset([images.reshape(50, -1), labels.astype(np.int32).reshape(50, 1), ballast], stays)
-        net._core.fit(data, None, 2, True, (0, 1), False, [], convnet._progress.Observer())
+        net._core.fit(data, None, 2, True, (0, 1), False, [], convnet._common.progress.Observer())
         states.append(net.state_dict())
     assert_same_bits(*states)
 

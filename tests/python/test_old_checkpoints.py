@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import convnet
-from convnet.compat import unpickle
+from convnet.legacy.compat import unpickle
 from samples import assert_close_to_scale, read_json, write
 
 

@@ -14,8 +14,8 @@ import pytest
 from PIL import Image
 
 import convnet
-from convnet._images import read_image
-from convnet.datasets import downloads, storage
+from convnet.data import downloads, storage
+from convnet.data.images import read_image
 from samples import assert_same_bits, classifier, dump, learnable, make_net, write_class_folders
 
 

@@ -204,8 +204,8 @@ def test_mistakes(layer, message):
 @pytest.mark.parametrize(("name", "parameters"), [("resnet18", 11_689_512), ("resnet50", 25_557_032)])
 def test_the_resnets_have_the_published_sizes(name, parameters):
     graph = convnet._core.Graph(
-        convnet._config.read_spec(name, None, None, True),
+        convnet._common.config.read_spec(name, None, None, True),
         [[3, 224, 224], [1]],
-        convnet._init_functions.graph_options(1000, 0),
+        convnet._common.config.graph_options(1000, 0),
     )
     assert graph.parameter_count == parameters

@@ -68,7 +68,7 @@ def test_typed_flags_win_over_the_run_section(command, photos):
     command(*flags, "--save-file=run", "--epochs=1", "--image-size=4", "--random-flip=0", "--brightness=.25")
     made = convnet.load("run/1.1.safetensors").preprocessing
     assert (made.shape, made.crop, made.random_flip, made.brightness) == ((3, 4, 4), (3, 3), False, 0.25)
-    assert made.views == tuple(convnet.preprocessing.VIEWS["mirror"])
+    assert made.views == tuple(convnet.data.preprocessing.VIEWS["mirror"])
     np.testing.assert_allclose(made.mean[:, 0, 0], [127.5, 102, 76.5])
     np.testing.assert_allclose(made.std, 63.75)
 

@@ -13,7 +13,7 @@ import pytest
 from PIL import Image
 
 import convnet
-from convnet.compat import unpickle
+from convnet.legacy.compat import unpickle
 from samples import (
     CIFAR_FLAGS,
     INPUTS,
@@ -183,7 +183,7 @@ def users_flags():
     Path("convdata.py").write_text(USERS_MODULE)
     yield [*write_old_net(rate=0.01), *CIFAR_FLAGS, "--data-provider=convdata:Mine", "--precision=fp32"]
     sys.modules.pop("convdata", None)
-    convnet.compat.DataProvider.registered.clear()
+    convnet.legacy.compat.DataProvider.registered.clear()
 
 
 def test_a_users_provider_trains_resumes_and_gives_views(command, users_flags, device):
@@ -217,7 +217,7 @@ def test_v1_sub_batches_are_joined_with_their_labels():
     dump("data/batches.meta", label_names=["a"])
     for part in (1, 2, 4):
         dump(f"data/data_batch_1.{part}", data=np.full((2, 3), part), labels=[part, part])
-    _, number, batch = convnet.compat.LabeledMemoryDataProvider("data").get_next_batch()
+    _, number, batch = convnet.legacy.compat.LabeledMemoryDataProvider("data").get_next_batch()
     assert (number, batch["data"][:, 0].tolist(), batch["labels"].tolist()) == (1, [1, 1, 2, 2], [[1], [1], [2], [2]])
 
 
@@ -248,8 +248,8 @@ def test_make_data_names_a_broken_image_and_never_overwrites(command, refused):
 
 
 def test_make_data_reads_awkward_images(command, reference_data):
-    from convnet.make_data.pictures import prepare
-    from convnet.make_data.sources import Picture
+    from convnet.legacy.make_data.pictures import prepare
+    from convnet.legacy.make_data.sources import Picture
 
     files = [file for file in (reference_data / "data/awkward").iterdir() if file.suffix != ".md"]
     pixels = {file.name: prepare(Picture(file.name, 0, file), 32)[1].astype(float) for file in files}

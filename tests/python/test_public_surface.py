@@ -47,10 +47,10 @@ def describe(name, thing):
 def surface():
     for name in convnet.__all__:
         yield from describe(f"convnet.{name}", getattr(convnet, name))
-    for module in (convnet.ops, compat):
+    for path, module in (("convnet.ops", convnet.ops), ("convnet.compat", compat)):
         for name, thing in vars(module).items():
             if not name.startswith("_") and getattr(thing, "__module__", None) == module.__name__:
-                yield from describe(f"{module.__name__}.{name}", thing)
+                yield from describe(f"{path}.{name}", thing)
     for command in _COMMANDS:
         parser = argparse.ArgumentParser(add_help=False)
         importlib.import_module(f"convnet.cli.{command.replace('-', '_')}").add_arguments(parser)

@@ -10,7 +10,7 @@ import pytest
 import convnet
 import rank_jobs
 from convnet import compat
-from convnet.providers.decoding import Decoder
+from convnet.legacy.providers.decoding import Decoder
 from launching import assert_alike, mpirun, results_of, run, torchrun, train_words
 from samples import write_class_folders
 

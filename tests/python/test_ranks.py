@@ -17,8 +17,8 @@ import pytest
 import convnet
 import rank_jobs
 from convnet import _core
-from convnet.ranks.launchers import RankInfo, find_rank_info
-from convnet.ranks.supervisor import supervise
+from convnet.distributed.launchers import RankInfo, find_rank_info
+from convnet.distributed.supervisor import supervise
 from launching import assert_alike, mpirun, results_of, run, torchrun, train_words
 from rank_jobs import BATCH, CASES, NETS
 from samples import (

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from convnet import _core
-from convnet._arguments import Array
-from convnet._config import PathLike
+from convnet._common.arguments import Array
+from convnet._common.config import PathLike
+from convnet.data.preprocessing import Preprocessing
 from convnet.net import Net
-from convnet.preprocessing import Preprocessing
 
 _SAMPLES = 7
 _MOST_DATA_BYTES = 256 << 20

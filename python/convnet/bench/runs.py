@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import convnet
-from convnet._recipe import preprocessing_for
+from convnet.data.recipe import preprocessing_for
 from convnet.errors import ConfigError, DataError
 
 _WARM_UPS = 2  # the first makes the plans, and the second those that a growing arena dropped

@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from convnet import _core
-from convnet._arguments import sides
-from convnet._config import read_spec
-from convnet._progress import printable
+from convnet._common.arguments import sides
+from convnet._common.config import read_spec
+from convnet._common.progress import printable
 from convnet.bench import conv, nets, runs, texture
 from convnet.cli.describe import data_dims
 from convnet.cli.flags import DEVICE_FLAGS, Settings, add_flags, counting, run_defaults
+from convnet.distributed import joining
 from convnet.errors import ConfigError
 from convnet.matrix import NVMatrix
-from convnet.ranks import joining
 
 Row = dict[str, Any]
 

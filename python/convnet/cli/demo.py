@@ -7,7 +7,7 @@ import time
 import numpy as np
 
 import convnet
-from convnet._arguments import Array
+from convnet._common.arguments import Array
 from convnet.cli.flags import DEVICE_FLAGS, SEED_FLAG, Settings, add_flags, counting
 
 _HELD_OUT_SHARE = 0.2

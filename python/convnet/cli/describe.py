@@ -6,9 +6,9 @@ import math
 from typing import Any
 
 from convnet import _core
-from convnet._arguments import sides
-from convnet._init_functions import graph_options
-from convnet._progress import printable
+from convnet._common.arguments import sides
+from convnet._common.config import graph_options
+from convnet._common.progress import printable
 from convnet.cli.flags import CONFIG_FLAGS, Settings, add_flags, counting
 from convnet.cli.run_setup import read_config
 

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 import convnet
-from convnet._progress import printable
+from convnet._common.progress import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
-from convnet._arguments import LARGEST_IMAGE_SIDE, LARGEST_INT
+from convnet._common.arguments import LARGEST_IMAGE_SIDE, LARGEST_INT
 from convnet.errors import CheckpointError, ConfigError
 
 _MOST_BATCHES = 1_000_000

@@ -4,7 +4,7 @@ import argparse
 
 import numpy as np
 
-from convnet._progress import printable
+from convnet._common.progress import printable
 from convnet.cli.log import print_layers
 from convnet.cli.run_setup import start
 

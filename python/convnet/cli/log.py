@@ -8,7 +8,7 @@ from operator import add
 from pathlib import Path
 
 from convnet import _core
-from convnet._progress import Observer, printable
+from convnet._common.progress import Observer, printable
 from convnet.cli.flags import ALL_FLAGS
 from convnet.cli.run_setup import Run
 from convnet.net import PRECISIONS

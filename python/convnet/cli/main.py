@@ -12,9 +12,10 @@ from contextlib import suppress
 from typing import Any, NoReturn
 
 import convnet
-from convnet._progress import printable
+from convnet._common import hooks
+from convnet._common.progress import printable
 from convnet.cli.signals import Stopped, stopping_gently
-from convnet.ranks import joining
+from convnet.distributed import joining
 
 _COMMANDS = {
     "demo": "train a small net on real images, with no download",
@@ -57,7 +58,7 @@ def _dispatch(words: list[str]) -> int:
     command = "train" if words[0].startswith("-") else words.pop(0)
     if command not in _COMMANDS:
         raise convnet.ConfigError(f"unknown command '{command}'; the commands are {', '.join(_COMMANDS)}")
-    module = importlib.import_module(f"convnet.cli.{command.replace('-', '_')}")
+    module = importlib.import_module(hooks.commands.get(command, f"convnet.cli.{command}"))
     parser = _Parser(prog=f"convnet {command}", description=module.__doc__)
     module.add_arguments(parser)
     arguments = parser.parse_intermixed_args(words)

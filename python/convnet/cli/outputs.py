@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from convnet import _core
-from convnet._config import layer_keys
-from convnet._pickles import write_pickle
+from convnet._common.config import layer_keys
 from convnet.cli.run_setup import Run
+from convnet.data.pickles import write_pickle
 from convnet.errors import ConfigError
 
 _OVERWRITTEN_TYPES = {"fc", "sfc", "conv", "local", "eltsum", "dropout", "dropout2"}

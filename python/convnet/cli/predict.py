@@ -9,15 +9,15 @@ from pathlib import Path
 import numpy as np
 
 from convnet import _core
-from convnet._arguments import Array
-from convnet._checkpoints import find_checkpoint, read_snapshot
-from convnet._devices import announced
-from convnet._images import image_files
-from convnet._progress import printable
+from convnet._common.arguments import Array
+from convnet._common.checkpoints import find_checkpoint, read_snapshot
+from convnet._common.devices import announced
+from convnet._common.progress import printable
 from convnet.cli.flags import DATA_FLAGS, DEVICE_FLAGS, Settings, add_flags, counting
 from convnet.cli.run_setup import run_options
-from convnet.datasets.cases import Request
-from convnet.datasets.image_files import decode
+from convnet.data.cases import Request
+from convnet.data.image_files import decode
+from convnet.data.images import image_files
 from convnet.errors import CheckpointError, DataError
 
 _MOST_AT_ONCE = 64

@@ -8,17 +8,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from convnet import _core
-from convnet._checkpoints import find_checkpoint, newest_in, read_snapshot
-from convnet._config import find_definition, layer_keys, read_spec, reread_parameters
-from convnet._devices import announced, chosen
-from convnet._init_functions import graph_options
-from convnet._recipe import adjusted
+from convnet._common.checkpoints import find_checkpoint, newest_in, read_snapshot
+from convnet._common.config import find_definition, graph_options, layer_keys, read_spec, reread_parameters
+from convnet._common.devices import announced, chosen
 from convnet.cli.flags import ALL_FLAGS, IMAGE_FLAGS, Settings, run_defaults
+from convnet.data.provider import Provider, ProviderOptions
+from convnet.data.recipe import adjusted
+from convnet.data.recognised import RECOGNISED, make_provider
+from convnet.distributed import joining
 from convnet.errors import ConfigError, ConfigWarning, DataError
-from convnet.pretrained import load_matching
-from convnet.providers.base import Provider, ProviderOptions
-from convnet.providers.registry import RECOGNISED, make_provider
-from convnet.ranks import joining
+from convnet.interop.pretrained import load_matching
 
 _ONLY_FOR_BATCHES = ("crop_border", "color_noise", "scalar_mean")
 _ONLY_FOR_RECOGNISED_DATA = ("image_size", "held_out", "skip_broken")

@@ -9,8 +9,8 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.figure import Figure
 
-from convnet._arguments import Array
-from convnet._checkpoints import find_checkpoint, read_snapshot
+from convnet._common.arguments import Array
+from convnet._common.checkpoints import find_checkpoint, read_snapshot
 from convnet.cli import test
 from convnet.cli.flags import (
     DATA_FLAGS,

@@ -11,16 +11,16 @@ from itertools import count
 from pathlib import Path
 
 from convnet import _core
-from convnet._config import layer_keys
-from convnet._progress import Observers, ProgressBar, printable
+from convnet._common.config import layer_keys
+from convnet._common.progress import Observers, ProgressBar, printable
 from convnet.cli import gradient_check, log, test
 from convnet.cli.flags import ALL_FLAGS, Settings, add_flags
 from convnet.cli.metrics import Metrics
 from convnet.cli.run_setup import Run, listed_gpus, require, start
+from convnet.distributed import joining
+from convnet.distributed.launchers import find_rank_info, writes_to_terminal
+from convnet.distributed.supervisor import supervise
 from convnet.errors import CheckpointError, ConfigError, Error
-from convnet.ranks import joining
-from convnet.ranks.launchers import find_rank_info, writes_to_terminal
-from convnet.ranks.supervisor import supervise
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -3,8 +3,8 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from convnet._arguments import Array
-from convnet._progress import printable
+from convnet._common.arguments import Array
+from convnet._common.progress import printable
 
 _MOST_NAMED = 40  # with more classes, the names and counts could not be read
 _MOST_WITH_COUNTS = 20

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from convnet import _core
-from convnet._arguments import Array
+from convnet._common.arguments import Array
 from convnet.errors import ConfigError
 
 _NUMBER_NAMES = {

@@ -7,9 +7,9 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from convnet import _core
-from convnet._arguments import Array
-from convnet._checkpoints import named_tensors
-from convnet._config import layer_keys
+from convnet._common.arguments import Array
+from convnet._common.checkpoints import named_tensors
+from convnet._common.config import layer_keys
 from convnet.errors import ConfigError
 
 _PER_ROW = 16

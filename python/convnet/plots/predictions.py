@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
-from convnet._arguments import Array
+from convnet._common.arguments import Array
 
 _ROWS, _COLUMNS = 2, 4
 _TOP_CLASSES = 5

@@ -1,0 +1,142 @@
+"""From arrays of any type and layout to checked cases."""
+
+import math
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from convnet._common.arguments import Array
+from convnet.data.cases import Cases, Contents, Request
+from convnet.data.storage import case_runs, join, runs
+from convnet.errors import DataError
+
+_CHANNEL_COUNTS = (1, 3, 4)
+MOST_CLASSES = 1_000_000
+
+
+@dataclass(frozen=True)
+class Part:
+    """The images and labels of one file, as they are stored."""
+
+    name: str
+    images: Array
+    labels: Array
+
+
+def _channels_first(part: Part) -> Array:
+    images = part.images
+    if images.dtype.kind not in "biuf" or not 2 <= images.ndim <= 4 or images.size == 0:
+        raise DataError(f"{part.name}: expected images with the cases first, not {images.dtype} of {images.shape}")
+    if images.ndim == 2:
+        size = images.shape[1]
+        squares = [(channels, *[math.isqrt(size // channels)] * 2) for channels in (1, 3)]
+        return images.reshape(-1, *next((shape for shape in squares if math.prod(shape) == size), (1, 1, size)))
+    if images.ndim == 3:
+        return images[:, None]
+    is_channels_last = images.shape[3] in _CHANNEL_COUNTS and images.shape[1] not in _CHANNEL_COUNTS
+    return images.transpose(0, 3, 1, 2) if is_channels_last else images
+
+
+def _one_label_a_case(part: Part) -> Array:
+    labels, cases = part.labels, len(part.images)
+    is_one_hot = labels.ndim == 2 and len(labels) == cases and labels.shape[1] > 1 and labels.dtype.kind in "biuf"
+    if is_one_hot and ((labels == 0) | (labels == 1)).all() and (labels.sum(axis=1) == 1).all():
+        return np.asarray(labels.argmax(axis=1))
+    if labels.size != cases or labels.dtype.kind not in "biufSU":
+        raise DataError(f"{part.name}: {cases} images need one label each, not {labels.dtype} of {labels.shape}")
+    return np.char.decode(labels, errors="replace").ravel() if labels.dtype.kind == "S" else labels.ravel()
+
+
+def _class_names(parts: Sequence[Part], own: Sequence[str] | None, request: Request) -> list[str]:
+    if isinstance(request.classes, Sequence):
+        return list(request.classes)
+    if own is not None:
+        return list(own)
+    labels = np.concatenate([part.labels for part in parts])
+    if labels.dtype.kind == "U":
+        return [str(name) for name in np.unique(labels)]
+    count = request.classes or 1 + int(labels[labels < MOST_CLASSES].max(initial=0))
+    if not request.classes and count > 2 * len(np.unique(labels)):
+        part = next(part for part in parts if (part.labels >= count - 1).any())
+        warnings.warn(
+            f"{part.name}: case {np.argmax(part.labels >= count - 1)} has the label {count - 1}, which makes {count} "
+            "classes, most of them with no case",
+            stacklevel=1,
+        )
+    return [str(label) for label in range(count)]
+
+
+def _by_name(part: Part, names: Sequence[str]) -> Part:
+    """For a net that numbers the same classes in another way."""
+    name_of = dict(enumerate(names))
+    return replace(part, labels=np.array([name_of.get(label, str(label)) for label in part.labels.tolist()]))
+
+
+def _numbered(part: Part, names: list[str], request: Request) -> Array:
+    """The labels as int32, with -1 for the cases to leave out."""
+    labels = part.labels
+    if labels.dtype.kind == "U":
+        numbers = {name: number for number, name in enumerate(names)}
+        labels = np.array([numbers.get(name, -1) for name in labels.tolist()])
+    is_good = (labels >= 0) & (labels < len(names)) & (labels == np.trunc(labels))
+    for case in np.flatnonzero(~is_good):
+        request.reject(
+            f"{part.name}: case {case} has the label {part.labels[case]}, but the classes are 0 to {len(names) - 1}"
+        )
+    numbered = np.where(is_good, labels.astype(np.float64), -1).astype(np.int32)
+    for run in case_runs(part.images) if part.images.dtype.kind == "f" else ():
+        for case in run.start + np.flatnonzero(~np.isfinite(part.images[run]).all(axis=(1, 2, 3))):
+            request.reject(f"{part.name}: case {case} holds NaN or infinity")
+            numbered[case] = -1
+    return numbered
+
+
+def _white(parts: Sequence[Part]) -> float:
+    """The top of the scale that the values are on. A little overshoot, as resampling leaves, is allowed."""
+    if all(part.images.dtype == np.uint8 for part in parts):
+        return 255
+    low = high = 0.0
+    for part in parts:
+        for run in case_runs(part.images):
+            values = part.images[run][part.labels[run] >= 0]
+            low, high = min(low, float(values.min(initial=0))), max(high, float(values.max(initial=0)))
+    return next((top for top in (1, 255, 65535) if low >= -0.1 and high <= 1.1 * top), 0)
+
+
+def _gather(parts: Sequence[Part], wanted: Sequence[Array]) -> Cases | None:
+    chosen = [np.flatnonzero(mask) for mask in wanted]
+    if not (count := sum(map(len, chosen))):
+        return None
+    labels = np.concatenate([part.labels[rows] for part, rows in zip(parts, chosen, strict=True)])
+    first = parts[0].images
+    dtype = np.dtype(np.uint8 if all(part.images.dtype == np.uint8 for part in parts) else np.float32)
+    if len(parts) == 1 and count == len(first) and first.dtype == dtype and first.flags.c_contiguous:
+        return Cases(first, labels)
+    pieces = (
+        part.images[rows[run]]
+        for part, rows in zip(parts, chosen, strict=True)
+        for run in runs(len(rows), part.images[:1].nbytes)
+    )
+    return Cases(join(pieces, count, first.shape[1:], dtype), labels)
+
+
+def from_parts(train: list[Part], tests: list[Part], own_names: Sequence[str] | None, request: Request) -> Contents:
+    parts = [Part(part.name, _channels_first(part), _one_label_a_case(part)) for part in train + tests]
+    for part in parts:
+        if part.images.shape[1:] != parts[0].images.shape[1:]:
+            raise DataError(
+                f"{part.name} has images of {part.images.shape[1:]}, but {parts[0].name} of {parts[0].images.shape[1:]}"
+            )
+    names = _class_names(parts[: len(train)], own_names, request)
+    if own_names is not None and list(own_names) != names and set(own_names) <= set(names):
+        parts = [_by_name(part, own_names) for part in parts]
+    parts = [replace(part, labels=_numbered(part, names, request)) for part in parts]
+    train, tests = parts[: len(train)], parts[len(train) :]
+    held_out = [(part.labels >= 0) & (not tests and request.validation_mask(part.labels)) for part in train]
+    training = _gather(train, [(part.labels >= 0) & ~mask for part, mask in zip(train, held_out, strict=True)])
+    if training is None:
+        raise DataError(f"{train[0].name} has no case that can be used")
+    validation = _gather(tests, [part.labels >= 0 for part in tests]) if tests else _gather(train, held_out)
+    return Contents(training, validation, names, _white(train), is_held_out=not tests)

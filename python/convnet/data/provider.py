@@ -1,0 +1,64 @@
+"""What the command line asks of its data."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from convnet import _core
+from convnet._common.arguments import Array
+from convnet.data.preprocessing import Preprocessing
+from convnet.errors import DataError
+
+
+@dataclass(frozen=True)
+class ProviderOptions:
+    flags: Any  # each flag of the run, as an attribute under its stored name
+    dialect: str
+    input_count: int  # that the net reads
+    seed: int
+    next_position: tuple[int, int | None] = (1, None)  # the epoch and batch that training starts at
+    classes: int | list[str] | None = None  # that the net has fixed
+    stored: _core.Snapshot | None = None  # that the net comes from
+
+
+class Provider(ABC):
+    inputs: list[list[int]]  # the shape of each dataIdx
+    class_names: list[str]
+    preprocessing: Preprocessing | None = None
+    white: float = 255  # the stored value of a white pixel, or 0 if the values are not pixels
+    summary = ""  # of the data, for the log
+    tested_on = "test images"
+
+    # Among several ranks: from a batch's size and whether it is for training, to the cases whose images are read.
+    share: Callable[[int, bool], list[bool]] | None = None
+
+    @abstractmethod
+    def load(self, epoch: int, batch: int, test: bool) -> _core.Dataset: ...
+
+    def check_present(self, batches: Sequence[int]) -> None:  # noqa: B027
+        """Reports a missing batch before the run starts, and not hours into it."""
+
+    def meta(self) -> dict[str, Any]:
+        return {}
+
+    def close(self) -> None:  # noqa: B027
+        """Stops reading ahead."""
+
+    def pictures(self, data: _core.Dataset) -> Array:
+        """The centres of the images, as (cases, height, width, 3) from 0 to 1."""
+        if self.preprocessing is None:
+            raise DataError("this data provider has no pictures to show")
+        (down, across), rows, sizes = self.preprocessing._to_core().fields()["crop"], data.input(0), data.image_sizes()
+        if sizes is None:
+            images = list(rows.reshape(-1, *self.preprocessing.shape).transpose(0, 2, 3, 1))
+        else:
+            images = [
+                row[: 3 * height * width].reshape(height, width, 3)
+                for row, (height, width) in zip(rows, sizes, strict=True)
+            ]
+        crops = np.stack([x[(len(x) - down) // 2 :, (x.shape[1] - across) // 2 :][:down, :across] for x in images])
+        colours = crops[..., :3] if crops.shape[3] >= 3 else crops[..., :1].repeat(3, axis=3)
+        return np.asarray(colours / np.float32(self.white or 1), np.float16)

@@ -1,0 +1,55 @@
+"""From the image flags, as typed or as a net's [run] section gives them, to a Preprocessing."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from convnet.data import preprocessing
+from convnet.data.labelled_images import LabelledImages
+from convnet.data.preprocessing import Preprocessing
+from convnet.errors import ConfigError
+
+_SAME_NAMED = (
+    *("random_crop", "random_flip", "alternate_flip", "random_resize", "random_shift"),
+    *("cutout", "brightness", "contrast", "saturation"),
+)
+_MOMENTS = ("mean", "std")
+
+
+def adjusted(base: Preprocessing, values: Mapping[str, Any], white: float = 255) -> Preprocessing:
+    """`base` with those of the flags that are set. `white` is the stored value that `mean` and `std` call 1."""
+    changes = {name: values[name] for name in _SAME_NAMED if values.get(name) is not None}
+    for name in _MOMENTS:
+        if values.get(name) is not None:
+            if len(values[name]) not in (1, base.shape[0]):
+                raise ConfigError(f"--{name} has {len(values[name])} numbers, for images of {base.shape[0]} channels")
+            changes[name] = np.array(values[name]) * (white or 1)
+    if values.get("views") is not None:
+        changes["views"] = preprocessing.VIEWS[values["views"]]
+    return replace(base, **changes) if changes else base
+
+
+def _crop(shape: tuple[int, int, int], values: Mapping[str, Any], typed: Collection[str]) -> int | None:
+    crop, side = values.get("inner_size") or None, min(shape[1:])
+    if crop is not None and crop > side and "inner_size" in typed:
+        raise ConfigError(f"--inner-size={crop} exceeds the images' side of {side}")
+    return None if crop is None or crop > side else crop
+
+
+def preprocessing_for(data: LabelledImages, values: Mapping[str, Any], typed: Collection[str] = ()) -> Preprocessing:
+    """`values` are flags under their stored names, such as `convnet.cli.flags.run_defaults(spec.run)` gives.
+
+    A net's defaults give way where they do not suit the data: a crop that is too large, or the statistics of another
+    number of channels. For the flags in `typed` that is an error.
+    """
+    usable = {
+        name: value
+        for name, value in values.items()
+        if value is not None and (name not in _MOMENTS or name in typed or len(value) in (1, data.shape[0]))
+    }
+    own: dict[str, Any] = {name: getattr(data, name) for name in _MOMENTS if name not in usable}
+    crop = _crop(data.shape, values, typed)
+    base = Preprocessing(data.shape, crop=crop, random_crop=crop is not None, **own)
+    return adjusted(base, usable, data._contents.white)

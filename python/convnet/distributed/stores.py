@@ -1,0 +1,105 @@
+"""Where ranks without MPI leave notes for each other: NCCL's first address, and who is waiting."""
+
+import os
+import time
+from abc import ABC, abstractmethod
+from datetime import timedelta
+from pathlib import Path
+
+from convnet.distributed.launchers import OWN, RankInfo
+from convnet.errors import ConfigError, RankError
+
+_POLL_SECONDS = 0.005
+
+
+class RendezvousStore(ABC):
+    """The RendezvousStore of convnet/comm/transport.h, on a store of named notes."""
+
+    def __init__(self, place: RankInfo, timeout: float) -> None:
+        self._place, self._timeout = place, timeout
+
+    @abstractmethod
+    def _put(self, name: str, note: bytes) -> None: ...
+
+    @abstractmethod
+    def _get(self, name: str) -> bytes | None: ...
+
+    def _writers(self, kind: str) -> list[int]:
+        return [rank for rank in range(self._place.size) if self._get(f"{kind}-{rank}") is not None]
+
+    def share(self, note: bytes) -> bytes:
+        """Waits for all, since NCCL would wait for a missing rank for ever."""
+        self._put(f"start-{self._place.rank}", note)
+        end = time.monotonic() + self._timeout
+        while missing := sorted(set(range(self._place.size)) - set(self._writers("start"))):
+            if time.monotonic() > end:
+                raise RankError(f"rank {missing[0]} has not started within {self._timeout:g} s (CONVNET_TIMEOUT)")
+            time.sleep(_POLL_SECONDS)
+        return self._get("start-0") or b""
+
+    def announce(self) -> None:
+        self._put(f"waits-{self._place.rank}", b"1")
+
+    def announced(self) -> list[int]:
+        return self._writers("waits")
+
+
+class FolderStore(RendezvousStore):
+    def __init__(self, place: RankInfo, timeout: float, folder: Path) -> None:
+        super().__init__(place, timeout)
+        self._folder = folder
+
+    def _put(self, name: str, note: bytes) -> None:
+        (self._folder / f"{name}.new").write_bytes(note)
+        (self._folder / f"{name}.new").replace(self._folder / name)
+
+    def _get(self, name: str) -> bytes | None:
+        return (self._folder / name).read_bytes() if (self._folder / name).exists() else None
+
+
+class LoneStore(RendezvousStore):
+    def __init__(self, place: RankInfo, timeout: float) -> None:
+        super().__init__(place, timeout)
+        self._notes: dict[str, bytes] = {}
+
+    def _put(self, name: str, note: bytes) -> None:
+        self._notes[name] = note
+
+    def _get(self, name: str) -> bytes | None:
+        return self._notes.get(name)
+
+
+class TorchStore(RendezvousStore):
+    """On the key-value store of torchrun, which comes with PyTorch."""
+
+    def __init__(self, place: RankInfo, timeout: float) -> None:
+        super().__init__(place, timeout)
+        try:
+            from torch.distributed import TCPStore
+
+            address, port = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
+        except (ImportError, KeyError, ValueError) as error:
+            raise ConfigError(
+                f"RANK and WORLD_SIZE are set as by torchrun, but not all that it brings is there ({error}); "
+                "set CONVNET_PARALLEL=0 to train alone"
+            ) from None
+        serves = place.rank == 0 and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True"
+        self._prefix = f"convnet/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/"
+        try:
+            self._store = TCPStore(address, port, None, serves, timedelta(seconds=timeout), multi_tenant=True)
+        except RuntimeError as error:
+            raise RankError(f"torchrun cannot be reached at {address}:{port}: {error}") from None
+
+    def _put(self, name: str, note: bytes) -> None:
+        self._store.set(self._prefix + name, note)
+
+    def _get(self, name: str) -> bytes | None:
+        return bytes(self._store.get(self._prefix + name)) if self._store.check([self._prefix + name]) else None
+
+
+def open_store(place: RankInfo, timeout: float) -> RendezvousStore:
+    if place.size == 1:
+        return LoneStore(place, timeout)
+    if place.launcher == OWN:
+        return FolderStore(place, timeout, Path(os.environ["CONVNET_STORE"]))
+    return TorchStore(place, timeout)

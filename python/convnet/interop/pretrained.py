@@ -1,0 +1,156 @@
+"""Starts a net from weights that were trained elsewhere."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from convnet import _core
+from convnet._common.arguments import Array, native
+from convnet._common.checkpoints import find_checkpoint, is_safetensors, named_tensors, read_snapshot
+from convnet._common.config import PathLike, layer_keys
+from convnet._common.extras import import_extra
+from convnet._common.progress import printable
+from convnet.errors import CheckpointError, DamageError
+
+if TYPE_CHECKING:
+    from convnet.net import Net
+
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_HUB_FILE = "model.safetensors"
+_PICKLE_SUFFIXES = (".pt", ".pth", ".bin", ".ckpt")
+_WRAPPERS = re.compile(r"^(module\.|_orig_mod\.)+")  # of DataParallel and torch.compile
+_FLOAT_TYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2"}
+_TORCH_KINDS = {
+    "weights.0": "weight",
+    "scales": "weight",
+    "biases": "bias",
+    "means": "running_mean",
+    "variances": "running_var",
+}
+_MOST_LISTED = 8
+
+
+@dataclass(frozen=True)
+class InitReport:
+    """What `init_from` did. Printing it gives a summary."""
+
+    loaded: list[str]  # layers
+    left: dict[str, str]  # the layers that keep their own values, each with the reason
+    unused: list[str]  # tensors of the source
+
+    def __str__(self) -> str:
+        lines = [f"Loaded {len(self.loaded)} of {len(self.loaded) + len(self.left)} layers: {_listed(self.loaded)}"]
+        lines += [f"Left '{layer}' as it was: {reason}" for layer, reason in self.left.items()]
+        lines += [f"Did not use {_listed(self.unused)}"] if self.unused else []
+        return "\n".join(map(printable, lines))
+
+
+def _listed(names: list[str]) -> str:
+    more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
+    return ", ".join(names[:_MOST_LISTED]) + more
+
+
+def _find_file(source: PathLike) -> Path:
+    path, name = Path(source).expanduser(), os.fspath(source)
+    if path.suffix in _PICKLE_SUFFIXES:
+        raise CheckpointError(
+            f"{path} is a PyTorch pickle, which can run code; save its state dict with safetensors.torch.save_file()"
+        )
+    if (path / _HUB_FILE).is_file():
+        return path / _HUB_FILE
+    is_local = path.exists() or path.parent.is_dir() or path.suffix == ".safetensors"
+    if is_local or not isinstance(source, str) or not _HUB_NAME.fullmatch(name):
+        return find_checkpoint(path)
+    hub = import_extra("huggingface_hub", f"there is no file {name}, and fetching it from Hugging Face")
+    try:
+        return Path(hub.hf_hub_download(name, _HUB_FILE))
+    except Exception as error:  # its errors, and those of its HTTP client, have no common base
+        cause = str(error).strip().partition("\n")[0]
+        raise CheckpointError(
+            f"there is no file {name}, and Hugging Face gave no {_HUB_FILE} for it: {cause}"
+        ) from None
+
+
+def _read_foreign(file: Path) -> dict[str, Array] | None:
+    """None for a checkpoint of ours, or of the originals."""
+    if not is_safetensors(file):
+        return None
+    import safetensors
+
+    try:
+        with safetensors.safe_open(file, "numpy") as opened:
+            if any(key.startswith("convnet.") for key in opened.metadata() or {}):
+                return None
+        stored = safetensors.deserialize(file.read_bytes())  # as bytes, since its NumPy side has no bfloat16
+    except safetensors.SafetensorError as error:
+        raise DamageError(f"cannot read {file}: it is damaged: {error}") from None
+    except OSError as error:
+        raise CheckpointError(f"cannot read {file}: {error}") from None
+    tensors = {}
+    for name, tensor in sorted(stored, key=lambda item: item[0]):
+        if tensor["dtype"] in _FLOAT_TYPES:  # the others are counters, such as num_batches_tracked
+            values = np.frombuffer(tensor["data"], _FLOAT_TYPES[tensor["dtype"]]).reshape(tensor["shape"])
+            if tensor["dtype"] == "BF16":
+                values = (values.astype(np.uint32) << 16).view(np.float32)
+            tensors[_WRAPPERS.sub("", name)] = values
+    return tensors
+
+
+def _torch_shape(kind: str, own: Array, keys: dict[str, str]) -> tuple[int, ...]:
+    """The shape that PyTorch gives this tensor: outputs first, and a filter as (channels, height, width)."""
+    if kind != "weights.0":
+        return (own.size,)
+    if "filterSize" not in keys:
+        return own.shape[::-1]
+    width = int(keys["filterSize"].partition(",")[0])
+    height = int(keys.get("filterSizeY", "").partition(",")[0] or width)
+    return own.shape[1], own.shape[0] // (height * width), height, width
+
+
+def load_matching(net: _core.Net, source: PathLike) -> InitReport:
+    file = _find_file(source)
+    foreign = _read_foreign(file)
+    tensors = named_tensors(read_snapshot(file)) if foreign is None else foreign
+    keys = layer_keys(net.graph.spec)
+    taken: dict[str, dict[str, str]] = {layer: {} for layer in keys}  # each layer's names, ours to theirs
+    left: dict[str, str] = {}
+    state = net.state_dict()
+    for name, own in state.items():
+        layer, kind = re.split(r"\.(?=weights\.\d+$|[a-z]+$)", name, maxsplit=1)
+        theirs = name if foreign is None else f"{layer}.{_TORCH_KINDS.get(kind, kind)}"
+        shape = own.shape if foreign is None else _torch_shape(kind, own, keys[layer])
+        taken[layer][name] = theirs
+        if theirs not in tensors:
+            left[layer] = f"the source has no {theirs}"
+        elif tensors[theirs].shape != shape:
+            left[layer] = f"{theirs} is {tensors[theirs].shape} there, and {shape} here"
+    # A layer is loaded whole or not at all: biases that were trained with other weights are worse than none.
+    loaded = {layer: names for layer, names in taken.items() if names and layer not in left}
+    if not loaded:
+        example = next((f"; for '{layer}', {left[layer]}" for layer in keys if layer in left), "")
+        raise CheckpointError(f"{source} has the weights of none of the net's layers{example}")
+    new = {}
+    for name, theirs in (pair for names in loaded.values() for pair in names.items()):
+        values = tensors[theirs] if foreign is None else tensors[theirs].reshape(len(tensors[theirs]), -1).T
+        if not np.isfinite(values).all():
+            raise CheckpointError(f"'{theirs}' in {source} holds NaN or infinity")
+        new[name] = native(values.reshape(state[name].shape), f"'{theirs}'")
+    net.load_state_dict(new, False)
+    used = {theirs for names in loaded.values() for theirs in names.values()}
+    unused = [name for name in tensors if name not in used]
+    return InitReport(list(loaded), {layer: left[layer] for layer in keys if layer in left}, unused)
+
+
+def init_from(net: Net, source: PathLike) -> InitReport:
+    """Copies into `net` each layer that `source` has under the same name and in the same shape.
+
+    `source` is a checkpoint, a run's folder, a safetensors file with torchvision's and timm's names, or the name of
+    such a model on Hugging Face. Momentum, position and preprocessing are not copied.
+    """
+    return load_matching(net._core, source)
