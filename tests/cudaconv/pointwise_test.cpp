@@ -107,7 +107,7 @@ TEST_P(Pointwise, SmallNeuronsHaveKnownValuesAndGradients) {
   using enum Neuron::Kind;
   struct Known {
     Neuron neuron;
-    double x, value, slope;
+    double x, value, gradient;
   };
   const std::vector<Known> table = {{{kIdent}, -3, -3, 1},
                                     {{kLogistic}, 1, 0.7310585786300049, 0.19661193324148185},
@@ -126,7 +126,7 @@ TEST_P(Pointwise, SmallNeuronsHaveKnownValuesAndGradients) {
                                     {{kLog, 1}, 3, 1.3862943611198906, 0.25},
                                     {{kDoubleRelu, 2}, 1, 0.07576568547998048, 0.21355226703407257}};
   const double tolerance = (dtype() == DType::kBFloat16 ? 1 : 8) * unit_roundoff(dtype());
-  for (const auto& [neuron, x, value, slope] : table) {
+  for (const auto& [neuron, x, value, gradient] : table) {
     SCOPED_TRACE(nvmatrix::concat("kind ", static_cast<int>(neuron.kind), " at ", x));
     const Grid inputs(2, 9, x);
     const NVMatrix y = blank(inputs), dx = blank(inputs);
@@ -134,7 +134,7 @@ TEST_P(Pointwise, SmallNeuronsHaveKnownValuesAndGradients) {
     neuron_backward(context(), neuron, neuron.gradient_needs_input() ? matrix(inputs) : y.view(),
                     matrix(Grid(2, 9, 2.0)), dx);
     EXPECT_TRUE(matches(context(), y, Grid(2, 9, value), tolerance));
-    EXPECT_TRUE(matches(context(), dx, Grid(2, 9, 2 * slope), 2 * tolerance));
+    EXPECT_TRUE(matches(context(), dx, Grid(2, 9, 2 * gradient), 2 * tolerance));
   }
 }
 

@@ -62,7 +62,7 @@ def test_the_first_layer_affected_is_named(device, middle, layer):
 
 
 def test_weights_that_a_gradient_spoilt_are_named_and_never_saved(device):
-    """The slope of a root at 0 is infinite, though the cost is not."""
+    """The gradient of a root at 0 is infinite, though the cost is not."""
     layers = ["early type=fc inputs=data outputs=3", "zero type=fc inputs=early outputs=3 initW=0 neuron=sqrt"]
     net = make_net(*layers, *classifier("zero"), device=device)
     net.save("net.safetensors")

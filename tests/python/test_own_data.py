@@ -171,8 +171,8 @@ def test_metrics_are_the_logged_numbers_and_go_on_after_resuming(command, photos
 
 def test_tensorboard_gets_the_same_numbers(command, photos):
     events = pytest.importorskip("tensorboardX.proto.event_pb2")
-    command(*train_flags(), "--save-file=run", "--metrics=run.jsonl", "--tensorboard=board")
-    data, scalars = next(Path("board").iterdir()).read_bytes(), []
+    command(*train_flags(), "--save-file=run", "--metrics=run.jsonl", "--tensorboard=events")
+    data, scalars = next(Path("events").iterdir()).read_bytes(), []
     while data:  # each record is a length, its checksum, an event and its checksum
         (length,) = struct.unpack_from("<Q", data)
         event, data = events.Event.FromString(data[12 : 12 + length]), data[16 + length :]

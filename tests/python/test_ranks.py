@@ -276,7 +276,7 @@ def test_a_lone_rank_that_calls_its_transport_trains_to_the_same_bits(device, mo
 
 
 @pytest.mark.parametrize(
-    ("variables", "place"),
+    ("variables", "rank_info"),
     [
         ("", None),
         ("SLURM_NTASKS=4 SLURM_PROCID=0 SLURM_LOCALID=0", None),  # the script of a batch job
@@ -289,9 +289,9 @@ def test_a_lone_rank_that_calls_its_transport_trains_to_the_same_bits(device, mo
         ),
     ],
 )
-def test_the_innermost_launcher_is_recognised(monkeypatch, variables, place):
+def test_the_innermost_launcher_is_recognised(monkeypatch, variables, rank_info):
     monkeypatch.setattr(os, "environ", dict(word.split("=") for word in variables.split()))
-    assert find_rank_info() == place
+    assert find_rank_info() == rank_info
 
 
 @pytest.mark.parametrize(

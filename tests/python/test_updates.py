@@ -129,15 +129,15 @@ def test_the_v1_dropout_key_acts_before_the_neuron(device):
     assert net.train_step(cases(8))["cost"][0] / 4000 == pytest.approx(0.75 * kept**2 + 0.25 * dropped**2, rel=0.01)
 
 
-@pytest.mark.parametrize(("marker", "precision", "winners"), [("gpu=0", "fp32", 4), ("gpu=0", "bf16", 1)])
-def test_old_configs_give_the_gradient_to_every_tie_but_not_in_bf16(marker, precision, winners):
+@pytest.mark.parametrize(("marker", "precision", "maxima"), [("gpu=0", "fp32", 4), ("gpu=0", "bf16", 1)])
+def test_old_configs_give_the_gradient_to_every_tie_but_not_in_bf16(marker, precision, maxima):
     layers = [
         f"a type=fc inputs=data outputs=4 initW=0 initB=1 {marker}",
         "pool type=pool inputs=a pool=max channels=1 sizeX=2 stride=2",
     ]
     net = old_net([*layers, "cost type=cost.sum2 inputs=pool"], [f"a {RATES}", "cost coeff=1"], precision=precision)
     net.train_step(cases(8))
-    assert np.count_nonzero(net.state_dict()["a.biases"] != 1) == winners
+    assert np.count_nonzero(net.state_dict()["a.biases"] != 1) == maxima
 
 
 SPARSE = "type=conv inputs=data channels=4 groups=4 filterChannels=2 filters=1 filterSize=1 "

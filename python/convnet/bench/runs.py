@@ -5,9 +5,10 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-import convnet
+from convnet.data.labelled_images import open_data
 from convnet.data.recipe import preprocessing_for
 from convnet.errors import ConfigError, DataError
+from convnet.net import Net
 
 _WARM_UPS = 2  # the first makes the plans, and the second those that a growing arena dropped
 
@@ -17,7 +18,7 @@ def run(
 ) -> Iterator[dict[str, Any]]:
     """The data is on the device and the plans are made. The clock covers new weights, whitening, augmentation, every
     step, and the test with its views. The last row has the means."""
-    data = convnet.open_data(data_path)
+    data = open_data(data_path)
     held_out = data.validation
     if held_out is None:
         raise DataError(f"{data_path} has no test images")
@@ -25,7 +26,7 @@ def run(
         raise ConfigError(f"{layers} needs a [run] section with epochs=")
     preprocessing = preprocessing_for(data, defaults)
     crop = preprocessing._to_core().fields()["crop"]
-    net = convnet.Net(
+    net = Net(
         layers,
         inputs=[(data.shape[0], *crop), 1],
         batch_size=defaults.get("minibatch_size", 128),

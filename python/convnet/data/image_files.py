@@ -11,6 +11,7 @@ import numpy as np
 
 from convnet import _core
 from convnet._common.arguments import Array
+from convnet._common.renamed import earlier_keywords
 from convnet.data.images import read_image
 from convnet.data.storage import runs
 from convnet.errors import DataError
@@ -42,6 +43,7 @@ def decode(files: Sequence[Path], shape: Shape, reject: Reject) -> Iterator[tupl
                     yield place, result
 
 
+@earlier_keywords(team="world")
 def decode_in_shares(
     files: Sequence[Path], shape: Shape, reject: Reject, world: _core.ProcessGroup
 ) -> Iterator[tuple[list[int], Array]]:

@@ -6,9 +6,11 @@ import numpy as np
 
 from convnet import _core
 from convnet._common.arguments import Array
+from convnet._common.renamed import earlier_keywords
 from convnet.data.storage import case_runs
 
 
+@earlier_keywords(team="world")
 def channel_moments(images: Array, world: _core.ProcessGroup) -> tuple[Array, Array]:
     """Each rank adds up its share. The deviation is 1 for a channel that never changes."""
     world.require_same([("images", str(images.shape))])

@@ -17,6 +17,7 @@ import numpy as np
 
 from convnet import _core
 from convnet._common.arguments import Array
+from convnet._common.renamed import earlier_keywords
 from convnet.distributed.machine_file import open_first_of_machine
 from convnet.errors import DataError
 
@@ -44,6 +45,7 @@ def case_runs(cases: Array) -> Iterator[slice]:
     return runs(len(cases), cases[:1].nbytes)
 
 
+@earlier_keywords(team="world")
 def join(
     pieces: Iterable[Array],
     most_rows: int,

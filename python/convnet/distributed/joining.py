@@ -9,6 +9,7 @@ from contextlib import suppress
 
 from convnet import _core
 from convnet._common.devices import chosen
+from convnet._common.renamed import earlier_keywords
 from convnet.distributed.launchers import OWN, SRUN, TORCHRUN, RankInfo, find_rank_info
 from convnet.distributed.stores import open_store
 from convnet.errors import ConfigError, DeviceError, Error
@@ -27,32 +28,35 @@ def timeout() -> float:
     raise ConfigError(f"CONVNET_TIMEOUT must be a number of seconds above 0, not '{text}'")
 
 
-def device_of(place: RankInfo, device: str, gpus: Sequence[int]) -> str:
+@earlier_keywords(place="rank_info")
+def device_of(rank_info: RankInfo, device: str, gpus: Sequence[int]) -> str:
     """Each rank of a machine takes the next of the listed GPUs, or of all that it sees."""
     if device not in ("auto", "cuda") or (device == "auto" and _core.auto_device()[0] == "cpu"):
         return chosen(device)
     if not gpus:
-        return f"cuda:{place.local_rank % max(_core.cuda_status()['gpus'], 1)}"
-    if place.local_rank >= len(gpus):
-        raise ConfigError(f"--gpu lists {len(gpus)} GPUs, but this is rank {place.local_rank} of its machine")
+        return f"cuda:{rank_info.local_rank % max(_core.cuda_status()['gpus'], 1)}"
+    if rank_info.local_rank >= len(gpus):
+        raise ConfigError(f"--gpu lists {len(gpus)} GPUs, but this is rank {rank_info.local_rank} of its machine")
     if len(set(gpus)) < len(gpus):
         # NCCL refuses two ranks on one GPU, unless it takes them for ranks of different machines.
-        os.environ.setdefault("NCCL_HOSTID", f"convnet-rank-{place.rank}")
+        os.environ.setdefault("NCCL_HOSTID", f"convnet-rank-{rank_info.rank}")
         os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
-    return f"cuda:{gpus[place.local_rank]}"
+    return f"cuda:{gpus[rank_info.local_rank]}"
 
 
-def _connect(place: RankInfo, device: str) -> _core.ProcessGroup:
-    if place.launcher in (OWN, TORCHRUN) and (device != "cpu" or place.size > 1):
+def _connect(rank_info: RankInfo, device: str) -> _core.ProcessGroup:
+    if rank_info.launcher in (OWN, TORCHRUN) and (device != "cpu" or rank_info.size > 1):
         if device == "cpu":
             raise DeviceError("ranks on the CPU talk through MPI, so start them with mpirun or srun")
-        return _core.ProcessGroup.from_store(device, place.rank, place.size, open_store(place, timeout()), timeout())
-    if place.launcher == SRUN and "PMIX_RANK" not in os.environ:  # Open MPI would end the process
+        return _core.ProcessGroup.from_store(
+            device, rank_info.rank, rank_info.size, open_store(rank_info, timeout()), timeout()
+        )
+    if rank_info.launcher == SRUN and "PMIX_RANK" not in os.environ:  # Open MPI would end the process
         raise DeviceError("srun has not prepared these ranks for MPI; add --mpi=pmix, or start them with mpirun")
     world = _core.ProcessGroup.from_mpi(device, timeout())
-    if world.size != place.size:
+    if world.size != rank_info.size:
         raise DeviceError(
-            f"{place.launcher} started {place.size} ranks, but MPI sees {world.size}; "
+            f"{rank_info.launcher} started {rank_info.size} ranks, but MPI sees {world.size}; "
             "name the launcher's own libmpi.so.40 in CONVNET_MPI_LIBRARY"
         )
     return world
@@ -61,12 +65,12 @@ def _connect(place: RankInfo, device: str) -> _core.ProcessGroup:
 def join(device: str, gpus: Sequence[int] = ()) -> tuple[str, _core.ProcessGroup | None]:
     """The device to train on, and the process group if a launcher has started one."""
     global _world
-    place = find_rank_info()
-    if place is None:
+    rank_info = find_rank_info()
+    if rank_info is None:
         return chosen(device), None
-    device = device_of(place, device, gpus)
+    device = device_of(rank_info, device, gpus)
     if _world is None:
-        _world = _connect(place, device)
+        _world = _connect(rank_info, device)
         atexit.register(_leave_unless_failed, _world)
     return device, _world
 
@@ -74,12 +78,12 @@ def join(device: str, gpus: Sequence[int] = ()) -> tuple[str, _core.ProcessGroup
 def for_data() -> _core.ProcessGroup | None:
     """The ranks, for data that is opened before any net. Where MPI can carry it, the net's device stays open."""
     global _host_world
-    if _world is not None or (place := find_rank_info()) is None:
+    if _world is not None or (rank_info := find_rank_info()) is None:
         return _world
-    if place.launcher in (OWN, TORCHRUN):
+    if rank_info.launcher in (OWN, TORCHRUN):
         return None if _core.auto_device()[0] == "cpu" else join("auto")[1]
     if _host_world is None:
-        _host_world = _connect(place, "cpu")
+        _host_world = _connect(rank_info, "cpu")
         atexit.register(_leave_unless_failed, _host_world)
     return _host_world
 

@@ -43,10 +43,10 @@ def find_rank_info() -> RankInfo | None:
         return None
     for launcher, names in _VARIABLES.items():
         if all(name in os.environ for name in names):
-            place = RankInfo(launcher, *map(_number, names))
-            if place.rank >= place.size:
-                raise ConfigError(f"{names[1]}={place.rank} must be below {names[0]}={place.size}")
-            return place if place.size > 1 or wish else None
+            rank_info = RankInfo(launcher, *map(_number, names))
+            if rank_info.rank >= rank_info.size:
+                raise ConfigError(f"{names[1]}={rank_info.rank} must be below {names[0]}={rank_info.size}")
+            return rank_info if rank_info.size > 1 or wish else None
     return RankInfo(OWN, 1, 0, 0) if wish else None
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import IO
 
 from convnet import _core
+from convnet._common.renamed import earlier_keywords
 
 
 def _machine() -> str:
@@ -18,6 +19,7 @@ def _machine() -> str:
     return socket.gethostname()
 
 
+@earlier_keywords(team="world")
 def open_first_of_machine(own: IO[bytes], world: _core.ProcessGroup) -> IO[bytes] | None:
     """Every rank offers a file, and gets that of its machine's first rank to read. None if it has to write its own.
 

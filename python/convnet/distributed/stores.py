@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from datetime import timedelta
 from pathlib import Path
 
+from convnet._common.renamed import earlier_keywords
 from convnet.distributed.launchers import OWN, RankInfo
 from convnet.errors import ConfigError, RankError
 
@@ -15,8 +16,9 @@ _POLL_SECONDS = 0.005
 class RendezvousStore(ABC):
     """The RendezvousStore of convnet/comm/transport.h, on a store of named notes."""
 
-    def __init__(self, place: RankInfo, timeout: float) -> None:
-        self._place, self._timeout = place, timeout
+    @earlier_keywords(place="rank_info")
+    def __init__(self, rank_info: RankInfo, timeout: float) -> None:
+        self._rank_info, self._timeout = rank_info, timeout
 
     @abstractmethod
     def _put(self, name: str, note: bytes) -> None: ...
@@ -25,28 +27,29 @@ class RendezvousStore(ABC):
     def _get(self, name: str) -> bytes | None: ...
 
     def _writers(self, kind: str) -> list[int]:
-        return [rank for rank in range(self._place.size) if self._get(f"{kind}-{rank}") is not None]
+        return [rank for rank in range(self._rank_info.size) if self._get(f"{kind}-{rank}") is not None]
 
     def share(self, note: bytes) -> bytes:
         """Waits for all, since NCCL would wait for a missing rank for ever."""
-        self._put(f"start-{self._place.rank}", note)
+        self._put(f"start-{self._rank_info.rank}", note)
         end = time.monotonic() + self._timeout
-        while missing := sorted(set(range(self._place.size)) - set(self._writers("start"))):
+        while missing := sorted(set(range(self._rank_info.size)) - set(self._writers("start"))):
             if time.monotonic() > end:
                 raise RankError(f"rank {missing[0]} has not started within {self._timeout:g} s (CONVNET_TIMEOUT)")
             time.sleep(_POLL_SECONDS)
         return self._get("start-0") or b""
 
     def announce(self) -> None:
-        self._put(f"waits-{self._place.rank}", b"1")
+        self._put(f"waits-{self._rank_info.rank}", b"1")
 
     def announced(self) -> list[int]:
         return self._writers("waits")
 
 
 class FolderStore(RendezvousStore):
-    def __init__(self, place: RankInfo, timeout: float, folder: Path) -> None:
-        super().__init__(place, timeout)
+    @earlier_keywords(place="rank_info")
+    def __init__(self, rank_info: RankInfo, timeout: float, folder: Path) -> None:
+        super().__init__(rank_info, timeout)
         self._folder = folder
 
     def _put(self, name: str, note: bytes) -> None:
@@ -58,8 +61,9 @@ class FolderStore(RendezvousStore):
 
 
 class LoneStore(RendezvousStore):
-    def __init__(self, place: RankInfo, timeout: float) -> None:
-        super().__init__(place, timeout)
+    @earlier_keywords(place="rank_info")
+    def __init__(self, rank_info: RankInfo, timeout: float) -> None:
+        super().__init__(rank_info, timeout)
         self._notes: dict[str, bytes] = {}
 
     def _put(self, name: str, note: bytes) -> None:
@@ -72,8 +76,9 @@ class LoneStore(RendezvousStore):
 class TorchStore(RendezvousStore):
     """On the key-value store of torchrun, which comes with PyTorch."""
 
-    def __init__(self, place: RankInfo, timeout: float) -> None:
-        super().__init__(place, timeout)
+    @earlier_keywords(place="rank_info")
+    def __init__(self, rank_info: RankInfo, timeout: float) -> None:
+        super().__init__(rank_info, timeout)
         try:
             from torch.distributed import TCPStore
 
@@ -83,7 +88,7 @@ class TorchStore(RendezvousStore):
                 f"RANK and WORLD_SIZE are set as by torchrun, but not all that it brings is there ({error}); "
                 "set CONVNET_PARALLEL=0 to train alone"
             ) from None
-        serves = place.rank == 0 and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True"
+        serves = rank_info.rank == 0 and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True"
         self._prefix = f"convnet/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/"
         try:
             self._store = TCPStore(address, port, None, serves, timedelta(seconds=timeout), multi_tenant=True)
@@ -97,9 +102,10 @@ class TorchStore(RendezvousStore):
         return bytes(self._store.get(self._prefix + name)) if self._store.check([self._prefix + name]) else None
 
 
-def open_store(place: RankInfo, timeout: float) -> RendezvousStore:
-    if place.size == 1:
-        return LoneStore(place, timeout)
-    if place.launcher == OWN:
-        return FolderStore(place, timeout, Path(os.environ["CONVNET_STORE"]))
-    return TorchStore(place, timeout)
+@earlier_keywords(place="rank_info")
+def open_store(rank_info: RankInfo, timeout: float) -> RendezvousStore:
+    if rank_info.size == 1:
+        return LoneStore(rank_info, timeout)
+    if rank_info.launcher == OWN:
+        return FolderStore(rank_info, timeout, Path(os.environ["CONVNET_STORE"]))
+    return TorchStore(rank_info, timeout)

@@ -26,12 +26,12 @@ def _die_with_parent() -> None:
 
 
 def _start(command: Sequence[str], rank: int, size: int, store: Path) -> Rank:
-    """Only the first rank has the terminal. Each has a process group of its own, so a Ctrl-C reaches it only once."""
-    place = {"CONVNET_RANK": str(rank), "CONVNET_RANKS": str(size), "CONVNET_STORE": str(store)}
+    """Only the first rank has the terminal. Each has a session of its own, so a Ctrl-C reaches it only once."""
+    variables = {"CONVNET_RANK": str(rank), "CONVNET_RANKS": str(size), "CONVNET_STORE": str(store)}
     with (store / f"errors-{rank}").open("wb") as errors:
         return subprocess.Popen(
             command,
-            env=os.environ | place,
+            env=os.environ | variables,
             stdin=subprocess.DEVNULL,
             stderr=errors if rank else None,
             start_new_session=True,

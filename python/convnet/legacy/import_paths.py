@@ -63,7 +63,7 @@ NAMES = {
 
 
 def _load(path: str) -> ModuleType:
-    return importlib.import_module(f"convnet.{path}")
+    return importlib.import_module(f".{path}", "convnet")
 
 
 def _is_package(old: str) -> bool:
