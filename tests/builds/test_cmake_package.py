@@ -122,3 +122,11 @@ def test_the_examples_train_and_predict_as_python_does(prefix, examples):
     assert run(examples / "predict", "model", "images.raw", **blas) == from_memory
     np.testing.assert_array_equal(np.loadtxt(io.StringIO(from_memory), np.float32), net.predict(images[:20]))
     assert_needs_no_nvidia_library(examples / "predict")
+
+
+def test_a_program_written_against_the_release_builds_and_runs_as_it_did(prefix):
+    release = ROOT / "tests" / "release" / "0.1.0"
+    run("cmake", "-S", release, "-B", "build", "-GNinja", f"-DCMAKE_PREFIX_PATH={prefix}")
+    run("cmake", "--build", "build")
+    # Six digits of float64, which no BLAS changes.
+    assert run("build/program", CONVNET_BLAS=convnet._core.blas_file()) == (release / "program.txt").read_text()

@@ -95,10 +95,10 @@ def assert_ends_as_the_release_did(stopped, ours, finished):
             assert_close_to_scale(entry.costs.sums["logprob"], original.costs.sums["logprob"], TOLERANCE)
 
 
-@pytest.mark.parametrize("name", ["provider", "npz"])
-def test_a_run_that_its_command_stopped_goes_on(runs, command, name):
+@pytest.mark.parametrize(("name", "moved"), [("provider", []), ("npz", ["--data-path=images.npz"])])
+def test_a_run_that_its_command_stopped_goes_on(runs, command, name, moved):
     shutil.copytree(f"{name}-stopped", "run")
-    command("train", "--load-file=run", "--device=cpu")
+    command("train", "--load-file=run", "--device=cpu", *moved)
     assert_ends_as_the_release_did(*map(only_checkpoint, (f"{name}-stopped", "run", f"{name}-finished")))
 
 

@@ -8,6 +8,7 @@ import os
 import shutil
 import signal
 import sys
+import tempfile
 from pathlib import Path
 from unittest import mock
 
@@ -80,8 +81,9 @@ def record_runs():
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1]).resolve()
-    shutil.rmtree(folder / "runs", ignore_errors=True)
-    (folder / "runs").mkdir(parents=True)
+    folder.mkdir(exist_ok=True)
     (folder / "surface.txt").write_text("".join(f"{line}\n" for line in sorted(set(everything()))))
-    os.chdir(folder / "runs")
-    record_runs()
+    with tempfile.TemporaryDirectory() as scratch:  # since a checkpoint holds its data's whole path
+        os.chdir(scratch)
+        record_runs()
+        shutil.copytree(scratch, folder / "runs")

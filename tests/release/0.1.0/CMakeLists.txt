@@ -1,0 +1,5 @@
+cmake_minimum_required(VERSION 3.25)
+project(written_against_the_release LANGUAGES CXX)
+find_package(convnet REQUIRED)
+add_executable(program program.cpp declarations.cc)
+target_link_libraries(program PRIVATE convnet::convnet)
