@@ -5,6 +5,13 @@ list(FILTER kernels EXCLUDE REGEX /product_update.cu$)
 convnet_library(convnet HOST ${host} PORTABLE ${kernels} CUDA kernels/product_update.cu NO_CUDA kernels/no_cuda.cpp)
 target_link_libraries(convnet PUBLIC cudaconv)
 
+find_package(Threads REQUIRED)
+find_package(ZLIB 1.2.9)
+if(NOT ZLIB_FOUND)
+  message(FATAL_ERROR "zlib was not found: install zlib1g-dev or zlib-devel, or name its prefix in ZLIB_ROOT.")
+endif()
+target_link_libraries(convnet PRIVATE Threads::Threads ZLIB::ZLIB)
+
 foreach(part MPI NCCL)
   string(TOLOWER ${part} file)
   if(CONVNET_HAVE_${part})

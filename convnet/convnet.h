@@ -1,7 +1,10 @@
 // The trainer's public interface, which docs/cpp.md describes. It needs no CUDA header and no nvcc.
 #pragma once
 
+#include "convnet/checkpoint/checkpoint.h"
 #include "convnet/config/reader.h"
-#include "convnet/io/checkpoint.h"
+#include "convnet/data/provider_source.h"
 #include "convnet/net.h"
+#include "convnet/train/checkpointer.h"
 #include "convnet/train/loops.h"
+#include "convnet/train/trainer.h"

@@ -4,15 +4,15 @@
 #include <cmath>
 #include <numeric>
 
-#include "convnet/io/checkpoint.h"
+#include "convnet/checkpoint/checkpoint.h"
 #include "convnet/io/crc32.h"
 #include "convnet/io/safetensors.h"
 #include "convnet/plan/planner.h"
 #include "convnet/plan/shortage.h"
-#include "convnet/train/divergence.h"
-#include "convnet/train/runner.h"
-#include "convnet/train/weights.h"
-#include "convnet/train/whitening.h"
+#include "convnet/runtime/divergence.h"
+#include "convnet/runtime/runner.h"
+#include "convnet/runtime/weights.h"
+#include "convnet/runtime/whitening.h"
 #include "nvmatrix/copy.h"
 #include "nvmatrix/elementwise.h"
 #include "nvmatrix/reduce.h"

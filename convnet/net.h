@@ -13,7 +13,7 @@
 #include "convnet/plan/op_time.h"
 #include "convnet/plan/plan_key.h"
 #include "convnet/run_options.h"
-#include "convnet/train/snapshot.h"
+#include "convnet/runtime/snapshot.h"
 
 namespace convnet {
 

@@ -14,7 +14,7 @@ constexpr ImageShape kImage{3, 32, 32};
 constexpr int kCrop = 24;
 constexpr Index kRecordBytes = 1 + 3 * 32 * 32;  // the label, and then the pixels
 
-Dataset read_cifar(const std::filesystem::path& folder, const std::vector<std::string>& names) {
+std::shared_ptr<Dataset> read_cifar(const std::filesystem::path& folder, const std::vector<std::string>& names) {
   auto bytes = std::make_shared<std::vector<char>>();
   for (const std::string& name : names) {
     std::ifstream file(folder / name, std::ios::binary);
@@ -27,7 +27,7 @@ Dataset read_cifar(const std::filesystem::path& folder, const std::vector<std::s
   std::vector<NVMatrix> inputs;
   inputs.push_back(records.slice_cols(1, kRecordBytes));
   inputs.push_back(records.slice_cols(0, 1));
-  return Dataset(std::move(inputs));
+  return std::make_shared<Dataset>(std::move(inputs));
 }
 
 Preprocessing random_crops() {
@@ -37,8 +37,8 @@ Preprocessing random_crops() {
   return preprocessing;
 }
 
-struct PrintErrors final : TrainObserver {
-  void on_tested(const CostReport& costs) override {
+struct PrintErrors final : Callback {
+  void on_tested(Trainer& /*trainer*/, const CostReport& costs) override {
     std::cout << "test error " << costs.sums.at(0).numbers.at(1) / static_cast<double>(costs.cases) << '\n';
   }
 };
@@ -54,11 +54,11 @@ int main(int argc, char** argv) try {
   Net net(spec, {{random_crops().output()}, Shape::flat(1)}, {.run = {.device = device}});
   net.set_preprocessing(random_crops());
 
-  const Dataset training = read_cifar(
+  const auto training = read_cifar(
       argv[2], {"data_batch_1.bin", "data_batch_2.bin", "data_batch_3.bin", "data_batch_4.bin", "data_batch_5.bin"});
-  const Dataset test = read_cifar(argv[2], {"test_batch.bin"});
+  ArraySource source(training, read_cifar(argv[2], {"test_batch.bin"}));
   PrintErrors printer;
-  fit(net, training, &test, {.epochs = std::stoi(argv[3])}, printer);
+  Trainer(net, source, {.last_epoch = std::stoi(argv[3])}, {&printer}).run();
   net.save(argv[4]);
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

@@ -19,6 +19,17 @@ if [ -z "${CONVNET_ARCHITECTURES:-}" ]; then
   export CONVNET_ARCHITECTURES=${found:-90}
 fi
 
+# Where the system lacks zlib's header, the distribution's package needs no root to unpack. dpkg itself needs the library.
+if ! echo '#include <zlib.h>' | "${CXX:-c++}" -E -x c++ - >/dev/null 2>&1 && [ -z "${ZLIB_ROOT:-}" ]; then
+  export ZLIB_ROOT=$root/build/zlib
+  if [ ! -e "$ZLIB_ROOT/lib/libz.so" ]; then
+    mkdir -p "$ZLIB_ROOT/lib"
+    (cd "$ZLIB_ROOT" && apt-get download zlib1g-dev && dpkg -x zlib1g-dev_*.deb . && ln -sfn usr/include include &&
+      ln -sf "$("${CXX:-c++}" -print-file-name=libz.so.1)" lib/libz.so) ||
+      { echo "convnet needs zlib's header; install your distribution's package of it." >&2; exit 1; }
+  fi
+fi
+
 # Takes the extras to install, such as "[demo]".
 install_package() {
   install_group build

@@ -5,7 +5,10 @@
 namespace convnet {
 
 Dataset::Dataset(std::vector<NVMatrix> matrices, DatasetOptions options)
-    : matrices_(std::move(matrices)), stays_on_device_(options.stays_on_device), views_(options.views) {
+    : matrices_(std::move(matrices)),
+      stays_on_device_(options.stays_on_device),
+      views_(options.views),
+      window_bytes_(options.window_bytes) {
   constexpr int kMaxViews = 1000;
   if (views_ < 1 || views_ > kMaxViews) throw DataError("a case has from 1 to ", kMaxViews, " views, not ", views_);
   NVMatrix& image_sizes = options.image_sizes;
@@ -28,6 +31,7 @@ Dataset::Dataset(std::vector<NVMatrix> matrices, DatasetOptions options)
 }
 
 std::shared_ptr<const std::vector<NVMatrix>> Dataset::resident(Context& context) const {
+  if (window_bytes_ > 0) return nullptr;
   if (!context.on_gpu()) return {std::shared_ptr<void>(), &matrices_};
   const std::scoped_lock lock(mutex_);
   if (copy_ && copy_device_ == context.device()) return copy_;

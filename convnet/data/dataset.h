@@ -19,6 +19,10 @@ struct DatasetOptions {
 
   /// Each row holds this many prepared views of its case, side by side, for a multiview test.
   int views = 1;
+
+  /// If above 0, the data is streamed on any device, in windows of about this size or of one minibatch. Otherwise only
+  /// a GPU streams, 64 MiB at a time.
+  Index window_bytes = 0;
 };
 
 class Dataset {
@@ -28,6 +32,7 @@ class Dataset {
   explicit Dataset(std::vector<NVMatrix> matrices, DatasetOptions options = {});
 
   int views() const { return views_; }
+  Index window_bytes() const { return window_bytes_; }
   Index cases() const { return cases_; }
   int input_count() const { return static_cast<int>(matrices_.size()) - 1; }
   const NVMatrix& input(int index) const { return matrices_.at(index); }
@@ -44,6 +49,7 @@ class Dataset {
   Index cases_ = 0;
   bool stays_on_device_;
   int views_;
+  Index window_bytes_;
   mutable std::mutex mutex_;
   mutable std::shared_ptr<const std::vector<NVMatrix>> copy_;
   mutable Device copy_device_ = Device::cpu();

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 
 #include "convnet/layers/data.h"
 #include "nvmatrix/copy.h"
@@ -12,15 +11,12 @@ namespace {
 
 using nvmatrix::kernel::AnyRef;
 
-// Streamed data moves in pieces of about this size, or one minibatch if that is more.
-constexpr Index kWindowBytes = Index{64} << 20;
-
 const DataLayer& data_layer(const Node& node) { return dynamic_cast<const DataLayer&>(*node.layer); }
 
 }  // namespace
 
 Feeder::Feeder(const Graph& graph, Context& context, const NVMatrix& case_sources, Index batch_size)
-    : graph_(graph), context_(context), case_sources_(case_sources.view()), batch_size_(batch_size) {}
+    : graph_(graph), context_(context), case_sources_(case_sources.view()), loader_(context, batch_size) {}
 
 void Feeder::set_preprocessing(std::optional<Preprocessing> preprocessing) {
   if (preprocessing) {
@@ -96,7 +92,7 @@ void Feeder::check(const Dataset& data, const std::vector<bool>& nodes) const {
   }
 }
 
-void Feeder::start(const Dataset& data, std::vector<std::int32_t> order, Index round) {
+void Feeder::start(const Dataset& data, std::vector<std::int32_t> order, Index round, WindowLoader::Share share) {
   for (const std::int32_t row : order) {
     if (row < 0 || row >= data.cases()) throw DataError("there is no case ", row, "; the data has ", data.cases());
   }
@@ -108,52 +104,24 @@ void Feeder::start(const Dataset& data, std::vector<std::int32_t> order, Index r
   }
   round_ = round;
   order_ = std::move(order);
+  pass_ = {&data, order_, std::move(share)};
   resident_ = data.resident(context_);
 }
 
-Feeder::Window Feeder::load(const Dataset& data, Index first, const Share& share) {
-  const Index left = (order_.empty() ? data.cases() : std::ssize(order_)) - first;
+Feeder::Window Feeder::load(Index first, Index most) {
+  const Index cases = std::min(most, pass_.cases() - first);
   if (resident_) {
-    point_at(data, *resident_, order_.empty() ? nullptr : device_order_.data<std::int32_t>(), 0);
-    return {first, left};
+    point_at(*pass_.data, *resident_, order_.empty() ? nullptr : device_order_.data<std::int32_t>(), 0);
+    return {first, cases};
   }
-  Index case_bytes = 0;
-  for (const NVMatrix& matrix : data.matrices()) case_bytes += matrix.cols() * size_of(matrix.dtype());
-  const Index cases = std::min(left, std::max<Index>(1, kWindowBytes / case_bytes / batch_size_) * batch_size_);
-  std::vector<NVMatrix> staged;
-  staging_.resize(std::max(staging_.size(), data.matrices().size()));
-  for (const NVMatrix& matrix : data.matrices()) {
-    const auto index = static_cast<int>(staged.size());
-    staged.push_back(stage(index, matrix, {first, cases}, index < data.input_count() ? share : Share()));
-  }
-  point_at(data, staged, nullptr, first);
+  point_at(*pass_.data, loader_.load(pass_, {first, cases}), nullptr, first);
   return {0, cases};
 }
 
-NVMatrix Feeder::stage(int index, const NVMatrix& matrix, CaseRange window, const Share& share) {
-  if (matrix.size() == 0) return {};
-  const Index row_bytes = matrix.cols() * size_of(matrix.dtype());
-  NVMatrix& buffer = staging_[index];
-  if (buffer.size() < window.count * row_bytes)
-    buffer = NVMatrix(1, window.count * row_bytes, DType::kUInt8, context_.device());
-  NVMatrix staged =
-      NVMatrix::wrap(buffer.bytes(), window.count, matrix.cols(), matrix.cols(), matrix.dtype(), context_.device());
-  const auto upload = [&](Index place, Index cases) {
-    const Index first = window.first + place;
-    const NVMatrix picked = order_.empty() ? matrix.slice_rows(first, first + cases)
-                                           : NVMatrix::dense(cases, matrix.cols(), matrix.dtype());
-    for (Index i = 0; !order_.empty() && i < cases; ++i) {
-      const Index row = order_[first + i];
-      std::memcpy(picked.slice_rows(i, i + 1).bytes(), matrix.slice_rows(row, row + 1).bytes(), row_bytes);
-    }
-    nvmatrix::copy(context_, picked, staged.slice_rows(place, place + cases));
-  };
-  if (!share) upload(0, window.count);
-  for (Index place = 0; share && place < window.count; place += batch_size_) {
-    for (const CaseRange range : share(index, std::min(batch_size_, window.count - place)))
-      upload(place + range.first, range.count);
-  }
-  return staged;
+void Feeder::finish() {
+  loader_.wait();
+  pass_ = {};
+  resident_ = nullptr;
 }
 
 void Feeder::point_at(const Dataset& data, const std::vector<NVMatrix>& matrices, const std::int32_t* order,

@@ -5,7 +5,7 @@
 
 #include "convnet/data/dataset.h"
 #include "convnet/data/preprocessing.h"
-#include "convnet/plan/placement.h"
+#include "convnet/data/window_loader.h"
 
 namespace convnet {
 
@@ -16,9 +16,6 @@ class Feeder {
     Index cursor;
     Index cases;
   };
-
-  /// The cases that are read of an input, in a minibatch of this many.
-  using Share = std::function<std::vector<CaseRange>(int input, Index cases)>;
 
   /// `case_sources` is where the data layers look.
   Feeder(const Graph& graph, Context& context, const NVMatrix& case_sources, Index batch_size);
@@ -32,35 +29,36 @@ class Feeder {
   /// Throws DataError unless the data suits the marked nodes.
   void check(const Dataset& data, const std::vector<bool>& nodes) const;
 
-  /// For data that has been checked. `order` is empty, or has the case for each place.
-  void start(const Dataset& data, std::vector<std::int32_t> order, Index round);
-
-  /// Makes the cases from place `first` on available: all of them, or a whole number of minibatches.
-  /// Steps that read the previous window must have finished.
+  /// For data that has been checked, and that lasts until finish(). `order` is empty, or has the case for each place.
   /// Streamed data is read only as far as `share` says, if that is set.
-  Window load(const Dataset& data, Index first, const Share& share = {});
+  void start(const Dataset& data, std::vector<std::int32_t> order, Index round, WindowLoader::Share share = {});
+
+  /// The most cases that load() takes: all, or a whole number of minibatches.
+  Index window_cases() const { return resident_ ? pass_.cases() : loader_.window_cases(*pass_.data); }
+
+  /// Makes up to `most` cases from place `first` on available. Steps that read the previous window must have finished.
+  Window load(Index first, Index most);
 
   /// Lets go of the data.
-  void finish() { resident_ = nullptr; }
+  void finish();
 
  private:
   void check_input(const Dataset& data, const Node& node) const;
   void check_labels(const Dataset& data, const Node& node, int classes) const;
   void check_image_sizes(const Dataset& data) const;
-  NVMatrix stage(int index, const NVMatrix& matrix, CaseRange window, const Share& share);
   void point_at(const Dataset& data, const std::vector<NVMatrix>& matrices, const std::int32_t* order, Index first);
 
   const Graph& graph_;
   Context& context_;
   NVMatrix case_sources_;
-  Index batch_size_;
   std::optional<Preprocessing> preprocessing_;
   NVMatrix mean_, gains_;
   Index round_ = 0;
   std::shared_ptr<const std::vector<NVMatrix>> resident_;
   std::vector<std::int32_t> order_;
   NVMatrix device_order_;
-  std::vector<NVMatrix> staging_;  // bytes, kept from one data set to the next
+  WindowLoader::Pass pass_;
+  WindowLoader loader_;
 };
 
 }  // namespace convnet

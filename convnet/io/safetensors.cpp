@@ -50,6 +50,36 @@ Placement read_placement(const std::string& name, const Json& entry, Index data_
   return placement;
 }
 
+struct Contents {
+  std::string head;  // the length and the header
+  std::vector<std::string_view> tensors;
+};
+
+Contents contents_of(const TensorFile& file, const std::string& target) {
+  Json header = {{kMetadata, file.metadata}};
+  std::vector<std::string_view> tensors;
+  Index position = 0;
+  // Wider types first, which keeps every tensor aligned for readers that map the file.
+  for (const Index width : {8, 4, 2, 1}) {
+    for (const auto& [name, matrix] : file.tensors) {
+      if (size_of(matrix.dtype()) != width) continue;
+      if (!matrix.is_dense() || matrix.device().is_gpu())
+        throw CheckpointError("'", name, "' must be dense and on the CPU to be saved");
+      header[name] = {{"dtype", type_name(matrix.dtype())},
+                      {"shape", {matrix.rows(), matrix.cols()}},
+                      {"data_offsets", {position, position + std::ssize(bytes_in(matrix))}}};
+      tensors.push_back(bytes_in(matrix));
+      position += std::ssize(tensors.back());
+    }
+  }
+  std::string text = dump(header);
+  text.resize(nvmatrix::round_up(text.size(), 8), ' ');
+  const std::uint64_t header_bytes = text.size();
+  if (header_bytes > kMaxHeaderBytes)
+    throw CheckpointError("cannot write ", target, ": its header would exceed ", kMaxHeaderBytes, " bytes");
+  return {std::string(reinterpret_cast<const char*>(&header_bytes), sizeof header_bytes) + text, tensors};
+}
+
 }  // namespace
 
 std::string_view type_name(DType dtype) { return kTypeNames.at(static_cast<std::size_t>(dtype)); }
@@ -97,30 +127,16 @@ TensorFile read_safetensors(std::istream& stream, const std::function<void(const
 }
 
 void write_safetensors(const std::filesystem::path& path, const TensorFile& file) {
-  Json header = {{kMetadata, file.metadata}};
-  std::vector<std::string_view> pieces(2);
-  Index position = 0;
-  // Wider types first, which keeps every tensor aligned for readers that map the file.
-  for (const Index width : {8, 4, 2, 1}) {
-    for (const auto& [name, matrix] : file.tensors) {
-      if (size_of(matrix.dtype()) != width) continue;
-      if (!matrix.is_dense() || matrix.device().is_gpu())
-        throw CheckpointError("'", name, "' must be dense and on the CPU to be saved");
-      header[name] = {{"dtype", type_name(matrix.dtype())},
-                      {"shape", {matrix.rows(), matrix.cols()}},
-                      {"data_offsets", {position, position + std::ssize(bytes_in(matrix))}}};
-      pieces.push_back(bytes_in(matrix));
-      position += std::ssize(pieces.back());
-    }
-  }
-  std::string text = dump(header);
-  text.resize(nvmatrix::round_up(text.size(), 8), ' ');
-  const std::uint64_t header_bytes = text.size();
-  if (header_bytes > kMaxHeaderBytes)
-    throw CheckpointError("cannot write ", path.string(), ": its header would exceed ", kMaxHeaderBytes, " bytes");
-  pieces[0] = {reinterpret_cast<const char*>(&header_bytes), sizeof header_bytes};
-  pieces[1] = text;
+  const Contents contents = contents_of(file, path.string());
+  std::vector<std::string_view> pieces{contents.head};
+  pieces.insert(pieces.end(), contents.tensors.begin(), contents.tensors.end());
   write_atomically(path, pieces);
+}
+
+std::string safetensors_bytes(const TensorFile& file) {
+  Contents contents = contents_of(file, "the checkpoint in memory");
+  for (const std::string_view tensor : contents.tensors) contents.head += tensor;
+  return std::move(contents.head);
 }
 
 }  // namespace convnet

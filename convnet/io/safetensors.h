@@ -24,6 +24,9 @@ std::string_view bytes_in(const NVMatrix& matrix);
 
 void write_safetensors(const std::filesystem::path& path, const TensorFile& file);
 
+/// What write_safetensors() would write.
+std::string safetensors_bytes(const TensorFile& file);
+
 /// Throws DamageError or Json::exception. It allocates no more than the stream holds. `inspect` may refuse the file
 /// before any tensor is read.
 TensorFile read_safetensors(std::istream& stream, const std::function<void(const Metadata&)>& inspect);

@@ -1,4 +1,4 @@
-// The two training loops: epochs over one data set, and cuda-convnet's cycle over numbered batches.
+// Two short ways to run a Trainer: epochs over one data set, and cuda-convnet's cycle over numbered batches.
 // Both add to the net's record, and throw DivergenceError once a cost is NaN or infinite. If one is stopped within an
 // epoch or a batch, the next call goes on at that very step.
 #pragma once

@@ -4,6 +4,7 @@
 #include "nvmatrix/compatibility.h"
 #include "nvmatrix/cuda/check.h"
 #include "nvmatrix/gpu.h"
+#include "nvmatrix/pinned.h"
 
 namespace nvmatrix::gpu {
 namespace {
@@ -20,6 +21,11 @@ Handle own(Resource* resource, cudaError_t (*release)(Resource*)) {
 cudaError_t free_memory(void* data) {
   const std::scoped_lock lock(capture_mutex());
   return cudaFree(data);
+}
+
+cudaError_t free_pinned(void* data) {
+  const std::scoped_lock lock(capture_mutex());
+  return cudaFreeHost(data);
 }
 
 cudaChannelFormatDesc texel_format() { return {32, 32, 32, 32, cudaChannelFormatKindUnsigned}; }
@@ -79,6 +85,18 @@ Handle allocate(Device device, Index bytes) {
   }
   check(status, "allocating memory");
   return own(data, free_memory);
+}
+
+Handle allocate_pinned(Device device, Index bytes) {
+  select(device);
+  void* data = nullptr;
+  const cudaError_t status = cudaMallocHost(&data, bytes);
+  if (status == cudaErrorMemoryAllocation) {
+    clear_last_error();
+    throw OutOfMemoryError("the CPU is out of memory: ", bytes, " bytes cannot be pinned");
+  }
+  check(status, "allocating pinned memory");
+  return own(data, free_pinned);
 }
 
 void copy_rows(Context& context, Rows from, Rows to, Index rows, Index row_bytes) {

@@ -1,5 +1,6 @@
 // gpu.h for a build without CUDA: there are no GPUs, and anything that needs one says why.
 #include "nvmatrix/gpu.h"
+#include "nvmatrix/pinned.h"
 
 namespace nvmatrix::gpu {
 namespace {
@@ -19,6 +20,7 @@ CudaStatus query_status() {
 GpuInfo query_info(Device) { refuse(); }
 Index free_bytes(Device) { refuse(); }
 Handle allocate(Device, Index) { refuse(); }
+Handle allocate_pinned(Device, Index) { refuse(); }
 void copy_rows(Context&, Rows, Rows, Index, Index) { refuse(); }
 Handle make_stream(Device) { refuse(); }
 void synchronize(Context&) { refuse(); }

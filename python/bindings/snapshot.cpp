@@ -1,7 +1,7 @@
 // Checkpoints, and the record of a run.
-#include "convnet/io/checkpoint.h"
-#include "convnet/train/surgery.h"
-#include "convnet/train/weights.h"
+#include "convnet/checkpoint/checkpoint.h"
+#include "convnet/checkpoint/surgery.h"
+#include "convnet/runtime/weights.h"
 #include "python/bindings/bindings.h"
 
 namespace convnet::python {

@@ -3,8 +3,8 @@
 #include <future>
 #include <iostream>
 
-#include "convnet/train/runner.h"
-#include "convnet/train/weights.h"
+#include "convnet/runtime/runner.h"
+#include "convnet/runtime/weights.h"
 #include "tests/support/nets.h"
 
 namespace convnet {

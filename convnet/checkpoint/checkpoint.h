@@ -4,11 +4,14 @@
 #include <filesystem>
 #include <span>
 
-#include "convnet/train/snapshot.h"
+#include "convnet/runtime/snapshot.h"
 
 namespace convnet {
 
 void write_checkpoint(const std::filesystem::path& path, const Snapshot& snapshot);
+
+/// What that file would hold.
+std::string checkpoint_bytes(const Snapshot& snapshot);
 
 /// Throws CheckpointError unless the snapshot is one that a Net can be made from: DamageError, if that is the cause.
 Snapshot read_checkpoint(const std::filesystem::path& path);

@@ -1,4 +1,4 @@
-#include "convnet/io/seal.h"
+#include "convnet/checkpoint/seal.h"
 
 #include <algorithm>
 #include <iomanip>

@@ -1,4 +1,4 @@
-#include "convnet/train/costs.h"
+#include "convnet/runtime/costs.h"
 
 #include <algorithm>
 #include <cmath>

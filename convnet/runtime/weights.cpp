@@ -1,4 +1,4 @@
-#include "convnet/train/weights.h"
+#include "convnet/runtime/weights.h"
 
 #include "convnet/config/text.h"
 #include "nvmatrix/copy.h"

@@ -1,7 +1,7 @@
 // Changes to a stored net that leave its outputs as they are, and give training more freedom.
 #pragma once
 
-#include "convnet/train/snapshot.h"
+#include "convnet/runtime/snapshot.h"
 
 namespace convnet {
 

@@ -1,14 +1,14 @@
-#include "convnet/io/checkpoint.h"
+#include "convnet/checkpoint/checkpoint.h"
 
 #include <cerrno>
 #include <cmath>
 #include <cstring>
 #include <fstream>
 
+#include "convnet/checkpoint/seal.h"
 #include "convnet/io/json.h"
 #include "convnet/io/memory_buffer.h"
-#include "convnet/io/seal.h"
-#include "convnet/train/weights.h"
+#include "convnet/runtime/weights.h"
 #include "nvmatrix/copy.h"
 
 namespace convnet {
@@ -169,9 +169,7 @@ Snapshot read_stream(std::istream& stream, const std::string& name) {
   }
 }
 
-}  // namespace
-
-void write_checkpoint(const std::filesystem::path& path, const Snapshot& snapshot) {
+TensorFile file_of(const Snapshot& snapshot) {
   const RunRecord& record = snapshot.record;
   Json inputs = Json::array();
   for (const Shape& shape : snapshot.data) inputs.push_back(shape.is_flat ? Json(shape.size()) : json_of(shape.image));
@@ -195,8 +193,16 @@ void write_checkpoint(const std::filesystem::path& path, const Snapshot& snapsho
         NVMatrix::wrap(snapshot.preprocessing->mean.data(), 1, std::ssize(snapshot.preprocessing->mean));
   }
   seal(file);
-  write_safetensors(path, file);
+  return file;
 }
+
+}  // namespace
+
+void write_checkpoint(const std::filesystem::path& path, const Snapshot& snapshot) {
+  write_safetensors(path, file_of(snapshot));
+}
+
+std::string checkpoint_bytes(const Snapshot& snapshot) { return safetensors_bytes(file_of(snapshot)); }
 
 std::string fingerprint(const Preprocessing& preprocessing) {
   return dump({json_of(preprocessing), preprocessing.mean});

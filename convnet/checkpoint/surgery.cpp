@@ -1,11 +1,11 @@
-#include "convnet/train/surgery.h"
+#include "convnet/checkpoint/surgery.h"
 
 #include <algorithm>
 #include <set>
 
 #include "convnet/config/text.h"
 #include "convnet/layers/registry.h"
-#include "convnet/train/weights.h"
+#include "convnet/runtime/weights.h"
 #include "nvmatrix/copy.h"
 
 namespace convnet {

@@ -1,4 +1,4 @@
-#include "convnet/train/runner.h"
+#include "convnet/runtime/runner.h"
 
 #include <algorithm>
 #include <chrono>
@@ -6,7 +6,7 @@
 #include "convnet/io/crc32.h"
 #include "convnet/plan/planner.h"
 #include "convnet/plan/shortage.h"
-#include "convnet/train/divergence.h"
+#include "convnet/runtime/divergence.h"
 #include "nvmatrix/copy.h"
 #include "nvmatrix/elementwise.h"
 
@@ -26,6 +26,10 @@ std::string fingerprint(const Dataset& data) {
       crc = crc32({static_cast<const char*>(labels.bytes()) + row * labels.stride() * bytes, bytes}, crc);
   }
   return concat(data.cases(), ' ', crc);
+}
+
+std::unique_ptr<Feeder, void (*)(Feeder*)> finish_at_exit(Feeder& feeder) {
+  return {&feeder, [](Feeder* held) { held->finish(); }};
 }
 
 }  // namespace
@@ -56,18 +60,19 @@ std::vector<double> Runner::run(const Dataset& data, Sweep sweep) {
   world().together([&] { feeder_.check(data, nodes); });
   Index first = features ? 0 : begin(sweep, cases);
   if (first < cases) plan_for(key_at(sweep, first, cases));  // before the data takes its share of the memory
-  const std::unique_ptr<Feeder, void (*)(Feeder*)> finish(&feeder_, [](Feeder* feeder) { feeder->finish(); });
-  world().together([&] { feeder_.start(data, std::move(sweep.order), sweep.round); });
-  Feeder::Share share;
+  WindowLoader::Share share;
   if (world().size() > 1 && !features) {
-    share = [&](int input, Index count) {
-      return memory_.placement.cases_read(input, count, sweep.key.mode != Mode::kTest);
+    share = [this, training = sweep.key.mode != Mode::kTest](int input, Index count) {
+      return memory_.placement.cases_read(input, count, training);
     };
   }
+  const auto finisher = finish_at_exit(feeder_);
+  world().together([&] { feeder_.start(data, std::move(sweep.order), sweep.round, share); });
+  const Index most =
+      world().least(feeder_.window_cases());  // the data may fit on some ranks, and be streamed on others
   while (first < cases) {
     Feeder::Window window{};
-    world().together([&] { window = feeder_.load(data, first, share); });
-    window.cases = world().least(window.cases);  // the data may fit on some ranks, and be streamed on others
+    world().together([&] { window = feeder_.load(first, most); });
     run_window(sweep, cases, first, window);
     first += window.cases;
   }
@@ -135,8 +140,9 @@ void Runner::set_clock(Index cursor) {
 
 std::vector<OpTime> Runner::time_ops(const Dataset& data) {
   feeder_.check(data, std::vector<bool>(graph_.nodes().size(), true));
+  const auto finisher = finish_at_exit(feeder_);
   feeder_.start(data, {}, 0);
-  const Feeder::Window window = feeder_.load(data, 0);
+  const Feeder::Window window = feeder_.load(0, feeder_.window_cases());
   Plan& plan = plan_for({Mode::kTrain, std::min(batch_size_, window.cases), {}, -1, updates_due(graph_, step_)});
   set_clock(window.cursor);
   plan.launch();  // the rates are still 0

@@ -5,10 +5,11 @@
 #include <optional>
 
 #include "convnet/config/spec.h"
+#include "convnet/data/data_source.h"
 #include "convnet/data/preprocessing.h"
 #include "convnet/layers/layer.h"
-#include "convnet/train/costs.h"
-#include "convnet/train/sweep_state.h"
+#include "convnet/runtime/costs.h"
+#include "convnet/runtime/sweep_state.h"
 
 namespace convnet {
 
@@ -19,13 +20,6 @@ using StateDict = std::map<std::string, NVMatrix>;
 inline constexpr const char* kIncrementsSuffix = ".increments";
 inline constexpr const char* kSquaresSuffix = ".squares";
 inline constexpr const char* kAccumulatorSuffix = ".accumulator";
-
-struct Position {
-  int epoch = 0;   // from 1; 0 before any training
-  int batch = -1;  // the number of a data batch, or -1 for the end of the epoch
-
-  bool operator==(const Position&) const = default;
-};
 
 struct RunRecord {
   struct Entry {

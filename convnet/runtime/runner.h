@@ -4,7 +4,7 @@
 
 #include "convnet/data/feeder.h"
 #include "convnet/plan/plan_cache.h"
-#include "convnet/train/sweep_state.h"
+#include "convnet/runtime/sweep_state.h"
 
 namespace convnet {
 

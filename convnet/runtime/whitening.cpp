@@ -1,4 +1,4 @@
-#include "convnet/train/whitening.h"
+#include "convnet/runtime/whitening.h"
 
 #include <algorithm>
 #include <cmath>

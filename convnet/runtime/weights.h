@@ -2,7 +2,7 @@
 #pragma once
 
 #include "convnet/plan/net_memory.h"
-#include "convnet/train/snapshot.h"
+#include "convnet/runtime/snapshot.h"
 
 namespace convnet {
 

@@ -1,8 +1,8 @@
-#include "convnet/train/divergence.h"
+#include "convnet/runtime/divergence.h"
 
 #include <cmath>
 
-#include "convnet/train/costs.h"
+#include "convnet/runtime/costs.h"
 #include "nvmatrix/copy.h"
 #include "nvmatrix/elementwise.h"
 #include "nvmatrix/reduce.h"

@@ -1,7 +1,7 @@
 // Filters that decorrelate the windows of a convolution's input, for `init=whiten`.
 #pragma once
 
-#include "convnet/train/runner.h"
+#include "convnet/runtime/runner.h"
 
 namespace convnet {
 
