@@ -73,5 +73,6 @@ void bind_data(py::module_& module);
 void bind_snapshot(py::module_& module);
 void bind_process_group(py::module_& module);
 void bind_net(py::module_& module);
+void bind_trainer(py::module_& module);
 
 }  // namespace convnet::python

@@ -62,17 +62,17 @@ py::dict fields_of(const Preprocessing& preprocessing) {
 void bind_data(py::module_& module) {
   py::class_<Dataset, std::shared_ptr<Dataset>>(module, "Dataset")
       .def(py::init([](const std::vector<std::optional<py::array>>& arrays, bool stays_on_device,
-                       const std::optional<py::array>& image_sizes, int views) {
+                       const std::optional<py::array>& image_sizes, int views, Index window_bytes) {
              const auto matrix = [](const std::optional<py::array>& array) {
                return array ? view_of(*array) : NVMatrix();
              };
              std::vector<NVMatrix> matrices;
              matrices.reserve(arrays.size());
              for (const auto& array : arrays) matrices.push_back(matrix(array));
-             return std::make_shared<Dataset>(std::move(matrices),
-                                              DatasetOptions{stays_on_device, matrix(image_sizes), views});
+             return std::make_shared<Dataset>(
+                 std::move(matrices), DatasetOptions{stays_on_device, matrix(image_sizes), views, window_bytes});
            }),
-           "arrays"_a, "stays_on_device"_a, "image_sizes"_a = py::none(), "views"_a = 1)
+           "arrays"_a, "stays_on_device"_a, "image_sizes"_a = py::none(), "views"_a = 1, "window_bytes"_a = 0)
       .def_property_readonly("cases", &Dataset::cases)
       .def("image_sizes",
            [](const Dataset& data) {

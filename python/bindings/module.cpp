@@ -87,6 +87,7 @@ PYBIND11_MODULE(_core, module) {
   bind_snapshot(module);
   bind_process_group(module);
   bind_net(module);
+  bind_trainer(module);
 }
 
 }  // namespace convnet::python

@@ -1,48 +1,9 @@
-// A net and its training loops. Every call that can take long releases the GIL and answers Ctrl-C.
+// A net. Every call that can take long releases the GIL and answers Ctrl-C.
 #include "convnet/train/gradient_check.h"
-#include "convnet/train/loops.h"
 #include "python/bindings/bindings.h"
 
 namespace convnet::python {
 namespace {
-
-// Passes each event to the method of the same name.
-class Observer final : public TrainObserver {
- public:
-  explicit Observer(py::object target) : target_(std::move(target)) {}
-
-  void on_start(Position position, double progress, Index cases) override {
-    call("on_start", Position(position), progress, cases);
-  }
-  void on_poll(Index cases_done, bool testing) override { call("on_poll", cases_done, testing); }
-  void on_trained(const CostReport& costs) override { call("on_trained", CostReport(costs)); }
-  void on_tested(const CostReport& costs) override { call("on_tested", CostReport(costs)); }
-  void on_saved(const std::filesystem::path& file) override { call("on_saved", file); }
-  void on_end() override { call("on_end"); }
-
- private:
-  template <class... Arguments>
-  void call(const char* method, Arguments&&... arguments) {
-    const py::gil_scoped_acquire acquire;
-    check_signals();
-    target_.attr(method)(std::forward<Arguments>(arguments)...);
-  }
-
-  py::object target_;
-};
-
-using LoadBatch = std::function<std::shared_ptr<Dataset>(int, int, bool)>;
-
-class Provider final : public BatchProvider {
- public:
-  explicit Provider(LoadBatch function) : function_(std::move(function)) {}
-  std::shared_ptr<const Dataset> load(Position position, bool test) override {
-    return function_(position.epoch, position.batch, test);
-  }
-
- private:
-  LoadBatch function_;
-};
 
 // Leaves the caller's snapshot as it was; the tensors are shared.
 Snapshot share(const Snapshot& from) {
@@ -51,36 +12,7 @@ Snapshot share(const Snapshot& from) {
   return to;
 }
 
-void bind_loops(py::module_& module, py::class_<GuardedNet>& net) {
-  py::class_<BatchRun>(module, "BatchRun")
-      .def(py::init<std::vector<int>, std::vector<int>, int, int, bool, bool, bool, bool>(), "train"_a, "test"_a,
-           "epochs"_a, "test_freq"_a, "test_one"_a, "multiview"_a, "shuffle"_a = false, "drop_last"_a = false)
-      .def("batches_done", batches_done);
-  py::class_<CheckpointFolder>(module, "CheckpointFolder")
-      .def(py::init<std::filesystem::path, Index, ProcessGroup*>(), "folder"_a, "kept_bytes"_a, "world"_a = nullptr,
-           py::call_guard<py::gil_scoped_release>())
-      .def("adopt", &CheckpointFolder::adopt)
-      .def("last_saved",
-           [](const CheckpointFolder& folder) {
-             return folder.last_saved().empty() ? std::nullopt : std::optional(folder.last_saved());
-           })
-      .def("close", &CheckpointFolder::unlock);
-  module.def("checkpoints_in", checkpoints_in);
-  net.def("fit",
-          [](GuardedNet& self, const Dataset& data, const Dataset* validation, int epochs, bool shuffle,
-             std::pair<double, double> progress, bool drop_last, std::vector<std::int32_t> cases, py::object target) {
-            Observer observer(std::move(target));
-            const FitOptions options{epochs, shuffle, progress.first, progress.second, drop_last, std::move(cases)};
-            self.use([&](Net& n) { fit(n, data, validation, options, observer); });
-          });
-  net.def("train_batches",
-          [](GuardedNet& self, LoadBatch load, const BatchRun& run, CheckpointFolder& folder, py::object target) {
-            Observer observer(std::move(target));
-            Provider provider(std::move(load));
-            self.use([&](Net& n) { train_batches(n, provider, run, folder, observer); });
-          });
-  net.def("save_in",
-          [](GuardedNet& self, CheckpointFolder& folder) { return self.use([&](Net& n) { return folder.save(n); }); });
+void bind_diagnostics(py::class_<GuardedNet>& net) {
   net.def("profile", [](GuardedNet& self, const Dataset& data) {
     py::list times;
     for (const OpTime& time : self.use([&](Net& n) { return n.profile(data); }))
@@ -171,7 +103,7 @@ void bind_net(py::module_& module) {
            })
       .def("save",
            [](GuardedNet& self, const std::filesystem::path& path) { self.use([&](Net& n) { n.save(path); }); });
-  bind_loops(module, net);
+  bind_diagnostics(net);
 }
 
 }  // namespace convnet::python

@@ -44,6 +44,8 @@ void bind_snapshot(py::module_& module) {
       .def_readwrite("position", &RunRecord::position)
       .def_property("train_history", history(&RunRecord::train_history), set_history(&RunRecord::train_history))
       .def_property("test_history", history(&RunRecord::test_history), set_history(&RunRecord::test_history))
+      .def_property_readonly(  // of the batch after `position`
+          "cases_done", [](const RunRecord& record) { return record.unfinished ? record.unfinished->state.done : 0; })
       .def_readwrite("class_names", &RunRecord::class_names)
       .def_readwrite("flags", &RunRecord::flags);
 
@@ -57,6 +59,8 @@ void bind_snapshot(py::module_& module) {
       }))
       .def_static("read", py::overload_cast<const std::filesystem::path&>(read_checkpoint),
                   py::call_guard<py::gil_scoped_release>())
+      .def_static("from_bytes", [](std::string_view bytes) { return read_checkpoint(std::as_bytes(std::span(bytes))); })
+      .def("to_bytes", [](const Snapshot& snapshot) { return py::bytes(checkpoint_bytes(snapshot)); })
       .def("graph", [](const Snapshot& snapshot) { return std::make_unique<Graph>(snapshot.spec, snapshot.data); })
       .def("set_inputs",
            [](Snapshot& snapshot, const std::vector<Sides>& inputs) { snapshot.data = shapes_from(inputs); })

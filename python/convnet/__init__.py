@@ -2,6 +2,7 @@
 
 from convnet import _core, legacy, ops
 from convnet._common import libraries as _libraries
+from convnet._common.callbacks import Epoch
 from convnet.data import Dataset
 from convnet.data.labelled_images import LabelledImages, open_data
 from convnet.data.preprocessing import Preprocessing
@@ -23,6 +24,7 @@ from convnet.interop.export import export_onnx
 from convnet.interop.pretrained import InitReport, init_from
 from convnet.matrix import NVMatrix
 from convnet.net import Net, load
+from convnet.training.api import train
 
 __all__ = [
     "CheckpointError",
@@ -34,6 +36,7 @@ __all__ = [
     "Dataset",
     "DeviceError",
     "DivergenceError",
+    "Epoch",
     "Error",
     "InitReport",
     "LabelledImages",
@@ -48,6 +51,7 @@ __all__ = [
     "load",
     "open_data",
     "ops",
+    "train",
 ]
 __version__: str = _core.version
 

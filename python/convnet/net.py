@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping, Sequence
-from contextlib import closing
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +14,17 @@ from numpy.typing import ArrayLike
 
 from convnet import _core
 from convnet._common.arguments import Array, ShapeLike, native, seed_from, sides, whole
-from convnet._common.checkpoints import find_checkpoint, read_snapshot
+from convnet._common.callbacks import Callback, Callbacks, checked
+from convnet._common.checkpoints import find_checkpoint, newest_in, read_snapshot
 from convnet._common.config import PathLike, graph_options, read_spec, reread_parameters
 from convnet._common.devices import announced, chosen
 from convnet._common.progress import Costs, Observer, ProgressBar
+from convnet._common.run_folder import difference, has_passed, saving_in
+from convnet._common.signals import ending_after_save
 from convnet.data import Data, to_core
 from convnet.data.preprocessing import Preprocessing
-from convnet.distributed.joining import join
-from convnet.errors import ConfigError, DataError
+from convnet.distributed.joining import current, join
+from convnet.errors import CheckpointError, ConfigError, DataError
 
 PRECISIONS = {"bfloat16": "bf16", "float32": "fp32", "float64": "fp64"}
 
@@ -36,12 +40,22 @@ def _indices(cases: ArrayLike, count: int) -> list[int]:
     return [int(index) for index in given.tolist()]
 
 
-def _run_options(
-    device: str, precision: str, backend: str, read_path: str, fuse: bool | _core.Fusion, parallel: bool
-) -> _core.RunOptions:
-    device, world = join(device) if parallel else (chosen(device), None)
-    fusion = fuse if isinstance(fuse, _core.Fusion) else _core.Fusion.ALL if fuse else _core.Fusion.NONE
-    return _core.RunOptions(device, precision, backend, read_path, fusion, world)
+@dataclass(frozen=True)
+class Placing:
+    """Where and how a net runs, as it was asked for. A checkpoint keeps none of it."""
+
+    device: str
+    precision: str
+    backend: str
+    read_path: str
+    fuse: bool | _core.Fusion = True
+    parallel: bool = True
+
+    def to_core(self) -> _core.RunOptions:
+        device, world = join(self.device) if self.parallel else (chosen(self.device), None)
+        fuse = self.fuse
+        fusion = fuse if isinstance(fuse, _core.Fusion) else _core.Fusion.ALL if fuse else _core.Fusion.NONE
+        return _core.RunOptions(device, self.precision, self.backend, self.read_path, fusion, world)
 
 
 class Net:
@@ -78,15 +92,39 @@ class Net:
     ) -> None:
         if not isinstance(inputs, Sequence) or not inputs:
             raise ConfigError(f"inputs must list a shape for each dataIdx, such as [(3, 32, 32), 1], not {inputs!r}")
+        self._placing = Placing(device, precision, backend, read_path, fuse, parallel)
         self._core = _core.Net(
             read_spec(layers, params, dialect, strict),
             [sides(shape, f"input {index}") for index, shape in enumerate(inputs)],
             whole(batch_size, "batch_size", least=1),
             graph_options(0 if classes is None else whole(classes, "classes", least=1), seed_from(seed)),
-            _run_options(device, precision, backend, read_path, fuse, parallel),
+            self._placing.to_core(),
         )
         announced(self._core)
         self.preprocessing = preprocessing
+
+    @classmethod
+    def _around(cls, core: _core.Net, placing: Placing) -> Net:
+        net = cls.__new__(cls)
+        net._core, net._placing = core, placing
+        net._note_image_shapes()
+        return net
+
+    def __getstate__(self) -> dict[str, Any]:
+        """For pickle and deepcopy: a checkpoint in memory, from which training goes on exactly."""
+        placing = replace(self._placing, parallel=self.ranks > 1)
+        return vars(self) | {"_core": self._core.snapshot().to_bytes(), "_placing": asdict(placing)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        placing = Placing(**state["_placing"])
+        core = announced(_core.Net(_core.Snapshot.from_bytes(state["_core"]), placing.to_core()))
+        vars(self).update(state, _core=core, _placing=placing)
+
+    def __copy__(self) -> Net:
+        """It shares the weights."""
+        twin = type(self).__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
 
     def __repr__(self) -> str:
         return f"<convnet.Net: {self._core.graph.parameter_count:,} parameters, {self.precision} on {self.device}>"
@@ -150,6 +188,8 @@ class Net:
         verbose: bool | None = None,
         cases: ArrayLike | None = None,
         drop_last: bool = False,
+        save_file: PathLike | None = None,
+        callbacks: Iterable[Callback] = (),
     ) -> list[dict[str, Any]]:
         """Trains for `epochs` more epochs, over which the schedules go from `progress[0]` to `progress[1]`.
 
@@ -157,22 +197,65 @@ class Net:
         shown with `verbose`, and by default on a terminal. `cases` picks those to train on, by index or by a mask,
         without copying the data. `drop_last` leaves out each epoch's short last minibatch. An epoch that was
         interrupted goes on at the step where it stopped, and counts as the first of `epochs`.
+
+        `save_file` is a folder, as on the command line: each epoch is saved there, and so is a run that is broken off.
+        If it holds a checkpoint, the net goes on from that. `epochs` is then the last epoch's number, and all epochs
+        are returned, so one call both starts and continues a run.
+
+        Each callback is called with an `Epoch` after every epoch, and can stop the run.
         """
         epochs = whole(epochs, "epochs")
+        begin, end = progress
+        observers: list[Observer] = [Callbacks(checked(callbacks), self)]
         training = self._dataset(data, reused=True)
         picked = [] if cases is None else _indices(cases, training.cases)
-        held_out = None if validation is None else self._dataset(validation, reused=True)
-        shows_bar = self.rank == 0 and (sys.stderr.isatty() if verbose is None else verbose)
-        before = self._core.record()
-        with closing(ProgressBar(self._core.graph, epochs) if shows_bar else Observer()) as observer:
-            self._core.fit(training, held_out, epochs, shuffle, progress, drop_last, picked, observer)
-        after = self._core.record()
-        summarize = self._core.graph.summarize
-        tests = {test.position.epoch: summarize(test.costs) for test in after.test_history[len(before.test_history) :]}
+        source = _core.ArraySource(training, None if validation is None else self._dataset(validation, reused=True))
+        with ExitStack() as stack:
+            folder = None if save_file is None else stack.enter_context(self._saving_in(save_file))
+            record = self._core.record()
+            before = record.position.epoch if folder is None else 0
+            if record.position.epoch > before + epochs:
+                raise ConfigError(
+                    f"with save_file, epochs={epochs} is the last epoch's number, but the net has had "
+                    f"{record.position.epoch}; raise it to go on"
+                )
+            if self.rank == 0 and (sys.stderr.isatty() if verbose is None else verbose):
+                bar = ProgressBar(self._core.graph, before + epochs - record.position.epoch)
+                observers.insert(0, stack.enter_context(closing(bar)))
+            options = _core.TrainerOptions(before + epochs, before, begin, end, shuffle, drop_last, picked)
+            _core.run_trainer(self._core, source, options, observers, folder)
+        return self._history(since=record if folder is None else None)
+
+    def _history(self, since: _core.RunRecord | None) -> list[dict[str, Any]]:
+        record, summarize = self._core.record(), self._core.graph.summarize
+        trained, tested = (len(since.train_history), len(since.test_history)) if since else (0, 0)
+        tests = {test.position.epoch: summarize(test.costs) for test in record.test_history[tested:]}
         return [
             {"epoch": done.position.epoch, "train": summarize(done.costs), "validation": tests.get(done.position.epoch)}
-            for done in after.train_history[len(before.train_history) :]
+            for done in record.train_history[trained:]
         ]
+
+    @contextmanager
+    def _saving_in(self, save_file: PathLike) -> Iterator[_core.CheckpointFolder]:
+        path = Path(save_file).expanduser()
+        checkpoint = newest_in(path) if path.is_dir() else None
+        if checkpoint is not None:
+            self._go_on_from(checkpoint)
+        with ending_after_save(), saving_in(path, checkpoint, current() if self.ranks > 1 else None) as folder:
+            yield folder
+
+    def _go_on_from(self, checkpoint: Path) -> None:
+        saved = read_snapshot(checkpoint)
+        if has_passed(self._core.record(), saved.record):  # as after load(), perhaps with new rates
+            return
+        if part := difference(self._core.snapshot(), saved):
+            raise CheckpointError(
+                f"{checkpoint} is of another run: it differs from this net in its {part}; "
+                "name another folder, or open it with convnet.load()"
+            )
+        names = self.class_names
+        self._core = _core.Net(saved, self._placing.to_core())
+        self.class_names = names or self.class_names
 
     def reset(self, seed: int = 0) -> None:
         """Starts a new run, as a new net of that seed would, but without planning or uploading data again.
@@ -260,7 +343,5 @@ def load(
         reread_parameters(snapshot.spec, params, strict=False)
     if batch_size is not None:
         snapshot.batch_size = whole(batch_size, "batch_size", least=1)
-    net = Net.__new__(Net)
-    net._core = announced(_core.Net(snapshot, _run_options(device, precision, backend, read_path, fuse, parallel)))
-    net._note_image_shapes()
-    return net
+    placing = Placing(device, precision, backend, read_path, fuse, parallel)
+    return Net._around(announced(_core.Net(snapshot, placing.to_core())), placing)

@@ -12,7 +12,7 @@ import numpy as np
 import convnet
 from convnet.data import image_files, storage
 from convnet.distributed.machine_file import open_first_of_machine
-from samples import INPUTS, learnable, write
+from samples import INPUTS, learnable, run_trainer, write
 
 CROPS = convnet.Preprocessing((3, 8, 8), crop=(6, 5), mean=128, scale=1 / 64, random_crop=True, random_flip=True)
 BATCH = 18  # which 4 ranks cannot share equally
@@ -115,7 +115,7 @@ def with_only_its_share(name, device):
     images, labels = data()
     share = np.array(net._core.share_of(CASES, True))
     spoilt = np.where(share[:, None], images.reshape(CASES, -1), np.nan).astype(np.float32)
-    streamed = convnet._core.Dataset([spoilt, labels.astype(np.int32).reshape(-1, 1)], False)
+    streamed = convnet._core.Dataset([spoilt, labels.astype(np.int32).reshape(-1, 1)], False, window_bytes=1)
     net._core.train(streamed, 0)
     return {"share": share, "counters": net.counters(), **net.state_dict()}
 
@@ -149,9 +149,7 @@ def mistakes(device, rank):
         "epochs": message_of(lambda: net.fit([images, labels], epochs=1 + is_odd)),
         "images": message_of(lambda: net.evaluate([images[:, :2] if is_odd else images, labels])),
         "nan": message_of(lambda: net.fit([spoilt, labels], shuffle=False)),
-        "interrupt": message_of(
-            lambda: net._core.fit(net._dataset(data()), None, 1, True, (0, 1), False, [], Interrupts())
-        ),
+        "interrupt": message_of(lambda: run_trainer(net, net._dataset(data()), 1, Interrupts())),
         "finite": all(np.isfinite(values).all() for values in net.state_dict().values()),
     }
 

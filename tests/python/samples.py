@@ -45,6 +45,12 @@ def make_net(*layers, inputs=((3, 6, 5), 1), **options):
     )
 
 
+def run_trainer(net, data, epochs, *observers):
+    """As `fit` does, for data and observers that it does not take."""
+    core = convnet._core
+    core.run_trainer(net._core, core.ArraySource(data, None), core.TrainerOptions(epochs), list(observers))
+
+
 SMALL = [
     "conv type=conv inputs=data filters=5 filterSize=3 padding=1 neuron=relu initW=0.2 epsW=exp[base=.05;tgtFactor=10]",
     "pool type=pool inputs=conv pool=max sizeX=2 stride=2",

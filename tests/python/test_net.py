@@ -14,6 +14,7 @@ from samples import (
     classifier,
     learnable,
     make_net,
+    run_trainer,
     scaled,
     stored_run,
     write,
@@ -85,7 +86,7 @@ def test_a_fit_that_is_stopped_within_an_epoch_goes_on_at_that_step(device, prec
     unbroken, broken = (make_net(*SMALL, device=device, precision=precision, preprocessing=AUGMENTED) for _ in "ab")
     history = unbroken.fit(data, epochs=2)
     with pytest.raises(KeyboardInterrupt):
-        broken._core.fit(broken._dataset(data), None, 2, True, (0, 1), False, [], StopsAtOnce())
+        run_trainer(broken, broken._dataset(data), 2, StopsAtOnce())
     broken.save("stopped.safetensors")
     assert 0 < stored_run("stopped.safetensors")["unfinished"]["done"] < 100
     resumed = convnet.load("stopped.safetensors", device, precision)
@@ -138,7 +139,7 @@ def test_streamed_data_trains_to_the_same_bits_as_resident_data(gpu):
     for stays in (True, False):
         net = make_net(*SMALL, device=gpu, preprocessing=AUGMENTED)
         data = convnet._core.Dataset([images.reshape(50, -1), labels.astype(np.int32).reshape(50, 1), ballast], stays)
-        net._core.fit(data, None, 2, True, (0, 1), False, [], convnet._common.progress.Observer())
+        run_trainer(net, data, 2)
         states.append(net.state_dict())
     assert_same_bits(*states)
 

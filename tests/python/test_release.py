@@ -42,11 +42,10 @@ assert not hasattr(convnet, "absent") and not hasattr(convnet.ranks, "absent")
 
 def test_old_paths_give_the_same_objects():
     import convnet.datasets.folders
-    from convnet.providers.base import ProviderOptions
-    from convnet.ranks.launchers import Place, find_place
-
     from convnet.data import folders
     from convnet.distributed import launchers
+    from convnet.providers.base import ProviderOptions
+    from convnet.ranks.launchers import Place, find_place
 
     assert convnet.datasets.folders is folders
     assert convnet.preprocessing.Preprocessing is convnet.Preprocessing

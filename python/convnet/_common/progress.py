@@ -22,7 +22,7 @@ def brief(costs: Costs) -> str:
 
 
 class Observer:
-    """The events of convnet/train/loops.h."""
+    """A callback of the Trainer: convnet/train/callback.h has the events."""
 
     def on_start(self, position: _core.Position, progress: float, cases: int) -> None: ...
     def on_poll(self, cases_done: int, testing: bool) -> None: ...
@@ -32,36 +32,9 @@ class Observer:
     def on_end(self) -> None: ...
     def close(self) -> None: ...
 
-
-class Observers(Observer):
-    """Tells each of several, in order."""
-
-    def __init__(self, *observers: Observer) -> None:
-        self._observers = observers
-
-    def on_start(self, position: _core.Position, progress: float, cases: int) -> None:
-        for observer in self._observers:
-            observer.on_start(position, progress, cases)
-
-    def on_poll(self, cases_done: int, testing: bool) -> None:
-        for observer in self._observers:
-            observer.on_poll(cases_done, testing)
-
-    def on_trained(self, costs: _core.CostReport) -> None:
-        for observer in self._observers:
-            observer.on_trained(costs)
-
-    def on_tested(self, costs: _core.CostReport) -> None:
-        for observer in self._observers:
-            observer.on_tested(costs)
-
-    def on_saved(self, file: Path) -> None:
-        for observer in self._observers:
-            observer.on_saved(file)
-
-    def on_end(self) -> None:
-        for observer in self._observers:
-            observer.on_end()
+    def on_epoch_end(self, epoch: int, trained: _core.CostReport, tested: _core.CostReport | None) -> bool:
+        """Returns whether the run is to stop."""
+        return False
 
 
 class ProgressBar(Observer):

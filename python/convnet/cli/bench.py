@@ -13,10 +13,11 @@ from convnet._common.config import read_spec
 from convnet._common.progress import printable
 from convnet.bench import conv, nets, runs, texture
 from convnet.cli.describe import data_dims
-from convnet.cli.flags import DEVICE_FLAGS, Settings, add_flags, counting, run_defaults
 from convnet.distributed import joining
 from convnet.errors import ConfigError
 from convnet.matrix import NVMatrix
+from convnet.training.flags import DEVICE_FLAGS, add_flags, counting
+from convnet.training.recipe import Recipe, run_defaults
 
 Row = dict[str, Any]
 
@@ -51,7 +52,7 @@ def _choose(wanted: list[str], known: list[str]) -> list[str]:
     return [name for name in known if not wanted or name.startswith(tuple(wanted))]
 
 
-def _net_rows(settings: Settings) -> Iterator[Row]:
+def _net_rows(settings: Recipe) -> Iterator[Row]:
     if not settings.layer_def:
         workloads = {name: nets.NETS[name] for name in _choose(settings.names, list(nets.NETS))}
     elif settings.data_dims:
@@ -72,7 +73,7 @@ def _net_rows(settings: Settings) -> Iterator[Row]:
             yield (nets.time_prediction if settings.predict else nets.time_step)(name, workload, options)
 
 
-def _run_rows(settings: Settings) -> Iterator[Row]:
+def _run_rows(settings: Recipe) -> Iterator[Row]:
     if not settings.layer_def or not settings.data_path:
         raise ConfigError("bench runs needs --layer-def and --data-path")
     defaults = run_defaults(read_spec(settings.layer_def, None, None, strict=False).run)
@@ -80,7 +81,7 @@ def _run_rows(settings: Settings) -> Iterator[Row]:
     return runs.run(settings.layer_def, settings.data_path, defaults, seeds, settings.device_options())
 
 
-def _rows(settings: Settings) -> Iterable[Row]:
+def _rows(settings: Recipe) -> Iterable[Row]:
     if settings.kind == "net":
         return _net_rows(settings)
     if settings.kind == "runs":
@@ -105,7 +106,7 @@ def _line(row: Row, cells: Iterable[Any]) -> str:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    settings = Settings(arguments)
+    settings = Recipe(arguments)
     if settings.plot and (settings.kind != "texture" or settings.plot.suffix not in (".png", ".pdf", ".svg")):
         raise ConfigError("--plot is for bench texture, and takes a .png, .pdf or .svg file")
     rows: list[Row] = []

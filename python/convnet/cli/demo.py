@@ -8,7 +8,8 @@ import numpy as np
 
 import convnet
 from convnet._common.arguments import Array
-from convnet.cli.flags import DEVICE_FLAGS, SEED_FLAG, Settings, add_flags, counting
+from convnet.training.flags import DEVICE_FLAGS, SEED_FLAG, add_flags, counting
+from convnet.training.recipe import Recipe
 
 _HELD_OUT_SHARE = 0.2
 _BRIGHTEST = 16
@@ -33,7 +34,7 @@ def _digits() -> tuple[list[Array], list[Array]]:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    settings = Settings(arguments)
+    settings = Recipe(arguments)
     training, held_out = _digits()
     net = convnet.Net(
         "demo",

@@ -9,8 +9,9 @@ from convnet import _core
 from convnet._common.arguments import sides
 from convnet._common.config import graph_options
 from convnet._common.progress import printable
-from convnet.cli.flags import CONFIG_FLAGS, Settings, add_flags, counting
-from convnet.cli.run_setup import read_config
+from convnet.training.flags import CONFIG_FLAGS, add_flags, counting
+from convnet.training.recipe import Recipe
+from convnet.training.run_setup import read_config
 
 
 def data_dims(text: str) -> list[list[int]]:
@@ -57,7 +58,7 @@ def _print_table(layers: list[dict[str, Any]], totals: dict[str, Any]) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    spec = read_config(Settings(arguments))
+    spec = read_config(Recipe(arguments))
     inputs = [sides(shape, "an input") for shape in arguments.data_dims]
     graph = _core.Graph(spec, inputs, graph_options(arguments.num_classes, 0))
     layers = _sections(graph)

@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 import convnet
 from convnet._common import hooks
 from convnet._common.progress import printable
-from convnet.cli.signals import Stopped, stopping_gently
+from convnet._common.signals import Stopped, stopping_gently
 from convnet.distributed import joining
 
 _COMMANDS = {

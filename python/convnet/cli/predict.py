@@ -13,12 +13,13 @@ from convnet._common.arguments import Array
 from convnet._common.checkpoints import find_checkpoint, read_snapshot
 from convnet._common.devices import announced
 from convnet._common.progress import printable
-from convnet.cli.flags import DATA_FLAGS, DEVICE_FLAGS, Settings, add_flags, counting
-from convnet.cli.run_setup import run_options
 from convnet.data.cases import Request
 from convnet.data.image_files import decode
 from convnet.data.images import image_files
 from convnet.errors import CheckpointError, DataError
+from convnet.training.flags import DATA_FLAGS, DEVICE_FLAGS, add_flags, counting
+from convnet.training.recipe import Recipe
+from convnet.training.run_setup import run_options
 
 _MOST_AT_ONCE = 64
 
@@ -56,7 +57,7 @@ def _print(file: Path, probabilities: Array, names: list[str], arguments: argpar
 def run(arguments: argparse.Namespace) -> None:
     checkpoint = find_checkpoint(arguments.checkpoint)
     snapshot = read_snapshot(checkpoint)
-    settings = Settings(arguments, snapshot.record.flags)
+    settings = Recipe(arguments, snapshot.record.flags)
     if snapshot.preprocessing is None:
         raise CheckpointError(
             f"{checkpoint} does not say how images are prepared for its net; in Python, set net.preprocessing and "

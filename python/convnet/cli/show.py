@@ -12,23 +12,14 @@ from matplotlib.figure import Figure
 from convnet._common.arguments import Array
 from convnet._common.checkpoints import find_checkpoint, read_snapshot
 from convnet.cli import test
-from convnet.cli.flags import (
-    DATA_FLAGS,
-    DEVICE_FLAGS,
-    OUTPUT_FLAGS,
-    SEED_FLAG,
-    Flag,
-    Settings,
-    add_flags,
-    counting,
-    switch,
-)
-from convnet.cli.run_setup import require, start
 from convnet.errors import ConfigError
 from convnet.plots.confusion import confusion_matrix, draw_confusion
 from convnet.plots.costs import draw_cost
 from convnet.plots.filters import FilterView, draw_filters
 from convnet.plots.predictions import Predictions, draw_predictions, save_predictions
+from convnet.training.flags import DATA_FLAGS, DEVICE_FLAGS, OUTPUT_FLAGS, SEED_FLAG, Flag, add_flags, counting, switch
+from convnet.training.recipe import Recipe
+from convnet.training.run_setup import require, start
 
 _FLAGS = [
     Flag("--load-file", "load_file", str, "", "the checkpoint, if it is not given first"),
@@ -78,10 +69,10 @@ def _confusion(arguments: argparse.Namespace) -> tuple[Array, list[str]]:
         require(settings, "test_batch_range")
         started.provider.check_present(settings.test_batch_range)
         matrices = []
-        for batch in settings.test_batch_range:
-            data = started.provider.load(1, batch, True)
-            scores = net.features(data, net.graph.prediction(), settings.multiview_test)
-            matrices.append(confusion_matrix(data.input(1)[:, 0], scores.argmax(axis=1), scores.shape[1]))
+        with closing(started.provider.test_batches(settings.test_batch_range)) as batches:
+            for _, data in batches:
+                scores = net.features(data, net.graph.prediction(), settings.multiview_test)
+                matrices.append(confusion_matrix(data.input(1)[:, 0], scores.argmax(axis=1), scores.shape[1]))
         return np.sum(matrices, axis=0), started.provider.class_names
 
 
@@ -113,7 +104,7 @@ def run(arguments: argparse.Namespace) -> None:
         raise ConfigError("this needs a checkpoint")
     file = find_checkpoint(arguments.load_file)
     snapshot = read_snapshot(file)
-    settings = Settings(arguments, snapshot.record.flags)
+    settings = Recipe(arguments, snapshot.record.flags)
     writes = settings.write_features or settings.test_out
     if not (
         flags.show_cost or flags.show_filters or flags.show_preds or flags.save_preds or flags.show_confusion or writes

@@ -1,7 +1,8 @@
-"""What the command line asks of its data."""
+"""What a run asks of its data."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
+from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,6 +39,19 @@ class Provider(ABC):
     @abstractmethod
     def load(self, epoch: int, batch: int, test: bool) -> _core.Dataset: ...
 
+    def source(self, train: Sequence[int], test: Sequence[int]) -> AbstractContextManager[_core.DataSource]:
+        """Of these batches. It calls `load` ahead of time, on one thread of its own."""
+        return closing(_core.ProviderSource(train, test, self.load))
+
+    def test_batches(self, batches: Sequence[int]) -> Generator[tuple[int, _core.Dataset], None, None]:
+        """Each is loaded while the one before it is used."""
+        with self.source([], batches) as source:
+            for place, batch in enumerate(batches):
+                data = source.load(_core.Position(1, batch), True)
+                for following in batches[place + 1 : place + 2]:
+                    source.prefetch(_core.Position(1, following), True)
+                yield batch, data
+
     def check_present(self, batches: Sequence[int]) -> None:  # noqa: B027
         """Reports a missing batch before the run starts, and not hours into it."""
 
@@ -45,7 +59,7 @@ class Provider(ABC):
         return {}
 
     def close(self) -> None:  # noqa: B027
-        """Stops reading ahead."""
+        """Ends its worker processes."""
 
     def pictures(self, data: _core.Dataset) -> Array:
         """The centres of the images, as (cases, height, width, 3) from 0 to 1."""

@@ -39,7 +39,7 @@ def _crop(shape: tuple[int, int, int], values: Mapping[str, Any], typed: Collect
 
 
 def preprocessing_for(data: LabelledImages, values: Mapping[str, Any], typed: Collection[str] = ()) -> Preprocessing:
-    """`values` are flags under their stored names, such as `convnet.cli.flags.run_defaults(spec.run)` gives.
+    """`values` are flags under their stored names, such as `convnet.training.recipe.run_defaults(spec.run)` gives.
 
     A net's defaults give way where they do not suit the data: a crop that is too large, or the statistics of another
     number of channels. For the flags in `typed` that is an error.

@@ -1,6 +1,8 @@
 """`auto`: data whose format is recognised from --data-path. Each part is one batch, which training shuffles."""
 
 import math
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 from convnet import _core
 from convnet._common import hooks
@@ -56,6 +58,9 @@ class RecognisedProvider(Provider):
             raise ConfigError(f"--image-size resizes only image files, and {flags.data_path} holds arrays of {shape}")
         self.preprocessing = preprocessing_for(self._data, vars(flags), flags.given)
         self.inputs = [[shape[0], *self.preprocessing._to_core().fields()["crop"]], [1]]
+
+    def source(self, train: Sequence[int], test: Sequence[int]) -> AbstractContextManager[_core.DataSource]:
+        return nullcontext(_core.ArraySource(self.load(1, 1, False), self.load(1, 1, True), batch=1))
 
     def load(self, epoch: int, batch: int, test: bool) -> _core.Dataset:
         return ((self._data.validation if test else None) or self._data.train)._core

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -25,7 +26,7 @@ def _die_with_parent() -> None:
     ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
 
 
-def _start(command: Sequence[str], rank: int, size: int, store: Path) -> Rank:
+def _start(command: Sequence[str], rank: int, size: int, store: Path, verbose: bool) -> Rank:
     """Only the first rank has the terminal. Each has a session of its own, so a Ctrl-C reaches it only once."""
     variables = {"CONVNET_RANK": str(rank), "CONVNET_RANKS": str(size), "CONVNET_STORE": str(store)}
     with (store / f"errors-{rank}").open("wb") as errors:
@@ -33,6 +34,7 @@ def _start(command: Sequence[str], rank: int, size: int, store: Path) -> Rank:
             command,
             env=os.environ | variables,
             stdin=subprocess.DEVNULL,
+            stdout=None if verbose else subprocess.DEVNULL,
             stderr=errors if rank else None,
             start_new_session=True,
             preexec_fn=_die_with_parent,
@@ -58,19 +60,19 @@ def _wait_for_end(ranks: list[Rank]) -> list[int | None]:
         time.sleep(_POLL_SECONDS)
 
 
-def supervise(command: Sequence[str], size: int) -> int:
+def supervise(command: Sequence[str], size: int, verbose: bool = True) -> int:
     """Returns the exit status of the run."""
     with ExitStack() as stack:
         store = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="convnet-ranks-")))
         ranks: list[Rank] = []
         for rank in range(size):
-            ranks.append(_start(command, rank, size, store))
+            ranks.append(_start(command, rank, size, store, verbose))
             stack.callback(_end, ranks[-1])
 
         def forward(number: int, _frame: object) -> None:
             ranks[0].send_signal(number)  # it tells the others, at a step where all can stop
 
-        for number in _FORWARDED:
+        for number in _FORWARDED if threading.current_thread() is threading.main_thread() else ():
             if signal.getsignal(number) != signal.SIG_IGN:
                 stack.callback(signal.signal, number, signal.signal(number, forward))
         statuses = _wait_for_end(ranks)

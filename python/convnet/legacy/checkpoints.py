@@ -133,7 +133,7 @@ class _OldNet:
 
 
 def _flags(options: dict[str, Any], dialect: str) -> str:
-    """In the form of convnet.cli.flags.Settings.to_json."""
+    """In the form of convnet.training.recipe.Recipe.to_json."""
     plain = {name: value for name, value in options.items() if isinstance(value, int | float | bytes | str)}
     flags: dict[str, Any] = {name: _as_text(value) for name, value in plain.items()}
     for name in ("train_batch_range", "test_batch_range"):

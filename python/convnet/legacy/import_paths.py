@@ -16,6 +16,8 @@ def _moved(old: str, new: str, modules: str) -> dict[str, str]:
 # From each old module to the one that has its names now. All are within `convnet`.
 MODULES = {
     "cli.make_data": "legacy.make_data.command",
+    **_moved("cli", "training", "flags gradient_check log metrics outputs run_setup"),
+    "cli.signals": "_common.signals",
     "compat": "legacy.compat",
     "datasets": "data",
     **_moved(
@@ -39,6 +41,7 @@ MODULES = {
 
 # The names that did not go with their old module, or not as they were.
 NAMES = {
+    "cli.flags": {"Settings": "training.recipe:Recipe", "run_defaults": "training.recipe:run_defaults"},
     "providers.base": {
         "Fields": "data.pickles:Fields",
         "Provider": "data.provider:Provider",

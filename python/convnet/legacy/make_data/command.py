@@ -13,11 +13,11 @@ from pathlib import Path
 import numpy as np
 
 from convnet._common.arguments import Array
-from convnet.cli.flags import counting
 from convnet.data.pickles import write_pickle
 from convnet.errors import DataError
 from convnet.legacy.make_data.pictures import Statistics, prepare
 from convnet.legacy.make_data.sources import Picture, find_pictures
+from convnet.training.flags import counting
 
 _SUB_BATCH = 1024
 _VALIDATION_START_MULTIPLE = 1000

@@ -1,7 +1,6 @@
-"""`image`: batches of JPEGs. The next is decoded while this one trains; the GPU crops, flips and adds noise."""
+"""`image`: batches of JPEGs. Worker processes decode them; the GPU crops, flips and adds noise."""
 
 import math
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -34,8 +33,7 @@ class ImageProvider(FolderProvider):
         super().__init__(options)
         self._seed = options.seed
         self._ranges = {False: flags.train_batch_range or [], True: flags.test_batch_range or []}
-        self._reader = ThreadPoolExecutor(1)
-        self._coming: dict[bool, tuple[int, Future[_Decoded]]] = {}
+        self._only_batch: dict[bool, _Decoded] = {}
         meta = self._folder.meta
         self._label_offset = int(meta.array("label_offset").item()) if "label_offset" in meta.values else 0
         size = int(meta.array("num_vis").item())
@@ -78,20 +76,14 @@ class ImageProvider(FolderProvider):
         return _core.Dataset([decoded.pixels, np.array(one, np.int32).reshape(-1, 1), every], False, decoded.sizes)
 
     def _take(self, batch: int, test: bool) -> _Decoded:
-        number, future = self._coming.get(test, (None, None))
-        if future is None or number != batch:
-            future = self._reader.submit(self._decode, batch, test)
-        decoded = future.result()
-        batches = self._ranges[test]
-        following = batches[(batches.index(batch) + 1) % len(batches)] if batch in batches else batch
-        self._coming[test] = (
-            following,
-            future if following == batch else self._reader.submit(self._decode, following, test),
-        )
-        return decoded
+        """A range of one batch is decoded once."""
+        if self._ranges[test] != [batch]:
+            return self._decode(batch, test)
+        if test not in self._only_batch:
+            self._only_batch[test] = self._decode(batch, test)
+        return self._only_batch[test]
 
     def close(self) -> None:
-        self._reader.shutdown(cancel_futures=True)
         self._decoder.close()
 
     def _decode(self, batch: int, test: bool) -> _Decoded:

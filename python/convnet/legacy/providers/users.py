@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
@@ -86,22 +85,14 @@ class UsersProvider(Provider):
             classes = source.get_num_classes() if hasattr(source, "get_num_classes") else 0
             names = [text(label) for label in self.meta().get("label_names", [])]
             self.class_names = names if len(names) == classes else [str(label) for label in range(classes)]
-        self._reader = ThreadPoolExecutor(1)
-        self._coming: Future[tuple[int, _core.Dataset]] | None = None
 
     def meta(self) -> dict[str, Any]:
         return dict(getattr(self._sources[True], "batch_meta", None) or {})
 
-    def close(self) -> None:
-        self._reader.shutdown(wait=False, cancel_futures=True)
-
     def load(self, epoch: int, batch: int, test: bool) -> _core.Dataset:
         # A provider can only step on. Tests may skip batches; training never does.
         for _ in getattr(self._sources[test], "batch_range", None) or [batch]:
-            coming = self._coming if self._coming and not test else self._reader.submit(self._next, test)
-            number, data = coming.result()
-            if not test:
-                self._coming = self._reader.submit(self._next, test)
+            number, data = self._next(test)
             if number == batch or not test:
                 break
         return data

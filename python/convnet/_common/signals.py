@@ -28,3 +28,14 @@ def stopping_gently() -> Iterator[None]:
     finally:
         for number in taken:
             signal.signal(number, signal.SIG_DFL)
+
+
+@contextmanager
+def ending_after_save() -> Iterator[None]:
+    """For a run within a user's program, which the signal then ends as it would have."""
+    try:
+        with stopping_gently():
+            yield
+    except Stopped as stop:
+        signal.raise_signal(stop.signal)
+        raise

@@ -11,13 +11,15 @@ from convnet import _core
 from convnet._common.checkpoints import find_checkpoint, newest_in, read_snapshot
 from convnet._common.config import find_definition, graph_options, layer_keys, read_spec, reread_parameters
 from convnet._common.devices import announced, chosen
-from convnet.cli.flags import ALL_FLAGS, IMAGE_FLAGS, Settings, run_defaults
 from convnet.data.provider import Provider, ProviderOptions
 from convnet.data.recipe import adjusted
 from convnet.data.recognised import RECOGNISED, make_provider
 from convnet.distributed import joining
 from convnet.errors import ConfigError, ConfigWarning, DataError
 from convnet.interop.pretrained import load_matching
+from convnet.net import Net, Placing
+from convnet.training.flags import ALL_FLAGS, IMAGE_FLAGS
+from convnet.training.recipe import Recipe, run_defaults
 
 _ONLY_FOR_BATCHES = ("crop_border", "color_noise", "scalar_mean")
 _ONLY_FOR_RECOGNISED_DATA = ("image_size", "held_out", "skip_broken")
@@ -25,10 +27,11 @@ _ONLY_FOR_RECOGNISED_DATA = ("image_size", "held_out", "skip_broken")
 
 @dataclass(frozen=True)
 class Run:
-    settings: Settings
+    settings: Recipe
     net: _core.Net
     provider: Provider
     checkpoint: Path | None  # that it was loaded from
+    verbose: bool = True
 
     @property
     def dialect(self) -> str:
@@ -38,22 +41,32 @@ class Run:
     def has_recognised_data(self) -> bool:
         return bool(self.settings.dp_type == RECOGNISED)
 
+    def say(self, text: str, flush: bool = False) -> None:
+        if self.verbose:
+            print(text, flush=flush)
+
+    def as_net(self) -> Net:
+        settings, parallel = self.settings, joining.current() is not None
+        device = self.net.device if parallel or listed_gpus(settings) else settings.device
+        placing = Placing(device, settings.precision, settings.backend, settings.read_path, parallel=parallel)
+        return Net._around(self.net, placing)
+
     def close(self) -> None:
         self.provider.close()
 
 
-def require(settings: Settings, *names: str) -> None:
+def require(settings: Recipe, *names: str) -> None:
     if missing := [flag.option for flag in ALL_FLAGS if flag.name in names and getattr(settings, flag.name) is None]:
         raise ConfigError(f"this needs {', '.join(missing)}")
 
 
-def listed_gpus(settings: Settings) -> list[int]:
+def listed_gpus(settings: Recipe) -> list[int]:
     """Empty if --gpu leaves the choice to us, or --device has made it."""
     is_open = settings.device in ("auto", "cuda") and settings.gpu and min(settings.gpu) >= 0
     return list(settings.gpu) if is_open else []
 
 
-def run_options(settings: Settings) -> _core.RunOptions:
+def run_options(settings: Recipe) -> _core.RunOptions:
     device, world, gpus = settings.device, joining.current(), listed_gpus(settings)
     if world is not None:
         device = world.device
@@ -66,18 +79,18 @@ def run_options(settings: Settings) -> _core.RunOptions:
     )
 
 
-def _in_layer_path(settings: Settings, name: str | None) -> Path | None:
+def _in_layer_path(settings: Recipe, name: str | None) -> Path | None:
     return Path(settings.layer_path).expanduser() / Path(name).expanduser() if name else None
 
 
-def read_config(settings: Settings) -> _core.NetSpec:
+def read_config(settings: Recipe) -> _core.NetSpec:
     definition = _in_layer_path(settings, settings.layer_def)
     if definition is None:
         raise ConfigError("this needs --layer-def, the net's definition file")
     return read_spec(definition, _in_layer_path(settings, settings.layer_params), settings.dialect, settings.strict)
 
 
-def _reread_parameters(spec: _core.NetSpec, settings: Settings) -> None:
+def _reread_parameters(spec: _core.NetSpec, settings: Recipe) -> None:
     definition = _in_layer_path(settings, settings.layer_def) if spec.dialect == "v3" else None
     for name, path in (("layer_def", definition), ("layer_params", _in_layer_path(settings, settings.layer_params))):
         if path is None:
@@ -92,14 +105,14 @@ def _reread_parameters(spec: _core.NetSpec, settings: Settings) -> None:
             warnings.warn(f"{path} is not there, so the checkpoint's own rates are kept", ConfigWarning, stacklevel=1)
 
 
-def _checkpoint_to_load(settings: Settings) -> Path | None:
+def checkpoint_to_load(settings: Recipe) -> Path | None:
     # A run that has saved goes on from there, even if it first started from --load-file.
     folder = Path(settings.save_file_override).expanduser() if settings.save_file_override else None
     saved = newest_in(folder) if folder is not None and folder.is_dir() else None
     return saved or (find_checkpoint(settings.load_file) if settings.load_file else None)
 
 
-def _choose_provider(settings: Settings) -> None:
+def _choose_provider(settings: Recipe) -> None:
     if settings.dp_type not in (None, RECOGNISED):
         return
     require(settings, "data_path")
@@ -112,7 +125,7 @@ def _choose_provider(settings: Settings) -> None:
         settings.data_path = str(path.absolute())  # so that the checkpoint finds it from any folder
 
 
-def _take_recipe(settings: Settings, spec: _core.NetSpec) -> None:
+def _take_recipe(settings: Recipe, spec: _core.NetSpec) -> None:
     defaults = run_defaults(spec.run)
     if "image_size" in settings.given and defaults.get("image_size") and defaults.get("inner_size"):
         defaults["inner_size"] = max(1, defaults["inner_size"] * settings.image_size // defaults["image_size"])
@@ -129,7 +142,7 @@ def _fixed_classes(spec: _core.NetSpec) -> int | None:
     return int(outputs) if outputs.isdecimal() and len(outputs) < 7 else None
 
 
-def _new_run(settings: Settings) -> Run:
+def _new_run(settings: Recipe, verbose: bool) -> Run:
     require(settings, "layer_def")
     spec = read_config(settings)
     _take_recipe(settings, spec)
@@ -140,25 +153,27 @@ def _new_run(settings: Settings) -> Run:
     options = graph_options(len(provider.class_names), settings.seed or 0)
     net = _core.Net(spec, provider.inputs, settings.minibatch_size, options, run_options(settings))
     if settings.init_from:
-        print(load_matching(net, settings.init_from))
+        report = load_matching(net, settings.init_from)
+        if verbose:
+            print(report)
     if settings.unshare_weights or settings.conv_to_local:
         _operate(snapshot := net.snapshot(), settings)
         net = _core.Net(snapshot, run_options(settings))
     return Run(settings, net, provider, None)
 
 
-def _provider_options(settings: Settings, spec: _core.NetSpec, seed: int, position: _core.Position) -> ProviderOptions:
+def _provider_options(settings: Recipe, spec: _core.NetSpec, seed: int, position: _core.Position) -> ProviderOptions:
     indices = [keys["dataIdx"] for keys in layer_keys(spec).values() if "dataIdx" in keys]
     inputs = 1 + max((int(index) for index in indices if index.isdecimal() and len(index) < 4), default=0)
     if not (batches := settings.train_batch_range):
         return ProviderOptions(settings, spec.dialect, inputs, seed)
-    done = _core.BatchRun(batches, batches, 1, 1, False, False).batches_done(position)
+    done = _core.batches_done(batches, position)
     return ProviderOptions(
         settings, spec.dialect, inputs, seed, (done // len(batches) + 1, batches[done % len(batches)])
     )
 
 
-def _operate(snapshot: _core.Snapshot, settings: Settings) -> None:
+def _operate(snapshot: _core.Snapshot, settings: Recipe) -> None:
     if settings.unshare_weights:
         snapshot.unshare_weights(settings.unshare_weights)
     if settings.conv_to_local:
@@ -175,8 +190,8 @@ def _is_same_path(first: str | None, second: str | None) -> bool:
 
 def _stored_run(arguments: argparse.Namespace, checkpoint: Path) -> Run:
     snapshot = read_snapshot(checkpoint)
-    stored = Settings(argparse.Namespace(), snapshot.record.flags)
-    settings = Settings(arguments, snapshot.record.flags)
+    stored = Recipe(argparse.Namespace(), snapshot.record.flags)
+    settings = Recipe(arguments, snapshot.record.flags)
     for name, option in (
         ("inner_size", "--inner-size"),
         ("crop_border", "--crop-border"),
@@ -239,9 +254,10 @@ def _set_preprocessing(run: Run) -> None:
     run.net.set_preprocessing(None if provider.preprocessing is None else provider.preprocessing._to_core())
 
 
-def start(arguments: argparse.Namespace) -> Run:
-    checkpoint = _checkpoint_to_load(Settings(arguments))
-    run = _new_run(Settings(arguments)) if checkpoint is None else _stored_run(arguments, checkpoint)
+def start(arguments: argparse.Namespace, verbose: bool = True) -> Run:
+    checkpoint = checkpoint_to_load(Recipe(arguments))
+    run = _new_run(Recipe(arguments), verbose) if checkpoint is None else _stored_run(arguments, checkpoint)
+    run = replace(run, verbose=verbose)
     announced(run.net)
     _refuse_idle_flags(run)
     _set_preprocessing(run)

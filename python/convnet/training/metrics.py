@@ -9,7 +9,7 @@ from typing import Any
 from convnet import _core
 from convnet._common.extras import import_extra
 from convnet._common.progress import Observer
-from convnet.cli.run_setup import Run
+from convnet.training.run_setup import Run
 
 _NUMBER_NAMES = ("loss", "error")  # what the first two numbers of every cost are
 

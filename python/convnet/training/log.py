@@ -9,9 +9,9 @@ from pathlib import Path
 
 from convnet import _core
 from convnet._common.progress import Observer, printable
-from convnet.cli.flags import ALL_FLAGS
-from convnet.cli.run_setup import Run
 from convnet.net import PRECISIONS
+from convnet.training.flags import ALL_FLAGS
+from convnet.training.run_setup import Run
 
 _RULE = 55
 _SHORT_RULE = "=" * 25
@@ -41,11 +41,11 @@ def print_layers(run: Run) -> None:
         shows_gpus = run.dialect != "v1" and node["type"] not in _WITHOUT_GPUS
         place = f" on GPUs {', '.join(map(str, node['gpus']))}" if shows_gpus else ""
         if node["type"].startswith("cost."):
-            print(f"Initialized {node['title']} cost '{name}'{place}")
+            run.say(f"Initialized {node['title']} cost '{name}'{place}")
             continue
         is_image = node["type"] in _IMAGE_TYPES
         output = f"{shape[1]}x{shape[2]} {shape[0]}-channel output" if is_image else f"{math.prod(shape)} outputs"
-        print(f"Initialized {node['title']} layer '{name}'{place}, producing {output}")
+        run.say(f"Initialized {node['title']} layer '{name}'{place}, producing {output}")
 
 
 def describe_device(net: _core.Net) -> str:
@@ -54,14 +54,36 @@ def describe_device(net: _core.Net) -> str:
     return f"Running on {place}\nPrecision {PRECISIONS[net.dtype]}, back end {net.backend}"
 
 
-def print_banner(run: Run, folder: Path) -> None:
-    print(f"{_SHORT_RULE}\nTraining ConvNet")
+def _describe_folder(folder: Path | None) -> str:
+    return "Saving no checkpoints" if folder is None else f"Saving checkpoints to {folder}"
+
+
+def print_opening(run: Run, folder: Path | None, brief: bool) -> None:
+    if brief:
+        run.say(f"{describe_device(run.net)}\n{_describe_folder(folder)}")
+    else:
+        print_banner(run, folder)
+
+
+def print_closing(run: Run) -> None:
+    record = run.net.record()
+    tests, end = record.test_history, record.position
+    if end.epoch < run.settings.num_epochs:
+        run.say(f"A callback stopped the run after epoch {end.epoch}")
+    if tests and (tests[-1].position.epoch, tests[-1].position.batch) == (end.epoch, end.batch):
+        print_accuracy(run, tests[-1].costs)
+    counts = ", ".join(f"{name} {count}" for name, count in run.net.counters().items())
+    run.say(f"Launches: {counts or 'none counted'}")
+
+
+def print_banner(run: Run, folder: Path | None) -> None:
+    run.say(f"{_SHORT_RULE}\nTraining ConvNet")
     for flag in sorted(ALL_FLAGS, key=lambda flag: flag.option):
         value = getattr(run.settings, flag.name)
         tag = "[DEFAULT]" if flag.name not in run.settings.given and value == flag.default else ""
-        print(f"{flag.option:<17}: {printable(flag.show(value))} {tag}")
-    print(f"{_SHORT_RULE}\n{describe_device(run.net)}\nCurrent time: {time.asctime()}")
-    print(f"Saving checkpoints to {folder}\n{_SHORT_RULE}")
+        run.say(f"{flag.option:<17}: {printable(flag.show(value))} {tag}")
+    run.say(f"{_SHORT_RULE}\n{describe_device(run.net)}\nCurrent time: {time.asctime()}")
+    run.say(f"{_describe_folder(folder)}\n{_SHORT_RULE}")
 
 
 def print_accuracy(run: Run, report: _core.CostReport) -> None:
@@ -69,7 +91,7 @@ def print_accuracy(run: Run, report: _core.CostReport) -> None:
     costs = run.net.graph.summarize(report)
     names = [node["name"] for node in run.net.graph.nodes() if node["type"] == "cost.logreg" and node["name"] in costs]
     if run.has_recognised_data and names:
-        print(f"Accuracy on {report.cases:,} {run.provider.tested_on}: {1 - costs[names[0]][1]:.2%}")
+        run.say(f"Accuracy on {report.cases:,} {run.provider.tested_on}: {1 - costs[names[0]][1]:.2%}")
 
 
 class CostPrinter:

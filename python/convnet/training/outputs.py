@@ -7,9 +7,9 @@ import numpy as np
 
 from convnet import _core
 from convnet._common.config import layer_keys
-from convnet.cli.run_setup import Run
 from convnet.data.pickles import write_pickle
 from convnet.errors import ConfigError
+from convnet.training.run_setup import Run
 
 _OVERWRITTEN_TYPES = {"fc", "sfc", "conv", "local", "eltsum", "dropout", "dropout2"}
 _OVERWRITTEN_TYPES |= {"blur", "nailbed", "resize", "rscale", "crop", "rgb2yuv", "rgb2lab"}
@@ -57,7 +57,7 @@ class FeatureWriter:
         if self._run.dialect != "v1":
             meta["batch_size"] = self._run.provider.meta().get("batch_size", len(features))
         write_pickle(self._folder / "batches.meta", meta)
-        print(f"Wrote feature file {path}")
+        self._run.say(f"Wrote feature file {path}")
 
 
 class PredictionWriter:

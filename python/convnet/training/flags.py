@@ -1,19 +1,16 @@
-"""The flags of a run: cuda-convnet's, cuda-convnet2's and ours, and how they combine with a checkpoint's."""
+"""The flags of a run: cuda-convnet's, cuda-convnet2's and ours. Each is also a keyword of `convnet.train`."""
 
 import argparse
-import difflib
-import json
 import math
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from types import SimpleNamespace
 from typing import Any
 
 from convnet._common.arguments import LARGEST_IMAGE_SIDE, LARGEST_INT
-from convnet.errors import CheckpointError, ConfigError
+from convnet.errors import ConfigError
 
-_MOST_BATCHES = 1_000_000
+MOST_BATCHES = 1_000_000
 
 
 def counting(least: int, most: int = LARGEST_INT) -> Callable[[str], int]:
@@ -50,7 +47,7 @@ def switch(text: str) -> bool:
 def batch_range(text: str) -> list[int]:
     match = re.fullmatch(r"\s*(\d{1,9})\s*(?:-\s*(\d{1,9})\s*)?", text)
     batches = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
-    if not 0 < len(batches) <= _MOST_BATCHES:
+    if not 0 < len(batches) <= MOST_BATCHES:
         raise argparse.ArgumentTypeError(f"expected a batch number or a range such as 1-5, not '{text}'")
     return list(batches)
 
@@ -80,6 +77,19 @@ class Flag:
     default: Any
     help: str
     stored: bool = True  # in checkpoints, as the base for a resumed run
+
+    @property
+    def keyword(self) -> str:
+        return self.option[2:].replace("-", "_")
+
+    def read(self, text: str, where: str) -> Any:
+        """For text that argparse has not seen."""
+        try:
+            return self.parse(text)
+        except argparse.ArgumentTypeError as error:
+            raise ConfigError(f"{where}: {error}") from None
+        except ValueError:
+            raise ConfigError(f"{where}: expected finite numbers, not '{text}'") from None
 
     def show(self, value: Any) -> str:
         """As it would be typed."""
@@ -220,33 +230,6 @@ ALL_FLAGS = [
     SEED_FLAG,
 ]
 
-# A config file says how its net is trained. Which files are read and written, and on what device, is the user's to say.
-_RECIPE_KEYS = (
-    *("epochs", "mini", "drop-last", "test-freq", "test-one", "multiview-test", "views", "precision", "seed"),
-    *("image-size", "inner-size", "crop-border", "held-out", "color-noise", "scalar-mean"),
-    *(flag.option[2:] for flag in IMAGE_FLAGS),
-)
-
-
-def run_defaults(section: Mapping[str, tuple[str, str]]) -> dict[str, Any]:
-    """The values of a net's [run] section, which has each key's text and place, under the flags' stored names."""
-    flags = {flag.option[2:]: flag for flag in ALL_FLAGS}
-    values = {}
-    for key, (text, place) in section.items():
-        if key in flags and key not in _RECIPE_KEYS:
-            raise ConfigError(f"{place}: [run] cannot set '{key}'; give --{key} on the command line")
-        if key not in flags:
-            close = difflib.get_close_matches(key, _RECIPE_KEYS, n=1)
-            hint = f"did you mean '{close[0]}'?" if close else f"the keys are {', '.join(_RECIPE_KEYS)}"
-            raise ConfigError(f"{place}: [run] has the unknown key '{key}'; {hint}")
-        try:
-            values[flags[key].name] = flags[key].parse(text)
-        except argparse.ArgumentTypeError as error:
-            raise ConfigError(f"{place}: [run] {key}: {error}") from None
-        except ValueError:
-            raise ConfigError(f"{place}: [run] {key}: expected finite numbers, not '{text}'") from None
-    return values
-
 
 def add_flags(parser: argparse.ArgumentParser, flags: Collection[Flag]) -> None:
     for flag in flags:
@@ -260,52 +243,3 @@ def add_flags(parser: argparse.ArgumentParser, flags: Collection[Flag]) -> None:
         parser.add_argument(
             *options, dest=flag.name, type=flag.parse, default=argparse.SUPPRESS, help=help_text, **form
         )
-
-
-class Settings(SimpleNamespace):
-    """Every flag's value: as given now, or else as stored, or else its default. `given` names those given now."""
-
-    def __init__(self, arguments: argparse.Namespace, stored: str = "") -> None:
-        values = {flag.name: flag.default for flag in ALL_FLAGS} | _parse_stored(stored) | vars(arguments)
-        super().__init__(**{**values, "given": set(vars(arguments))})
-
-    def take_defaults(self, defaults: Mapping[str, Any]) -> None:
-        vars(self).update({name: value for name, value in defaults.items() if name not in self.given})
-
-    def typed(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self.given}
-
-    def device_options(self) -> dict[str, Any]:
-        """As `Net` takes them."""
-        return {flag.name: getattr(self, flag.name) for flag in DEVICE_FLAGS}
-
-    def to_json(self) -> str:
-        kept = [flag for flag in ALL_FLAGS if flag.stored and getattr(self, flag.name) is not None]
-        return json.dumps(
-            {flag.name: flag.show(getattr(self, flag.name)) for flag in kept}
-            | {"extra": self.extra, "pixel_shift": self.pixel_shift, "own_preprocessing": self.own_preprocessing}
-            | {"white": self.white}
-        )
-
-
-def _parse_stored(stored: str) -> dict[str, Any]:
-    """Stored flags are text, and pass the same checks as typed ones.
-
-    Four entries are not flags. From the originals' checkpoints, `extra` has the options of a user's fork, and
-    `pixel_shift` is what cuda-convnet2's cifar provider added to every pixel by mistake. `own_preprocessing` marks a
-    net that was given its preprocessing in Python, which a provider's must not replace. `white` is the
-    value of a white pixel in the training data, or 0 if that was not pixels.
-    """
-    try:
-        texts = json.loads(stored or "{}")
-        values = {
-            flag.name: flag.parse(str(texts[flag.name])) for flag in ALL_FLAGS if flag.stored and flag.name in texts
-        }
-        return values | {
-            "extra": dict(texts.get("extra", {})),
-            "pixel_shift": number(texts.get("pixel_shift", 0)),
-            "own_preprocessing": bool(texts.get("own_preprocessing")),
-            "white": number(texts.get("white", 255)),
-        }
-    except (ValueError, TypeError, AttributeError, argparse.ArgumentTypeError) as error:
-        raise CheckpointError(f"the checkpoint's stored flags are damaged: {error}") from None

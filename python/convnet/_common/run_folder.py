@@ -1,0 +1,73 @@
+"""The folder that a run saves in, and goes on from."""
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from itertools import count
+from pathlib import Path
+
+from convnet import _core
+from convnet._common.progress import printable
+from convnet.errors import CheckpointError, Error
+
+
+def new_folder(parent: Path) -> Path:
+    name = time.strftime("ConvNet__%Y-%m-%d_%H.%M.%S")
+    # Two runs can start in the same second, and only one of them can make the folder.
+    for copy in count():
+        folder = parent / (f"{name}_{copy}" if copy else name)
+        try:
+            parent.mkdir(parents=True, exist_ok=True)
+            with suppress(FileExistsError):
+                folder.mkdir()
+                break
+        except OSError as error:
+            raise CheckpointError(f"cannot save checkpoints in {parent}: {error.strerror}") from None
+    return folder
+
+
+@contextmanager
+def saving_in(
+    path: Path, resumed: Path | None, world: _core.ProcessGroup | None, kept_bytes: int = 0
+) -> Iterator[_core.CheckpointFolder]:
+    """Locks the folder. If the run is broken off, says where it can go on from."""
+    with closing(_core.CheckpointFolder(path, kept_bytes, world)) as folder:
+        if resumed is not None:
+            folder.adopt(resumed)
+        try:
+            yield folder
+        except BaseException as error:
+            newest = folder.last_saved() or resumed
+            if newest and isinstance(error, Error):
+                error.args = (f"{error}; the run can go on from {newest}",)
+            elif newest:
+                with suppress(OSError):  # the terminal may be gone
+                    print(f"convnet: the run can go on from {printable(str(newest))}", file=sys.stderr)
+            raise
+
+
+def difference(own: _core.Snapshot, saved: _core.Snapshot) -> str | None:
+    """What shows that two snapshots are not of one run, if anything."""
+
+    def parts(snapshot: _core.Snapshot) -> dict[str, object]:
+        return {
+            "config": snapshot.spec.to_json(),
+            "inputs": snapshot.graph().inputs,
+            "batch size": snapshot.batch_size,
+            "seed": snapshot.seed,
+            "preprocessing": snapshot.preprocessing and snapshot.preprocessing.fields(),
+        }
+
+    theirs = parts(saved)
+    return next((name for name, part in parts(own).items() if part != theirs[name]), None)
+
+
+def has_passed(own: _core.RunRecord, saved: _core.RunRecord) -> bool:
+    """Whether a net's history shows it to be the saved run, and further on or just as far."""
+    mine, theirs = (
+        [(entry.position.epoch, entry.position.batch, entry.costs.sums) for entry in record.train_history]
+        for record in (own, saved)
+    )
+    is_as_far = (len(mine), own.cases_done) >= (len(theirs), saved.cases_done)
+    return bool(theirs) and mine[: len(theirs)] == theirs and is_as_far

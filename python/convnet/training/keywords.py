@@ -1,0 +1,54 @@
+"""Flags as Python's keywords. A value is spelt as it would be typed, and so passes the flag's own checks."""
+
+import argparse
+import difflib
+import os
+from collections.abc import Iterable, Mapping
+from itertools import islice
+from typing import Any
+
+from convnet.errors import ConfigError
+from convnet.training.flags import ALL_FLAGS, MOST_BATCHES, Flag, batch_range, gpu_list, names, numbers
+
+_FLAGS = {flag.keyword: flag for flag in ALL_FLAGS}
+
+
+def _flag(keyword: str) -> Flag:
+    if keyword not in _FLAGS:
+        stored = [flag.keyword for flag in ALL_FLAGS if flag.name == keyword]
+        close = ["mini"] if keyword == "batch_size" else stored or difflib.get_close_matches(keyword, _FLAGS, n=1)
+        hint = f"did you mean '{close[0]}'?" if close else "the keywords are the flags of 'convnet train --help'"
+        raise ConfigError(f"unknown keyword '{keyword}'; {hint}")
+    return _FLAGS[keyword]
+
+
+def _text(flag: Flag, value: Any) -> str:
+    if isinstance(value, str | os.PathLike):
+        return os.fsdecode(value)
+    if flag.parse is str:
+        raise argparse.ArgumentTypeError(f"expected a string or a path, not {value!r}")
+    if not isinstance(value, Iterable) or flag.parse not in (batch_range, gpu_list, names, numbers):
+        return str(value)
+    items = [str(item) for item in islice(value, MOST_BATCHES + 1)]
+    if flag.parse is not batch_range:
+        return ",".join(items)
+    text = f"{items[0]}-{items[-1]}" if items else ""
+    if [str(batch) for batch in batch_range(text)] != items:
+        raise argparse.ArgumentTypeError("expected batches that follow each other, such as '1-5' or range(1, 6)")
+    return text
+
+
+def from_keywords(keywords: Mapping[str, Any]) -> tuple[argparse.Namespace, list[str]]:
+    """What parsing the command would give, and that command's words. None stands for a flag that is left out."""
+    arguments, words = argparse.Namespace(), []
+    for keyword, value in keywords.items():
+        flag = _flag(keyword)
+        if value is None:
+            continue
+        try:
+            text = _text(flag, value)
+        except argparse.ArgumentTypeError as error:
+            raise ConfigError(f"{keyword}: {error}") from None
+        setattr(arguments, flag.name, flag.read(text, keyword))
+        words.append(f"{flag.option}={text}")
+    return arguments, words
