@@ -46,10 +46,10 @@ std::vector<NVMatrix> WindowLoader::load(const Pass& pass, CaseRange window) {
 
 // Memory is taken on the caller's thread and between steps, since that can wait for the whole device.
 void WindowLoader::prefetch(const Pass& pass, CaseRange window) {
-  if (!upload_stream_) upload_stream_.emplace(context_.device());
+  Context& stream = upload_stream_ ? *upload_stream_ : upload_stream_.emplace(context_.device());
   reserve_pinned(*pass.data, window.count);
   coming_window_ = window;
-  coming_ = std::async(std::launch::async, [this, pass, window, &stream = *upload_stream_,
+  coming_ = std::async(std::launch::async, [this, pass, window, &stream,
                                             matrices = matrices_in(slots_[1], *pass.data, window.count)]() mutable {
     upload(stream, pass, window, matrices, true);
     return std::move(matrices);

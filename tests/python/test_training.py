@@ -308,7 +308,9 @@ def test_ctrl_c_saves_and_ends_a_run_whose_provider_hangs(logging_command):
             next(line for line in process.stdout if line.startswith("1.1 "))
             process.send_signal(signal.SIGINT)
             assert "the run can go on from run/1.1.safetensors" in process.stderr.readline()
-            process.send_signal(signal.SIGINT)  # the first leaves the provider time to finish
+            with pytest.raises(subprocess.TimeoutExpired):
+                process.wait(2)  # it leaves the provider time to finish
+            process.send_signal(signal.SIGINT)
             assert process.wait(60) == 130
         finally:
             process.kill()
