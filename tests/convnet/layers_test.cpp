@@ -4,7 +4,7 @@
 #include "convnet/config/text.h"
 #include "convnet/layers/neuron.h"
 #include "convnet/layers/registry.h"
-#include "tests/support/nets.h"
+#include "tests/support/agreement.h"
 
 namespace convnet {
 namespace {
@@ -79,7 +79,8 @@ std::vector<Sections> cases() {
   }
   // After a neuron, since the bias before a batch norm has no gradient to compare.
   for (const char* keys : {"", " scales=0 neuron=relu", " neuron=silu", " frozen=1 neuron=gelu"}) {
-    all.push_back(on_positive(concat("type=batchnorm", keys)));
+    all.push_back(around(concat("type=batchnorm", keys)));
+    all.back()[0] += " neuron=abs";
   }
   Sections smoothed = around("type=href");
   smoothed.back() += " smoothing=0.3";
@@ -99,16 +100,15 @@ std::vector<Sections> cases() {
   return all;
 }
 
-void expect_agreement_of_all(const RunOptions& options, double tolerance) {
+void expect_agreement_of_all(const RunOptions& options) {
   for (const Sections& sections : cases()) {
-    SCOPED_TRACE(sections.at(2));
-    expect_agreement(sections, options, tolerance);
+    Sections meant = sections;
+    // In bfloat16, where ties are common, only the first of them ever gets the gradient.
+    const std::size_t ties = meant.at(2).find(" ties=all");
+    if (options.precision == "bf16" && ties != std::string::npos) meant.at(2).resize(ties);
+    EXPECT_TRUE(agrees_within_rounding(meant, options, sections)) << sections.at(2);
   }
 }
-
-// bfloat16 has three digits, and its rounding also moves a few values across the kinks of ReLUs and maxima.
-constexpr double kFloatTolerance = 2e-5;
-constexpr double kBFloatTolerance = 0.12;
 
 TEST(Layers, EveryTypeHasACase) {
   std::set<std::string> covered;
@@ -127,21 +127,29 @@ TEST(Layers, GradientsMatchCentralDifferences) {
 }
 
 TEST(Layers, TheCpuAgreesAcrossPrecisions) {
-  expect_agreement_of_all({.precision = "fp32"}, kFloatTolerance);
-  expect_agreement_of_all({.precision = "bf16"}, kBFloatTolerance);
+  expect_agreement_of_all({.precision = "fp32"});
+  expect_agreement_of_all({.precision = "bf16"});
+}
+
+TEST(Layers, AnErrorOfAFewRoundingsIsNoticed) {
+  for (const auto& [precision, wrong] : {std::pair{"bf16", "1.03"}, {"fp32", "1.000015"}}) {
+    const auto scaled = [](const char* factor) { return around(concat("type=neuron neuron=linear[", factor, ",0]")); };
+    EXPECT_TRUE(agrees_within_rounding(scaled("1"), {.precision = precision}));
+    EXPECT_FALSE(agrees_within_rounding(scaled("1"), {.precision = precision}, scaled(wrong))) << precision;
+  }
 }
 
 TEST(Layers, TheGpuAgreesInFloat32OnBothReadPaths) {
   NEEDS_GPU();
   for (const ReadPath path : {ReadPath::kTexture, ReadPath::kRestrict}) {
-    expect_agreement_of_all({.device = Device::gpu(0), .precision = "fp32", .read_path = path}, kFloatTolerance);
+    expect_agreement_of_all({.device = Device::gpu(0), .precision = "fp32", .read_path = path});
   }
 }
 
 TEST(Layers, TheGpuAgreesInBFloat16OnEachBackEnd) {
   NEEDS_GPU();
   for (const Backend backend : {Backend::kAuto, Backend::kSm80, Backend::kSimt}) {
-    expect_agreement_of_all({.device = Device::gpu(0), .precision = "bf16", .backend = backend}, kBFloatTolerance);
+    expect_agreement_of_all({.device = Device::gpu(0), .precision = "bf16", .backend = backend});
   }
 }
 

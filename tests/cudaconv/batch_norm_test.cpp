@@ -3,42 +3,80 @@
 
 #include <cmath>
 
-#include "tests/support/grid.h"
+#include "tests/support/inexact.h"
 
 namespace cudaconv {
 namespace {
 
 using namespace support;
 
+// Each addition errs by a rounding of its partial sum, with no bias, so the errors add as a root. The kernels add in a
+// tree: a term is in at most kDepth partial sums, and if the terms share a sign, the squares of all the partial sums
+// come to at most kTop times that of the whole. In float64 the CPU, like the reference, adds one term after another.
+// The factor of 2 makes that over four deviations.
+template <class Term>
+Inexact sum_of(Index count, const Term& term) {
+  constexpr double kDepth = 128;
+  constexpr double kTop = 16;
+  Inexact sum = term(0);
+  double squares = sum.value * sum.value;
+  double carried = sum.error * sum.error;
+  for (Index i = 1; i < count; ++i) {
+    const Inexact next = term(i);
+    sum.value += next.value;
+    squares += next.value * next.value;
+    carried += next.error * next.error;
+  }
+  const auto n = static_cast<double>(count);
+  const double whole = sum.value * sum.value;
+  const double in_tree = std::pow(sum.unit, 2) * (std::min(n, kDepth) * squares + std::min(n, kTop) * whole);
+  const double in_turn = std::pow(unit_roundoff(DType::kFloat64), 2) * 2 * n * (squares + whole);
+  sum.error = 2 * std::sqrt(carried + in_tree + in_turn);
+  return sum;
+}
+
 struct Reference {
-  Reference(const BatchNorm& norm, const Grid& x, const Grid& dy, const Grid& scales, const Grid& biases)
-      : y(x), dx(x), scale_grads(scales), bias_grads(scales), means(scales), variances(scales) {
-    const Index count = norm.image.pixels() * x.cols;
+  Reference(const BatchNorm& norm, const Grid& xs, const Grid& dys, const Grid& scales, const Grid& biases, DType dtype)
+      : y(xs.rows, xs.cols),
+        dx(y),
+        scale_grads(1, scales.cols),
+        bias_grads(scale_grads),
+        means(scale_grads),
+        variances(scale_grads) {
+    const auto exactly = [&](double value) { return Inexact::exactly(value, dtype); };
+    const auto stored = [&](double value) { return exactly(value) + exactly(0); };
+    const Index count = norm.image.pixels() * xs.cols;
+    const Inexact n = stored(static_cast<double>(count));
     for (Index c = 0; c < norm.image.channels; ++c) {
-      const auto mean_of = [&](const auto& term) {
-        double sum = 0;
-        for (Index i = c * count; i < (c + 1) * count; ++i) sum += term(i);
-        return sum / static_cast<double>(count);
-      };
-      const double mean = mean_of([&](Index i) { return x.values[i]; });
-      const double variance = mean_of([&](Index i) { return std::pow(x.values[i] - mean, 2); });
-      const double deviation = std::sqrt(variance + norm.epsilon);
-      const auto unit = [&](Index i) { return (x.values[i] - mean) / deviation; };
-      const double mean_grad = mean_of([&](Index i) { return dy.values[i]; });
-      const double spread_grad = mean_of([&](Index i) { return dy.values[i] * unit(i); });
-      for (Index i = c * count; i < (c + 1) * count; ++i) {
-        y.values[i] = unit(i) * scales(0, c) + biases(0, c);
-        dx.values[i] = scales(0, c) / deviation * (dy.values[i] - mean_grad - unit(i) * spread_grad);
+      const auto x = [&](Index i) { return exactly(xs.values[c * count + i]); };
+      const auto dy = [&](Index i) { return exactly(dys.values[c * count + i]); };
+      // About a value of the channel, so that a large mean is no excuse for a poor variance.
+      const Inexact offset = sum_of(count, [&](Index i) { return x(i) - x(0); }) / n;
+      const Inexact square = sum_of(count, [&](Index i) { return (x(i) - x(0)) * (x(i) - x(0)); }) / n;
+      const Inexact mean = x(0) + offset;
+      const Inexact variance = square - offset * offset;
+      const Inexact inverse = exactly(1) / (variance + stored(norm.epsilon)).root();
+      const Inexact gain = exactly(scales(0, c)) * inverse;
+
+      const Inexact bias_grad = sum_of(count, dy);
+      Inexact moment = sum_of(count, [&](Index i) { return dy(i) * (x(i) - exactly(mean.value)); });
+      moment.error += mean.error * std::abs(bias_grad.value);  // the mean's error is the same in every term
+      const Inexact mean_grad = bias_grad / n;
+      const Inexact spread_grad = moment * inverse * inverse / n;
+      for (Index i = 0; i < count; ++i) {
+        const Inexact centred = x(i) - mean;
+        y.set(c * count + i, centred * gain + exactly(biases(0, c)));
+        dx.set(c * count + i, gain * (dy(i) - mean_grad - centred * spread_grad));
       }
-      const auto n = static_cast<double>(count);
-      bias_grads(0, c) = mean_grad * n;
-      scale_grads(0, c) = spread_grad * n;
-      means(0, c) = norm.keep * 2 + (1 - norm.keep) * mean;
-      variances(0, c) = norm.keep * 3 + (1 - norm.keep) * variance * n / std::max(n - 1, 1.0);
+      bias_grads.set(c, bias_grad);
+      scale_grads.set(c, moment * inverse);
+      const Inexact unbiased = variance * n / stored(std::max(n.value - 1, 1.0));
+      means.set(c, stored(norm.keep * 2) + stored(1 - norm.keep) * mean);
+      variances.set(c, stored(norm.keep * 3) + stored(1 - norm.keep) * unbiased);
     }
   }
 
-  Grid y, dx, scale_grads, bias_grads, means, variances;
+  InexactGrid y, dx, scale_grads, bias_grads, means, variances;
 };
 
 class BatchNormOp : public OnTarget {
@@ -51,7 +89,7 @@ class BatchNormOp : public OnTarget {
     for (double& value : values.values) value = offset == 0 ? value : offset + std::round(value * 2);
     const Grid grads = random_grid(image.size(), cases, dtype());
     const Grid scale_values = random_grid(1, image.channels, real), bias_values = random_grid(1, image.channels, real);
-    const Reference want(norm, values, grads, scale_values, bias_values);
+    const Reference want(norm, values, grads, scale_values, bias_values, dtype());
     const auto row = [&](double value, Index rows = 1) {
       return upload(context(), Grid(rows, image.channels, value), real);
     };
@@ -64,16 +102,12 @@ class BatchNormOp : public OnTarget {
     batch_norm_forward(context(), norm, {x, &scales, biases}, means, variances, nullptr, y, {&moments});
     batch_norm_backward(context(), norm, {x, &scales, biases}, {&moments}, dy,
                         {&dx, nullptr, &scale_grads, &bias_grads});
-    // The second term is for sums in double that go one term after another, as the reference's do.
-    const double root = std::sqrt(static_cast<double>(image.pixels() * cases));
-    const double summing = 200 * unit_roundoff(real) + 20 * root * unit_roundoff(DType::kFloat64);
-    const double total = summing * root;
-    EXPECT_TRUE(matches(context(), y, want.y, unit_roundoff(dtype()) + summing * (1 + offset / 20)));
-    EXPECT_TRUE(matches(context(), dx, want.dx, unit_roundoff(dtype()) + summing));
-    EXPECT_TRUE(matches(context(), means, want.means, summing));
-    EXPECT_TRUE(matches(context(), variances, want.variances, summing));
-    EXPECT_TRUE(matches(context(), scale_grads, want.scale_grads, total));
-    EXPECT_TRUE(matches(context(), bias_grads, want.bias_grads, total));
+    EXPECT_TRUE(matches(context(), y, want.y));
+    EXPECT_TRUE(matches(context(), dx, want.dx));
+    EXPECT_TRUE(matches(context(), means, want.means));
+    EXPECT_TRUE(matches(context(), variances, want.variances));
+    EXPECT_TRUE(matches(context(), scale_grads, want.scale_grads));
+    EXPECT_TRUE(matches(context(), bias_grads, want.bias_grads));
   }
 };
 

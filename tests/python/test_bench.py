@@ -1,11 +1,14 @@
 """That the benchmarks run and report truly. How fast anything is belongs in no test."""
 
 import json
+import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+import convnet
 from convnet.bench.texture import verdict
 from samples import INPUTS, SMALL, classifier, learnable, write
 
@@ -41,21 +44,51 @@ def test_a_users_net_is_timed_and_profiled(command, device):
     (row,) = rows_of(command(*words, "--batch=32", "--json"))
     assert (row["net"], row["batch"]) == ("mine", 32)
     assert row["ms"] > 0
+    began = time.perf_counter()
     profile = rows_of(command(*words, "--profile", "--json"))
+    elapsed_us = (time.perf_counter() - began) * 1e6
     operations = {part for row in profile for part in row["operation"].split("+")}  # fused ones are joined so
     assert {"conv.forward", "local.input_grad", "conv.weights.0.update"} <= operations
-    assert sum(row["percent"] for row in profile) == pytest.approx(100, abs=2)
+    # No device runs the convolution's 128 cases in 0.1 us, and each operation ran at least once while we waited.
+    assert next(row["us"] for row in profile if "conv.forward" in row["operation"]) > 0.1
+    total, half_digit = sum(row["us"] for row in profile), 0.05
+    assert total < elapsed_us
+    for row in profile:
+        least = (row["us"] - half_digit) / (total + half_digit * len(profile))
+        most = (row["us"] + half_digit) / (total - half_digit * len(profile))
+        assert 100 * least - half_digit <= row["percent"] <= 100 * most + half_digit
     assert command(*words).out.split()[:4] == ["net", "batch", "ms", "mib"]
 
 
-def test_runs_are_timed_for_each_seed(command, device):
-    (images, labels), (held_out, answers) = learnable(96), learnable(40, seed=1)
+def test_runs_give_each_seeds_accuracy_and_the_time_of_all_its_work(command, device, monkeypatch):
+    """The answers are random, so the accuracy depends on the seed. Only the net's calls move the clock."""
+    images, labels = learnable(96)
+    random = np.random.default_rng(0)
+    held_out, answers = random.integers(256, size=(400, 3, 6, 5), dtype=np.uint8), random.integers(4, size=400)
     np.savez("data.npz", x_train=images, y_train=labels, x_test=held_out, y_test=answers)
-    net = write("mine.cfg", "net version=3", "run epochs=4 mini=16", *INPUTS, *classifier("data"))
-    words = ["--layer-def", net, "--data-path=data.npz", "--seeds=2", "--first-seed=7", "--device", device, "--json"]
+    config = write("mine.cfg", "net version=3", "run epochs=4 mini=16", *INPUTS, *classifier("data"))
+    data = convnet.open_data("data.npz")
+    options = {"batch_size": 16, "preprocessing": convnet.Preprocessing(data.shape, mean=data.mean, std=data.std)}
+    accuracies = []
+    for seed in (7, 8):
+        net = convnet.Net(config, inputs=[data.shape, 1], device=device, seed=seed, **options)
+        net.fit(data.train, 4)
+        assert net.evaluate(data.train)["logprob"][1] < 0.1
+        accuracies.append(100 * np.mean(net.predict(held_out).argmax(axis=1) == answers))
+    assert accuracies[0] != accuracies[1]
+
+    spent = []
+
+    def taking(seconds, method):
+        return lambda *arguments, **keywords: (spent.append(seconds), method(*arguments, **keywords))[1]
+
+    for name, seconds in {"__init__": 1000, "reset": 0.25, "fit": 4, "evaluate": 0.5}.items():
+        monkeypatch.setattr(convnet.Net, name, taking(seconds, getattr(convnet.Net, name)))
+    monkeypatch.setattr("convnet.bench.runs.time", SimpleNamespace(perf_counter=lambda: sum(spent)))
+    words = ["--layer-def", config, "--data-path=data.npz", "--seeds=2", "--first-seed=7", "--device", device, "--json"]
     rows = rows_of(command("bench", "runs", *words))
-    assert [row["seed"] for row in rows] == ["7", "8", "mean"]
-    assert all(row["accuracy"] > 90 and row["seconds"] >= 0 for row in rows)
+    assert [(row["seed"], row["seconds"]) for row in rows] == [("7", 4.75), ("8", 4.75), ("mean", 4.75)]
+    assert [row["accuracy"] for row in rows] == pytest.approx([*accuracies, np.mean(accuracies)], abs=5e-4)
 
 
 def test_a_prediction_is_timed(command):

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import convnet
+import exact_gradients
 from samples import assert_close_to_scale, read_json, reference_folders
 
-TOLERANCE = 1e-4
 LARGEST_NET_FOR_THE_CPU = 30_000_000
 
 
@@ -23,44 +23,56 @@ def with_prefix(golden, prefix):
     return {key.removeprefix(prefix): golden[key] for key in golden if key.startswith(prefix)}
 
 
-def assert_sums_match(report, wanted, where):
+def assert_sums_match(report, wanted, tolerance, where):
     assert wanted  # a cost that is random in training has no golden
     for name, sums in wanted.items():
-        assert_close_to_scale(report.sums[name], sums, TOLERANCE, f"{where} {name}")
+        assert_close_to_scale(report.sums[name], sums, tolerance, f"{where} {name}")
 
 
-@pytest.mark.parametrize("place", ["cpu", "texture", "restrict"])
+def tolerance_for(golden, meta):
+    """Relative to an array's largest value. Both sides make float32 sums, whose rounding grows as the root of their
+    depth, in each layer. The longest is over a layer's inputs, or over a minibatch's pixels."""
+    depth = max(meta["minibatch_size"] * meta["data_dims"][0], *map(len, with_prefix(golden, "init.").values()))
+    return 2 * 2.0**-24 * np.sqrt(depth * len(meta["acts_hold"]))
+
+
+@pytest.mark.parametrize("path", ["cpu", "texture", "restrict"])
 @pytest.mark.parametrize("name", reference_folders("golden", "golden.npz"))
-def test_activations_costs_and_weights_after_three_steps(reference_data, name, place, request):
+def test_activations_costs_and_weights_after_three_steps(reference_data, name, path, request):
     folder = reference_data / "golden" / name
     meta, golden = read_json(folder / "meta.json"), dict(np.load(folder / "golden.npz"))
-    where = {"device": "cpu"} if place == "cpu" else {"device": request.getfixturevalue("gpu"), "read_path": place}
+    where = {"device": "cpu"} if path == "cpu" else {"device": request.getfixturevalue("gpu"), "read_path": path}
     net = open_net(folder, inputs=meta["data_dims"], batch_size=meta["minibatch_size"], precision="fp32", **where)
-    net.load_state_dict(with_prefix(golden, "init."))
+    first, final = with_prefix(golden, "init."), with_prefix(golden, "final.")
+    net.load_state_dict(first)
     data = [golden[f"data.{index}"].T for index in range(len(meta["data_dims"]))]
+    tolerance = tolerance_for(golden, meta)
 
     for layer, activations in with_prefix(golden, "acts.").items():
-        assert_close_to_scale(
-            net.features(data, meta["acts_hold"][layer], before_neuron=True), activations, TOLERANCE, layer
-        )
-    assert_sums_match(net._core.evaluate(net._dataset(data), False), with_prefix(golden, "cost."), "at first")
+        got = net.features(data, meta["acts_hold"][layer], before_neuron=True)
+        assert_close_to_scale(got, activations, tolerance, layer)
+    assert_sums_match(
+        net._core.evaluate(net._dataset(data), False), with_prefix(golden, "cost."), tolerance, "at first"
+    )
 
-    inexact = name == "inexact_gradients"
-    for number, step in enumerate(meta["steps"]):
-        cases = slice(step["first_case"], step["first_case"] + step["num_cases"])
-        report = net._core.train(net._dataset([matrix[cases] for matrix in data]), step["progress"])
-        if number == 0 or not inexact:
-            assert_sums_match(
-                report, {k: v[number] for k, v in with_prefix(golden, "traincost.").items()}, f"step {number}"
-            )
-    state, final = net.state_dict(), with_prefix(golden, "final.")
-    if inexact:  # our gradient through cnorm is the exact one, which the C++ tests check
-        assert any(np.abs(state[key] - final[key]).max() > TOLERANCE * np.abs(final[key]).max() for key in final)
-        return
+    steps = meta["steps"]
+    minibatches = [[matrix[step["first_case"] :][: step["num_cases"]] for matrix in data] for step in steps]
+    reports = [net._core.train(net._dataset(cases), s["progress"]) for cases, s in zip(minibatches, steps, strict=True)]
+    costs = with_prefix(golden, "traincost.")
+    if name == "inexact_gradients":
+        losses, final = exact_gradients.train(first, minibatches)
+        assert_close_to_scale(losses[0], costs["logprob"][0, 0], tolerance, "PyTorch's net is the original's")
+        assert_close_to_scale([report.sums["logprob"][0] for report in reports], losses, tolerance)
+        reports = reports[:1]
+    else:
+        last = net._core.evaluate(net._dataset(data), False)
+        assert_sums_match(last, with_prefix(golden, "finalcost."), tolerance, "at last")
+    for number, report in enumerate(reports):
+        assert_sums_match(report, {k: v[number] for k, v in costs.items()}, tolerance, f"step {number}")
+    state = net.state_dict()
     for key, values in final.items():
-        assert_close_to_scale(state[key], values, TOLERANCE, key)
-    assert_sums_match(net._core.evaluate(net._dataset(data), False), with_prefix(golden, "finalcost."), "at last")
-    other_path = "read.restrict" if place == "texture" else "read.texture"
+        assert_close_to_scale(state[key], values, tolerance, key)
+    other_path = "read.restrict" if path == "texture" else "read.texture"
     assert other_path not in net.counters()
 
 

@@ -5,6 +5,7 @@
 
 #include "nvmatrix/copy.h"
 #include "nvmatrix/elementwise.h"
+#include "tests/support/inexact.h"
 
 namespace support {
 namespace {
@@ -92,6 +93,13 @@ double Expected::tolerance(Index row, Index col, DType dtype, int roundings) con
 testing::AssertionResult matches(Context& context, const NVMatrix& got, const Expected& want, int roundings) {
   return compare(download(context, got), want.values,
                  [&](Index row, Index col) { return want.tolerance(row, col, got.dtype(), roundings); });
+}
+
+testing::AssertionResult matches(Context& context, const NVMatrix& got, const InexactGrid& want) {
+  return compare(download(context, got), want.values, [&](Index row, Index col) {
+    const double error = want.errors(row, col);
+    return error + unit_roundoff(got.dtype()) * (std::abs(want.values(row, col)) + error);
+  });
 }
 
 testing::AssertionResult matches(Context& context, const NVMatrix& got, const Grid& want, double tolerance) {
