@@ -7,9 +7,9 @@ set(nvmatrix_headers context copy device dtype elementwise error gemm nvmatrix r
   kernel/any_ref kernel/philox)
 set(cudaconv_headers batch_norm conv cross_map_norm dropout gather image neuron output pool step_key)
 set(convnet_headers convnet comm/process_group
-  checkpoint/checkpoint comm/transport config/ini config/key config/options config/reader config/schedule config/spec
+  checkpoint/checkpoint comm/transport config/ini config/key config/options config/parser config/schedule config/spec
   data/data_source data/dataset data/preprocessing data/provider_source errors
-  graph/graph kernels/clock kernels/update layers/cost layers/layer net plan/op_time plan/plan_key random run_options
+  graph/graph kernels/clock kernels/update layers/cost layers/read_config layers/layer net plan/op_time plan/plan_key random run_options
   runtime/costs runtime/snapshot runtime/sweep_state
   train/callback train/checkpoint_folder train/checkpointer train/loops train/trainer)
 

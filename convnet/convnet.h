@@ -2,8 +2,8 @@
 #pragma once
 
 #include "convnet/checkpoint/checkpoint.h"
-#include "convnet/config/reader.h"
 #include "convnet/data/provider_source.h"
+#include "convnet/layers/read_config.h"
 #include "convnet/net.h"
 #include "convnet/train/checkpointer.h"
 #include "convnet/train/loops.h"

@@ -20,8 +20,6 @@
 namespace convnet {
 namespace {
 
-constexpr Index kMaxBatchSize = Index{1} << 24;
-
 Weights weights_of(const Graph& graph, Runner& runner) { return {graph, runner.memory(), runner.context()}; }
 
 // Empty for all the cases as they are.
@@ -62,8 +60,7 @@ Net::Net(Snapshot snapshot, const RunOptions& options)
 }
 
 void Net::start(const RunOptions& options, std::uint64_t seed, Index step) {
-  if (batch_size_ < 1 || batch_size_ > kMaxBatchSize)
-    throw ConfigError("a minibatch has from 1 to ", kMaxBatchSize, " cases, not ", batch_size_);
+  require_batch_size(batch_size_);
   options_ = options;
   if (!options_.team) options_.team = ProcessGroup::alone();
   if (world().communicates() && world().device() != options.device)

@@ -1,6 +1,6 @@
 convnet_library(cudaconv
-  HOST axis_map.cpp conv.cpp image.cpp pool.cpp cpu/conv.cpp cpu/max_pool_rows.cpp cpu/norm_rows.cpp sm90/fprop_plan.cpp sm90/wgrad_plan.cpp
-  PORTABLE batch_norm.cu cross_map_norm.cu depthwise.cu dropout.cu gather.cu neuron.cu pool_backward.cu pool_forward.cu remap.cu flip_weights.cu
+  HOST axis_map.cpp conv.cpp image.cpp pool.cpp cpu/conv.cpp cpu/max_pool_rows.cpp cpu/norm_rows.cpp neurons/forms.cpp sm90/fprop_plan.cpp sm90/wgrad_plan.cpp
+  PORTABLE batch_norm.cu batch_norm_grad.cu cross_map_norm.cu depthwise.cu dropout.cu gather.cu neuron.cu pool_backward.cu pool_forward.cu remap.cu flip_weights.cu
   CUDA gpu/banks.cu gpu/norm_tiles.cu simt/backend.cu
   NO_CUDA gpu/absent.cpp simt/absent.cpp)
 

@@ -24,10 +24,8 @@ struct BatchNorm {
   Statistics statistics = Statistics::kStored;
   Neuron neuron{};
 
-  static constexpr bool can_apply(Neuron::Kind kind) {
-    using enum Neuron::Kind;
-    return kind == kIdent || kind == kRelu || kind == kSilu || kind == kGelu;
-  }
+  /// It can apply every neuron.
+  static constexpr bool can_apply(Neuron::Kind /*kind*/) { return true; }
 };
 
 struct BatchNormInputs {
@@ -56,6 +54,7 @@ struct BatchNormGrads {
   const NVMatrix* scales = nullptr;
   const NVMatrix* biases = nullptr;
   bool accumulate_parameters = false;
+  const NVMatrix* x_addend = nullptr;  // is added to x's gradient, and may be that matrix
 };
 
 void batch_norm_backward(Context& context, const BatchNorm& norm, const BatchNormInputs& inputs,

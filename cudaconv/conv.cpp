@@ -70,9 +70,9 @@ void require_weight_grad(const Context& context, const ConvShape& shape, const N
   require_weights(context, shape, dw, real_dtype(x.dtype()), "conv_weight_grad: dw");
 }
 
-template <class Function>
-bool has(Backend backend, const ConvShape& shape, Function ConvBackend::* form) {
-  return !shape.is_depthwise() && implementation(backend) != nullptr && implementation(backend)->*form != nullptr;
+// It does not ask the build, so that any build can describe any back end's plan.
+bool has_fused_forms(Backend backend, const ConvShape& shape) {
+  return backend == Backend::kSm90 && !shape.is_depthwise();
 }
 
 template <class Function>
@@ -162,17 +162,13 @@ void conv_weight_grad(Context& context, const ConvShape& shape, const NVMatrix& 
 
 bool can_pool_in_conv(Backend backend, const ConvShape& shape, const PoolShape& pool) {
   const Extent two{2, 2};
-  return has(backend, shape, &ConvBackend::pooled_forward) && !shape.local && pool.kind == PoolKind::kMax &&
-         pool.input == shape.output && pool.window == two && pool.stride == two && pool.start == Extent{0, 0} &&
+  return has_fused_forms(backend, shape) && !shape.local && pool.kind == PoolKind::kMax && pool.input == shape.output &&
+         pool.window == two && pool.stride == two && pool.start == Extent{0, 0} &&
          pool.outputs == Extent{shape.output.height / 2, shape.output.width / 2};
 }
 
-bool can_use_flipped_weights(Backend backend, const ConvShape& shape) {
-  return has(backend, shape, &ConvBackend::flipped_input_grad);
-}
-bool can_sum_biases(Backend backend, const ConvShape& shape) {
-  return has(backend, shape, &ConvBackend::weight_and_bias_grad);
-}
+bool can_use_flipped_weights(Backend backend, const ConvShape& shape) { return has_fused_forms(backend, shape); }
+bool can_sum_biases(Backend backend, const ConvShape& shape) { return has_fused_forms(backend, shape); }
 
 void conv_pool_forward(Context& context, const ConvShape& shape, const PoolShape& pool, const NVMatrix& x,
                        const NVMatrix& weights, const NVMatrix* bias, const Output& y, const NVMatrix* argmax,
@@ -181,7 +177,7 @@ void conv_pool_forward(Context& context, const ConvShape& shape, const PoolShape
   require_output(context, y, pool.output(), x, "conv_pool_forward: y");
   const auto run = fused(choose(context, shape, "forward", options, x.dtype()).pooled_forward, "conv_pool_forward");
   if (!can_pool_in_conv(resolve_backend(options.backend, context.device(), x.dtype()), shape, pool) ||
-      y.epilogue.accumulate || y.epilogue.mask != nullptr) {
+      y.epilogue.accumulate || y.epilogue.mask() != nullptr) {
     throw OperandError(
         "conv_pool_forward takes the maxima of all whole 2x2 windows of a convolution, and can only "
         "rectify them");

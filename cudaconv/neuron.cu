@@ -7,8 +7,6 @@
 namespace cudaconv {
 namespace {
 
-using Kind = Neuron::Kind;
-
 template <class T>
 struct Forward {
   NeuronMaths<T> maths;
@@ -17,8 +15,7 @@ struct Forward {
 
   NVMATRIX_HD void operator()(Index row, Index pack) const {
     Pack<T> values = x.load(row, pack);
-    NVMATRIX_UNROLL
-    for (int i = 0; i < kLanes<T>; ++i) values[i] = maths.value(values[i]);
+    maths.apply(values);
     y.store(row, pack, values);
   }
 };
@@ -32,8 +29,7 @@ struct Backward {
   NVMATRIX_HD void operator()(Index row, Index pack) const {
     const Pack<T> values = saved.load(row, pack);
     Pack<T> gradients = dy.load(row, pack);
-    NVMATRIX_UNROLL
-    for (int i = 0; i < kLanes<T>; ++i) gradients[i] = maths.gradient(values[i], gradients[i]);
+    maths.pull_back(values, gradients);
     dx.store(row, pack, gradients);
   }
 };
@@ -69,10 +65,8 @@ void neuron_backward(Context& context, const Neuron& neuron, const NVMatrix& sav
   require_images(context, saved, flat_shape(dy), dy, "neuron_backward: the saved values");
   require_output(context, dx, flat_shape(dy), dy, "neuron_backward: dx");
   with_float_type(dy.dtype(), [&]<class T>() {
-    NeuronMaths<T> maths(neuron);
-    // The stored output reaches the bound as it was rounded, which may be below the bound itself.
-    if (neuron.kind == Kind::kBoundedRelu) maths.a = static_cast<Real<T>>(static_cast<T>(maths.a));
-    launch(context, dy.rows(), pack_count(dy), Backward<T>{maths, Ref<T>(saved), Ref<T>(dy), Sink<T>(dx)});
+    launch(context, dy.rows(), pack_count(dy),
+           Backward<T>{NeuronMaths<T>(neuron), Ref<T>(saved), Ref<T>(dy), Sink<T>(dx)});
   });
 }
 

@@ -22,6 +22,7 @@ struct Neuron {
     kLeakyRelu,
     kSilu,
     kGelu,
+    kHardSwish,
   };
 
   Kind kind = Kind::kIdent;
@@ -31,10 +32,13 @@ struct Neuron {
   /// Whether the derivative is found from the input. Otherwise it is found from the output, and the input can be
   /// dropped.
   constexpr bool gradient_needs_input() const {
-    return kind == Kind::kAbs || kind == Kind::kSquare || kind == Kind::kLog || kind == Kind::kDoubleRelu ||
-           kind == Kind::kLeakyRelu || kind == Kind::kSilu || kind == Kind::kGelu;
+    using enum Kind;
+    return kind != kIdent && kind != kLogistic && kind != kRelu && kind != kBoundedRelu && kind != kSoftRelu &&
+           kind != kSqrt && kind != kTanh && kind != kLinear;
   }
   constexpr bool slope_needs_input() const { return gradient_needs_input(); }  // its earlier name
+
+  bool operator==(const Neuron&) const = default;
 };
 
 void neuron_forward(Context& context, const Neuron& neuron, const NVMatrix& x, const Output& y);

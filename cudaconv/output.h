@@ -7,12 +7,11 @@
 namespace cudaconv {
 
 struct Epilogue {
-  bool accumulate = false;  // first add what the matrix holds
-  bool rectify = false;     // then take max(0, value)
-  union {
-    const NVMatrix* mask = nullptr;  // then give 0 wherever this is not positive
-    const NVMatrix* gate;            // its earlier name
-  };
+  bool accumulate = false;         // first add what the matrix holds
+  bool rectify = false;            // then take max(0, value)
+  const NVMatrix* gate = nullptr;  // then give 0 wherever this mask is not positive
+
+  const NVMatrix* mask() const { return gate; }
 };
 
 struct Output {
@@ -26,7 +25,7 @@ struct Output {
 inline void require_output(const Context& context, const Output& output, const ImageShape& shape, const NVMatrix& like,
                            std::string_view role) {
   require_images(context, output.matrix, shape, like, role);
-  if (output.epilogue.mask != nullptr) require_images(context, *output.epilogue.mask, shape, like, "the mask");
+  if (output.epilogue.mask() != nullptr) require_images(context, *output.epilogue.mask(), shape, like, "the mask");
 }
 
 /// The shape to check a matrix against when its rows are not read as an image.

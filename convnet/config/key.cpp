@@ -86,6 +86,12 @@ Key& Key::otherwise_in(Dialects dialects, std::string value) {
   return *this;
 }
 
+Key& Key::from_in(Dialects dialects, double least_value) {
+  stricter = dialects;
+  stricter_least = least_value;
+  return *this;
+}
+
 Key& Key::required_in(Dialects dialects) {
   required = dialects;
   return *this;

@@ -52,6 +52,9 @@ struct Key {
   /// The same, for these dialects alone. It also holds where a dialect does not read the key.
   Key& otherwise_in(Dialects dialects, std::string value);
 
+  /// A higher least value, for these dialects alone.
+  Key& from_in(Dialects dialects, double least_value);
+
   Key& required_in(Dialects dialects);
   Key& only_in(Dialects dialects);
 
@@ -75,6 +78,8 @@ struct Key {
   Dialects readers = kEveryDialect;
   std::string v1_definition_name;
   bool v1_reads_usual_place = true;
+  Dialects stricter = 0;  // those that start at `stricter_least`
+  double stricter_least = 0;
 };
 
 using Keys = std::vector<Key>;

@@ -15,10 +15,20 @@ Options::Options(const LayerSpec& layer, const Keys& keys, Dialect dialect) : la
     if (!text) fail(key.name, "the key '", key.name, "' is missing (", key.meaning, ')');
     std::vector<std::string>& items = values_[key.name] = items_of(key, *text);
     for (std::string& item : items) check(key, item);
+    for (int i = 0; contains(key.stricter, dialect) && i < std::ssize(items); ++i) {
+      if (real(key.name, i) < key.stricter_least) fail(key.name, key.name, " starts at ", key.stricter_least);
+    }
   }
   for (const auto& [name, setting] : layer.settings) {
     if (!values_.contains(name)) fail(name, "a layer of type ", layer.type, " has no key '", name, "'");
   }
+}
+
+Options Options::settle(LayerSpec& layer, const Keys& keys, const NetSpec& net) {
+  Options options(layer, keys, net.dialect);
+  for (const Key& key : keys)
+    layer.settings.try_emplace(key.name, Setting{key.fallback_for(net.dialect).value_or(""), ""});
+  return options;
 }
 
 std::vector<std::string> Options::items_of(const Key& key, const std::string& text) const {

@@ -11,6 +11,9 @@ class Options {
   /// Throws ConfigError if a value is wrong for its key. A key that the spec lacks takes its default.
   Options(const LayerSpec& layer, const Keys& keys, Dialect dialect);
 
+  /// The same for a layer of `net`. It also writes the defaults into the layer, so that a checkpoint keeps them.
+  static Options settle(LayerSpec& layer, const Keys& keys, const NetSpec& net);
+
   /// How many values the key has: 0 if it is unset, and one for each input if it is a per-input key.
   int count(const std::string& key) const { return static_cast<int>(values_.at(key).size()); }
   bool has(const std::string& key) const { return count(key) > 0; }

@@ -45,6 +45,9 @@ struct NetSpec {
 
   /// The file's [run] section, by lower-cased key: defaults for the command line. It is neither checked nor stored.
   std::map<std::string, Setting> run;
+
+  /// Whether the schedules move on at every step, or once for each batch of data, as in the originals.
+  bool moves_rates_each_step() const { return dialect == Dialect::kV3; }
 };
 
 std::string to_json(const NetSpec& spec);

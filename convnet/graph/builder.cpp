@@ -37,9 +37,7 @@ void GraphBuilder::add_layer(LayerSpec& spec) {
                  spec.inputs.size());
   }
   std::vector<int> inputs = find_inputs(spec);
-  const Options options(spec, type.keys, graph_.spec_.dialect);
-  for (const Key& key : type.keys)
-    spec.settings.try_emplace(key.name, Setting{key.fallback_for(graph_.spec_.dialect).value_or(""), ""});
+  const Options options = Options::settle(spec, type.keys, graph_.spec_);
   node_of_[spec.name] = static_cast<int>(graph_.nodes_.size());
   add_node(spec, options, std::move(inputs), spec.source.empty() ? spec.name : spec.source);
   if (type.most_inputs > 0 && !type.is_cost() && options.real("dropout") > 0)
@@ -86,7 +84,7 @@ void GraphBuilder::add_dropout(const LayerSpec& spec, double share) {
   keep << 1 - share;
   dropout.settings["keep"].text = keep.str();
   specs_.emplace(dropout.name, &spec);
-  const Options options(dropout, layer_type(dropout.type, dropout).keys, Dialect::kV3);
+  const Options options = Options::settle(dropout, layer_type(dropout.type, dropout).keys, graph_.spec_);
   add_node(dropout, options, {node_of_.at(spec.name)}, std::string(graph_.nodes_.back().origin));
 }
 

@@ -1,30 +1,13 @@
-#include "cudaconv/batch_norm.h"
+#include "convnet/ops/batch_norm.h"
 
+#include "convnet/layers/layer_pass.h"
 #include "convnet/layers/registry.h"
 #include "convnet/layers/weighted.h"
-#include "convnet/plan/layer_pass.h"
 
 namespace convnet {
 namespace {
 
 using cudaconv::Statistics;
-
-void run_forward(const OpCall& op) {
-  using Slot = meaning::BatchNorm;
-  cudaconv::batch_norm_forward(op.context, op.meaning<Slot>().norm,
-                               {op.in(Slot::kX), op.optional_in(Slot::kScales), op.in(Slot::kBiases)},
-                               op.in(Slot::kMeans), op.in(Slot::kVariances), op.optional_in(Slot::kResidual), op.out(),
-                               {op.optional_side(Slot::kMoments), op.optional_side(Slot::kSigns)});
-}
-
-void run_backward(const OpCall& op, bool accumulate_parameters) {
-  using Slot = meaning::BatchNormGrad;
-  cudaconv::batch_norm_backward(
-      op.context, op.meaning<Slot>().norm, {op.in(Slot::kX), op.optional_in(Slot::kScales), op.in(Slot::kBiases)},
-      {&op.in(Slot::kMoments), op.optional_in(Slot::kSigns)}, op.in(Slot::kDy),
-      {op.optional_out(), op.optional_side(Slot::kResidualGrad), op.optional_side(Slot::kScalesGrad),
-       op.optional_side(Slot::kBiasesGrad), accumulate_parameters});
-}
 
 class BatchNormLayer final : public Layer {
  public:
@@ -50,40 +33,58 @@ class BatchNormLayer final : public Layer {
   }
 
   void forward(LayerPass& pass) const override {
-    const cudaconv::BatchNorm norm = norm_for(pass);
-    const Tensor moments =
-        pass.has_backward() ? pass.keep(pass.temporary(2, norm_.image.channels, real_dtype(pass.storage()))) : Tensor{};
-    const Tensor means = pass.parameter(kMeans);
-    const Tensor variances = pass.parameter(kVariances);
-    Op& op = pass.add("forward", {pass.output()},
-                      {pass.input(0), scales(pass), pass.parameter(kBiases), means, variances, {}}, run_forward);
-    op.has_epilogue = false;
-    op.meaning = meaning::BatchNorm{norm};
-    op.side_results = {moments, {}};
-    if (norm.statistics != Statistics::kOfBatchAndStored) return;
-    op.side_results.insert(op.side_results.end(), {means, variances});
+    const Tensor x = pass.input(0);
+    op::BatchNormFinish finish{.norm = norm_for(pass),
+                               .cases = pass.tensors()[x].cols,
+                               .sums = {},
+                               .shifts = {},
+                               .means = pass.parameter(kMeans),
+                               .variances = pass.parameter(kVariances),
+                               .moments = pass.keep(channel_rows(pass, 2))};
+    if (finish.norm.statistics != Statistics::kStored) {
+      finish.sums = channel_sums(pass);
+      finish.shifts = channel_rows(pass, 1);
+      pass.add("sums", op::BatchNormSums{norm_.image, x, Tensor(finish.sums), Tensor(finish.shifts)});
+    }
+    pass.add("finish", finish);
+    pass.add("forward", op::BatchNormApply{normalisation(pass), x, pass.output()});
+    if (finish.norm.statistics != Statistics::kOfBatchAndStored) return;
     pass.note_moved(kMeans);
     pass.note_moved(kVariances);
   }
 
   void backward(LayerPass& pass) const override {
-    const Target biases = pass.vector_grad(kBiases);
-    const Target scales_grad = has_scales_ ? pass.vector_grad(kScales) : Target{};
-    const Target dx = pass.wants_grad(0) ? pass.input_grad(0) : Target{};
-    const Tensor written = dx.accumulate ? pass.temporary_like(dx.tensor) : dx.tensor;
-    Op& op = pass.add("backward", {written},
-                      {pass.input(0), scales(pass), pass.parameter(kBiases), pass.kept(0), {}, pass.output_grad()},
-                      [accumulate = biases.accumulate](const OpCall& call) { run_backward(call, accumulate); });
-    op.has_epilogue = false;
-    op.meaning = meaning::BatchNormGrad{norm_for(pass)};
-    op.side_results = {scales_grad.tensor, biases.tensor, {}};
-    if (dx.accumulate) pass.add_scaled("backward", dx, written, 1);
+    const op::Normalisation by = normalisation(pass);
+    const Tensor x = pass.input(0);
+    const Tensor sums = channel_sums(pass);
+    const Tensor corrections = channel_rows(pass, 2);
+    pass.add("grad_sums", op::BatchNormGradSums{by, x, pass.output_grad(), sums});
+    pass.add("grad_finish", op::BatchNormGradFinish{.norm = norm_for(pass),
+                                                    .cases = pass.tensors()[x].cols,
+                                                    .sums = sums,
+                                                    .moments = by.moments,
+                                                    .dscales = has_scales_ ? pass.vector_grad(kScales) : Target{},
+                                                    .dbiases = pass.vector_grad(kBiases),
+                                                    .corrections = corrections});
+    if (!pass.wants_grad(0)) return;
+    pass.add_overwriting("backward", pass.input_grad(0),
+                         [&](Tensor dx) { return op::BatchNormGradApply{by, x, pass.output_grad(), corrections, dx}; });
   }
 
  private:
   enum Parameters : std::uint8_t { kBiases, kMeans, kVariances, kScales };
 
-  Tensor scales(const LayerPass& pass) const { return has_scales_ ? pass.parameter(kScales) : Tensor{}; }
+  Tensor channel_rows(LayerPass& pass, Index rows) const {
+    return pass.tensors().add(rows, norm_.image.channels, real_dtype(pass.storage()));
+  }
+
+  Tensor channel_sums(LayerPass& pass) const {
+    return pass.tensors().add(norm_.image.channels, 2, real_dtype(pass.storage()));
+  }
+
+  op::Normalisation normalisation(const LayerPass& pass) const {
+    return {norm_.image, pass.kept(0), has_scales_ ? pass.parameter(kScales) : Tensor{}, pass.parameter(kBiases)};
+  }
 
   cudaconv::BatchNorm norm_for(const LayerPass& pass) const {
     cudaconv::BatchNorm norm = norm_;

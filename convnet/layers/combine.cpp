@@ -2,13 +2,22 @@
 #include <algorithm>
 
 #include "convnet/kernels/pointwise.h"
+#include "convnet/layers/layer_pass.h"
 #include "convnet/layers/registry.h"
-#include "convnet/plan/layer_pass.h"
-#include "cudaconv/neuron.h"
-#include "nvmatrix/elementwise.h"
+#include "convnet/ops/matrix.h"
 
 namespace convnet {
 namespace {
+
+struct MaxGrad {
+  static constexpr const char* kName = "max_grad";
+
+  In x, y, dy;
+  Out dx;
+
+  Operands operands() const { return {x, y, dy, dx}; }
+  void run(const Launch& on) const { where_equal(on.context, on[x], on[y], on[dy], on[dx]); }
+};
 
 // They stay in float32 on the way to a cost, where targets and predictions are often subtracted.
 class JoiningLayer : public Layer {
@@ -58,9 +67,7 @@ class MaxLayer final : public JoiningLayer {
     Tensor so_far = pass.input(0);
     for (int i = 1; i < input_count(); ++i) {
       const Tensor result = i + 1 == input_count() ? pass.output() : pass.temporary_like(so_far);
-      pass.add_overwriting("forward", {result}, {so_far, pass.input(i)}, [](const OpCall& op) {
-        apply(op.context, nvmatrix::Binary::kMax, op.in(0), op.in(1), op.out());
-      });
+      pass.add("forward", op::Binary{nvmatrix::Binary::kMax, so_far, pass.input(i), result});
       so_far = result;
     }
   }
@@ -68,10 +75,10 @@ class MaxLayer final : public JoiningLayer {
   void backward(LayerPass& pass) const override {
     for (int i = 0; i < input_count(); ++i) {
       if (!pass.wants_grad(i)) continue;
-      pass.add_overwriting(
-          "backward", pass.input_grad(i),
-          {pass.as(pass.input(i), pass.storage()), pass.as(pass.output(), pass.storage()), pass.output_grad()},
-          [](const OpCall& op) { where_equal(op.context, op.in(0), op.in(1), op.in(2), op.out()); });
+      const Tensor x = pass.as(pass.input(i), pass.storage());
+      const Tensor y = pass.as(pass.output(), pass.storage());
+      pass.add_overwriting("backward", pass.input_grad(i),
+                           [&](Tensor dx) { return MaxGrad{x, y, pass.output_grad(), dx}; });
     }
   }
 };
@@ -91,22 +98,16 @@ class ConcatLayer final : public JoiningLayer {
   }
 
   void forward(LayerPass& pass) const override {
-    for (int i = 0; i < input_count(); ++i) {
-      pass.add("forward", {pass.output()}, {pass.input(i)},
-               [begin = starts_[i], end = starts_[i + 1]](const OpCall& op) {
-                 cudaconv::affine(op.context, op.in(0), 1, nullptr, op.out().slice_rows(begin, end));
-               })
-          .has_epilogue = false;
-    }
+    op::Concat joined{{}, pass.output()};
+    for (int i = 0; i < input_count(); ++i) joined.parts.emplace_back(pass.input(i));
+    pass.add("forward", std::move(joined));
   }
 
   void backward(LayerPass& pass) const override {
     for (int i = 0; i < input_count(); ++i) {
       if (!pass.wants_grad(i)) continue;
-      pass.add("backward", pass.input_grad(i), {pass.output_grad()},
-               [begin = starts_[i], end = starts_[i + 1]](const OpCall& op) {
-                 cudaconv::affine(op.context, op.in(0).slice_rows(begin, end), 1, nullptr, op.output());
-               });
+      const Tensor part = pass.tensors().add_view(pass.output_grad(), starts_[i], starts_[i + 1] - starts_[i]);
+      pass.add_scaled("backward", pass.input_grad(i), part, 1);
     }
   }
 

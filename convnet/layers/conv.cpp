@@ -1,12 +1,12 @@
 // conv and local.
-#include "cudaconv/conv.h"
+#include "convnet/ops/conv.h"
 
 #include <algorithm>
 
 #include "convnet/layers/connections.h"
+#include "convnet/layers/layer_pass.h"
 #include "convnet/layers/registry.h"
 #include "convnet/layers/weighted.h"
-#include "convnet/plan/layer_pass.h"
 
 namespace convnet {
 namespace {
@@ -38,12 +38,7 @@ class ConvLayer final : public WeightedLayer {
       const Tensor images = pass.keep(picked ? pass.temporary(picked->output.size(), pass.storage()) : pass.input(i));
       if (picked) picked->forward(pass, pass.input(i), {images});
       const Tensor bias = i == 0 ? biases(pass) : Tensor{};
-      describe(pass.add("forward", {pass.output(), i > 0}, {images, pass.parameter(i), bias},
-                        [shape = shapes_[i]](const OpCall& op) {
-                          cudaconv::conv_forward(op.context, shape, op.in(0), op.in(1), op.optional_in(2), op.output(),
-                                                 op.conv);
-                        }),
-               meaning::Conv{shapes_[i]});
+      pass.add("forward", op::ConvFprop{shapes_[i], images, pass.parameter(i), bias, {pass.output(), i > 0}});
     }
   }
 
@@ -52,31 +47,19 @@ class ConvLayer final : public WeightedLayer {
       if (pass.wants_grad(i)) {
         const std::optional<ImageMap>& picked = connections_[i];
         const Target dx = picked ? Target{pass.temporary_like(pass.kept(i))} : pass.input_grad(i);
-        describe(pass.add("input_grad", dx, {pass.output_grad(), pass.parameter(i)},
-                          [shape = shapes_[i]](const OpCall& op) {
-                            cudaconv::conv_input_grad(op.context, shape, op.in(0), op.in(1), op.output(), op.conv);
-                          }),
-                 meaning::ConvInputGrad{shapes_[i]});
-        if (picked) picked->backward(pass, dx.tensor, pass.input_grad(i));
+        pass.add("input_grad", op::ConvDgrad{shapes_[i], pass.output_grad(), pass.parameter(i), dx});
+        if (picked) picked->backward(pass, dx, pass.input_grad(i));
       }
       if (pass.learns(i)) {
-        describe(pass.add_parameter_grad("weight_grad", i, {pass.kept(i), pass.output_grad()},
-                                         [shape = shapes_[i]](const OpCall& op) {
-                                           cudaconv::conv_weight_grad(op.context, shape, op.in(0), op.in(1), op.out(),
-                                                                      op.accumulates(), op.conv);
-                                         }),
-                 meaning::ConvWeightGrad{shapes_[i]});
+        pass.add_parameter_grad("weight_grad", i, [&](Target dw) {
+          return op::ConvWgrad{shapes_[i], pass.kept(i), pass.output_grad(), dw};
+        });
       }
     }
     bias_backward(pass);
   }
 
  private:
-  static void describe(Op& op, const Meaning& meaning) {
-    op.meaning = meaning;
-    op.may_read_textures = true;
-  }
-
   ConvShape read_shape(const LayerSetup& setup, int input, bool local) const {
     const std::optional<ImageMap>& picked = connections_[input];
     const Options& options = setup.options;

@@ -1,8 +1,7 @@
-#include "cudaconv/cross_map_norm.h"
-
+#include "convnet/layers/layer_pass.h"
 #include "convnet/layers/norm_keys.h"
 #include "convnet/layers/registry.h"
-#include "convnet/plan/layer_pass.h"
+#include "convnet/ops/response_norm.h"
 
 namespace convnet {
 namespace {
@@ -21,19 +20,11 @@ class CrossMapNormLayer final : public Layer {
   }
 
   void forward(LayerPass& pass) const override {
-    pass.add("forward", {pass.output()}, {pass.input(0)},
-             [norm = norm_](const OpCall& op) {
-               cudaconv::cross_map_norm_forward(op.context, norm, op.in(0), op.output());
-             })
-        .meaning = meaning::Norm{norm_};
+    pass.add("forward", op::ResponseNorm{norm_, pass.input(0), pass.output()});
   }
 
   void backward(LayerPass& pass) const override {
-    pass.add("backward", pass.input_grad(0), {pass.input(0), pass.output_grad()},
-             [norm = norm_](const OpCall& op) {
-               cudaconv::cross_map_norm_backward(op.context, norm, op.in(0), op.in(1), op.output());
-             })
-        .meaning = meaning::NormGrad{norm_};
+    pass.add("backward", op::ResponseNormGrad{norm_, pass.input(0), pass.output_grad(), pass.input_grad(0)});
   }
 
  private:

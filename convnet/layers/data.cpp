@@ -1,10 +1,32 @@
 #include "convnet/layers/data.h"
 
+#include "convnet/layers/layer_pass.h"
 #include "convnet/layers/registry.h"
-#include "convnet/plan/layer_pass.h"
 #include "cudaconv/gather.h"
 
 namespace convnet {
+namespace {
+
+struct Gather {
+  static constexpr const char* kName = "gather";
+
+  Peek case_sources;
+  int data_index, first_row;
+  RandomSource random;
+  bool training;
+  cudaconv::View view;
+  int view_index;
+  Out y;
+
+  Operands operands() const { return {case_sources, random.clock, y}; }
+
+  void run(const Launch& on) const {
+    const auto* sources = static_cast<const cudaconv::CaseSource*>(on[case_sources].bytes());
+    cudaconv::gather(on.context, {sources + data_index, random.key(on), training, view, view_index, first_row}, on[y]);
+  }
+};
+
+}  // namespace
 
 DataLayer::DataLayer(const LayerSetup& setup)
     : data_index_(setup.options.integer("dataIdx")), first_row_(setup.options.integer("start")) {
@@ -31,18 +53,10 @@ DataLayer::DataLayer(const LayerSetup& setup)
 void DataLayer::forward(LayerPass& pass) const {
   // Layers that read the same data draw from the same stream, and so see the same crop.
   const RandomSource random = pass.random(concat("data ", data_index_));
-  Op& gather =
-      pass.add("gather", {pass.output()}, {pass.case_sources(), random.clock},
-               [*this, random, training = pass.training(), view = pass.view(),
-                view_index = pass.view_index()](const OpCall& op) {
-                 const auto* sources = static_cast<const cudaconv::CaseSource*>(op.in(0).bytes());
-                 cudaconv::gather(op.context,
-                                  {sources + data_index_, random.key(op.in(1)), training, view, view_index, first_row_},
-                                  op.out());
-               });
-  gather.has_epilogue = false;
+  Op& gather = pass.add("gather", Gather{pass.case_sources(), data_index_, first_row_, random, pass.training(),
+                                         pass.view(), pass.view_index(), pass.output()});
   // Labels are not wanted until the cost.
-  if (pass.dtype_of(pass.output()) == DType::kInt32) gather.stream = Stream::kOddWeights;
+  if (pass.tensors()[pass.output()].dtype == DType::kInt32) gather.stream = Stream::kOddWeights;
 }
 
 LayerTypes data_types() {

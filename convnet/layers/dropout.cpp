@@ -1,11 +1,24 @@
 // dropout scales up what it keeps in training; dropout2 scales everything down in tests instead.
 #include "cudaconv/dropout.h"
 
+#include "convnet/layers/layer_pass.h"
 #include "convnet/layers/registry.h"
-#include "convnet/plan/layer_pass.h"
 
 namespace convnet {
 namespace {
+
+struct Dropout {
+  static constexpr const char* kName = "dropout";
+
+  double keep, scale;
+  RandomSource random;
+  In x;
+  Result y;
+
+  Operands operands() const { return {x, random.clock, y}; }
+  static Slots epilogue(Backend /*backend*/) { return output_slots(); }
+  void run(const Launch& on) const { cudaconv::dropout(on.context, on[x], keep, scale, random.key(on), on.output(y)); }
+};
 
 class DropoutLayer final : public Layer {
  public:
@@ -24,11 +37,7 @@ class DropoutLayer final : public Layer {
  private:
   void apply(LayerPass& pass, const char* label, Tensor from, Target to) const {
     if (pass.training() && enabled_) {
-      const RandomSource random = pass.random();
-      pass.add(label, to, {from, random.clock},
-               [random, keep = keep_, scale = scales_in_training_ ? 1 / keep_ : 1](const OpCall& op) {
-                 cudaconv::dropout(op.context, op.in(0), keep, scale, random.key(op.in(1)), op.output());
-               });
+      pass.add(label, Dropout{keep_, scales_in_training_ ? 1 / keep_ : 1, pass.random(""), from, to});
     } else {
       pass.add_scaled(label, to, from, scales_in_training_ ? 1 : keep_);
     }

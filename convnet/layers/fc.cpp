@@ -1,9 +1,9 @@
 // fc, and sfc, which cuts its inputs and its outputs into parts and connects each part only to its own.
+#include "convnet/layers/layer_pass.h"
 #include "convnet/layers/registry.h"
 #include "convnet/layers/weighted.h"
-#include "convnet/plan/layer_pass.h"
-#include "cudaconv/neuron.h"
-#include "nvmatrix/gemm.h"
+#include "convnet/ops/matrix.h"
+#include "convnet/ops/pointwise.h"
 
 namespace convnet {
 namespace {
@@ -36,48 +36,31 @@ class FcLayer final : public WeightedLayer {
     // too, into rows that are never read.
     const Index units = info_.output.size();
     const Index rows = parts_ == 1 ? NVMatrix::padded_stride(units, pass.storage()) : units;
-    const Tensor product = pass.temporary(rows, pass.dtype_of(pass.output()));
+    const Tensor product = pass.temporary(rows, pass.tensors()[pass.output()].dtype);
     for (int i = 0; i < input_count(); ++i) {
-      multiply(pass.add("forward", {product, i > 0}, {pass.parameter(i), pass.input(i)}, {}), {.transpose_a = true});
+      pass.add(
+          "forward",
+          op::Gemm{
+              .a = pass.parameter(i), .b = pass.input(i), .c = {product, i > 0}, .transpose_a = true, .parts = parts_});
     }
-    pass.add("bias", {pass.output()}, {product, biases(pass)}, [units](const OpCall& op) {
-      cudaconv::affine(op.context, op.in(0).slice_rows(0, units), 1, op.optional_in(1), op.output());
-    });
+    const Tensor wanted = pass.tensors().add_view(product, 0, units);
+    pass.add("bias", op::Pointwise{wanted, step::ScaleShift{.bias = biases(pass)}, pass.output()});
   }
 
   void backward(LayerPass& pass) const override {
+    const Tensor dy = pass.output_grad();
     for (int i = 0; i < input_count(); ++i) {
       if (pass.wants_grad(i))
-        multiply(pass.add("input_grad", pass.input_grad(i), {pass.parameter(i), pass.output_grad()}, {}), {});
-      if (pass.learns(i))
-        multiply(pass.add_parameter_grad("weight_grad", i, {pass.input(i), pass.output_grad()}, {}),
-                 {.transpose_b = true});
+        pass.add("input_grad", op::Gemm{.a = pass.parameter(i), .b = dy, .c = pass.input_grad(i), .parts = parts_});
+      if (!pass.learns(i)) continue;
+      pass.add_parameter_grad("weight_grad", i, [&](Target dw) {
+        return op::Gemm{.a = pass.input(i), .b = dy, .c = dw, .transpose_b = true, .parts = parts_};
+      });
     }
     bias_backward(pass);
   }
 
  private:
-  // Makes the operation a product of its inputs. In every pass, each part is a run of rows in all three matrices.
-  void multiply(Op& product, nvmatrix::GemmOptions options) const {
-    product.has_epilogue = false;
-    product.uses_blas = true;
-    if (options.transpose_b && parts_ == 1) product.meaning = meaning::OuterProduct{};
-    product.run = [options, parts = parts_](const OpCall& op) {
-      nvmatrix::GemmOptions with_beta = options;
-      with_beta.beta = op.accumulates() ? 1 : 0;
-      const NVMatrix& first = op.in(0);
-      const Index cols = options.transpose_a ? op.out().rows() / parts : first.cols();
-      const NVMatrix left =
-          NVMatrix::wrap(first.bytes(), first.rows(), cols, first.stride(), first.dtype(), first.device());
-      for (int i = 0; i < parts; ++i) {
-        const auto part = [&](const NVMatrix& m) {
-          return m.slice_rows(m.rows() / parts * i, m.rows() / parts * (i + 1));
-        };
-        nvmatrix::gemm(op.context, part(left), part(op.in(1)), part(op.out()), with_beta);
-      }
-    };
-  }
-
   int parts_;
 };
 

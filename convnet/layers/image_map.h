@@ -3,12 +3,25 @@
 
 #include <functional>
 
-#include "convnet/plan/layer_pass.h"
+#include "convnet/layers/layer_pass.h"
 #include "cudaconv/remap.h"
 
 namespace convnet {
 
 using cudaconv::AxisMap;
+
+struct Remap {
+  static constexpr const char* kName = "remap";
+
+  ImageShape input, output;
+  In x;
+  In channels, down, across;  // the tables; an unset one leaves its axis as it is
+  Result y;
+
+  Operands operands() const { return {x, channels, down, across, y}; }
+  static Slots epilogue(Backend /*backend*/) { return output_slots(); }
+  void run(const Launch& on) const;
+};
 
 struct ImageMap {
   /// Adds the taps of one axis. It runs when a plan is made, so a graph alone holds no tables. An empty one leaves
@@ -27,9 +40,5 @@ struct ImageMap {
  private:
   void add(LayerPass& pass, Tensor from, Target to, bool transposed) const;
 };
-
-/// With tables that are tensors of the plan: for the channels, down and across.
-void add_remap(LayerPass& pass, const ImageShape& input, const ImageShape& output, Tensor from,
-               const std::vector<Tensor>& tables, Target to);
 
 }  // namespace convnet

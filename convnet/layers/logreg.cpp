@@ -1,13 +1,40 @@
 #include "convnet/kernels/softmax.h"
 #include "convnet/layers/cost.h"
+#include "convnet/layers/layer_pass.h"
 #include "convnet/layers/registry.h"
-#include "convnet/plan/layer_pass.h"
 
 namespace convnet {
 namespace {
 
 constexpr int kLabels = 0;
 constexpr int kProbabilities = 1;
+
+struct Logreg {
+  static constexpr const char* kName = "logreg";
+
+  int top_k;
+  double smoothing;
+  In labels, probabilities, logits;
+  Out numbers;
+
+  Operands operands() const { return {labels, probabilities, logits, numbers}; }
+  void run(const Launch& on) const {
+    logreg_numbers(on.context, on[labels], on[probabilities], on.optional(logits), top_k, smoothing, on[numbers]);
+  }
+};
+
+struct LogregGrad {
+  static constexpr const char* kName = "logreg_grad";
+
+  double scale, smoothing;
+  In labels, probabilities;
+  Target dlogits;
+
+  Operands operands() const { return {labels, probabilities, dlogits}; }
+  void run(const Launch& on) const {
+    logreg_backward(on.context, on[labels], on[probabilities], scale, smoothing, on[dlogits], dlogits.accumulate);
+  }
+};
 
 class LogregCost final : public Cost {
  public:
@@ -31,19 +58,16 @@ class LogregCost final : public Cost {
 
   void forward(LayerPass& pass) const override {
     const Tensor logits = pass.multiview() ? Tensor{} : pass.input_before(kProbabilities);
-    pass.add_cost(numbers(), {pass.input(kLabels), pass.input(kProbabilities), logits},
-                  [k = top_k_, smoothing = pass.training() ? smoothing_ : 0](const OpCall& op) {
-                    logreg_numbers(op.context, op.in(0), op.in(1), op.optional_in(2), k, smoothing, op.out());
-                  });
+    pass.add_cost(numbers(), [&](Tensor numbers) {
+      return Logreg{top_k_, pass.training() ? smoothing_ : 0, pass.input(kLabels), pass.input(kProbabilities), logits,
+                    numbers};
+    });
   }
 
   void backward(LayerPass& pass) const override {
     if (!pass.wants_grad(kProbabilities)) return;
-    pass.add("backward", pass.grad_before(kProbabilities), {pass.input(kLabels), pass.input(kProbabilities)},
-             [scale = coeff(), smoothing = smoothing_](const OpCall& op) {
-               logreg_backward(op.context, op.in(0), op.in(1), scale, smoothing, op.out(), op.accumulates());
-             })
-        .has_epilogue = false;
+    pass.add("backward", LogregGrad{coeff(), smoothing_, pass.input(kLabels), pass.input(kProbabilities),
+                                    pass.grad_before(kProbabilities)});
   }
 
  private:

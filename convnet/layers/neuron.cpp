@@ -1,12 +1,12 @@
 #include "convnet/layers/neuron.h"
 
 #include <algorithm>
-#include <array>
 
 #include "convnet/config/text.h"
 #include "convnet/kernels/pointwise.h"
+#include "convnet/layers/layer_pass.h"
 #include "convnet/layers/registry.h"
-#include "convnet/plan/layer_pass.h"
+#include "convnet/ops/pointwise.h"
 
 namespace convnet {
 namespace {
@@ -37,28 +37,28 @@ cudaconv::Neuron read_neuron(const Options& options) {
   return {form->kind, values[0], values[1]};
 }
 
+// With dy, it gives the gradient at x.
+struct NoisyRelu {
+  static constexpr const char* kName = "noisy_relu";
+
+  RandomSource random;
+  In x, dy;
+  Out result;
+
+  Operands operands() const { return {x, dy, random.clock, result}; }
+  void run(const Launch& on) const { noisy_relu(on.context, on[x], on.optional(dy), random.key(on), on[result]); }
+};
+
 }  // namespace
 
-std::string NeuronForm::usage() const { return concat(name, std::array{"", "[a]", "[a,b]"}.at(parameters)); }
-
 const std::vector<NeuronForm>& neuron_forms() {
-  static const std::vector<NeuronForm> forms = {
-      {"ident", Kind::kIdent, 0, "x"},
-      {"logistic", Kind::kLogistic, 0, "1 / (1 + exp(-x))"},
-      {"relu", Kind::kRelu, 0, "max(0, x)"},
-      {"nrelu", Kind::kRelu, 0, "max(0, x), in training with normal noise of variance logistic(x) added to x"},
-      {"brelu", Kind::kBoundedRelu, 1, "min(a, max(0, x))"},
-      {"softrelu", Kind::kSoftRelu, 0, "log(1 + exp(x)), and x above 4"},
-      {"abs", Kind::kAbs, 0, "abs(x)"},
-      {"square", Kind::kSquare, 0, "x ^ 2"},
-      {"sqrt", Kind::kSqrt, 0, "sqrt(x)"},
-      {"tanh", Kind::kTanh, 2, "a * tanh(b * x)"},
-      {"linear", Kind::kLinear, 2, "a * x + b"},
-      {"log", Kind::kLog, 1, "log(a + x)"},
-      {"drelu", Kind::kDoubleRelu, 1, "x - a * tanh(x / a)"},
-      {"leaky", Kind::kLeakyRelu, 1, "x above 0, and a * x below"},
-      {"silu", Kind::kSilu, 0, "x * logistic(x)"},
-      {"gelu", Kind::kGelu, 0, "x * (1 + erf(x / sqrt(2))) / 2"}};
+  static const std::vector<NeuronForm> forms = [] {
+    std::vector<NeuronForm> all(cudaconv::registered_neurons().begin(), cudaconv::registered_neurons().end());
+    all.push_back(
+        {"nrelu", Kind::kRelu, 0, "max(0, x), in training with normal noise of variance logistic(x) added to x"});
+    std::ranges::stable_sort(all, {}, &NeuronForm::kind);
+    return all;
+  }();
   return forms;
 }
 
@@ -71,28 +71,18 @@ NeuronLayer::NeuronLayer(const LayerSetup& setup)
 }
 
 void NeuronLayer::add_noisy(LayerPass& pass, Tensor x, Tensor dy, Target result) {
-  const RandomSource random = pass.random();
-  pass.add_overwriting("noisy", result, {x, dy, random.clock}, [random](const OpCall& op) {
-    noisy_relu(op.context, op.in(0), op.optional_in(1), random.key(op.in(2)), op.out());
-  });
+  pass.add_overwriting("noisy", result, [&](Tensor written) { return NoisyRelu{pass.random(""), x, dy, written}; });
 }
 
 void NeuronLayer::forward(LayerPass& pass) const {
   if (noisy_ && pass.training()) return add_noisy(pass, pass.input(0), {}, {pass.output()});
-  Op& added = pass.add("forward", {pass.output()}, {pass.input(0)}, [neuron = neuron_](const OpCall& op) {
-    cudaconv::neuron_forward(op.context, neuron, op.in(0), op.output());
-  });
-  added.meaning = meaning::Neuron{neuron_};
+  pass.add("forward", op::Pointwise{pass.input(0), step::Neuron{neuron_}, pass.output()});
 }
 
 void NeuronLayer::backward(LayerPass& pass) const {
   if (noisy_) return add_noisy(pass, pass.as(pass.input(0), pass.storage()), pass.output_grad(), pass.input_grad(0));
   const Tensor saved = pass.as(neuron_.gradient_needs_input() ? pass.input(0) : pass.output(), pass.storage());
-  Op& added =
-      pass.add("backward", pass.input_grad(0), {pass.output_grad(), saved}, [neuron = neuron_](const OpCall& op) {
-        cudaconv::neuron_backward(op.context, neuron, op.in(1), op.in(0), op.output());
-      });
-  added.meaning = meaning::NeuronGrad{neuron_};
+  pass.add("backward", op::Pointwise{pass.output_grad(), step::NeuronGrad{neuron_, saved}, pass.input_grad(0)});
 }
 
 LayerTypes neuron_types() {

@@ -2,21 +2,14 @@
 #pragma once
 
 #include "convnet/layers/layer.h"
-#include "convnet/plan/program.h"
-#include "cudaconv/neuron.h"
+#include "convnet/ops/operands.h"
+#include "cudaconv/neurons/forms.h"
 
 namespace convnet {
 
-struct NeuronForm {
-  std::string_view name;
-  cudaconv::Neuron::Kind kind;
-  int parameters;
-  std::string_view formula;
+using cudaconv::NeuronForm;
 
-  /// As it is written in a file, such as "tanh[a,b]".
-  std::string usage() const;
-};
-
+/// Those of cudaconv's registry, and `nrelu`.
 const std::vector<NeuronForm>& neuron_forms();
 
 class NeuronLayer final : public Layer {

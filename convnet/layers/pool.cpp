@@ -1,8 +1,8 @@
 // pool, and cmpool, which is the same pooling with the channels taken as the image's rows.
-#include "cudaconv/pool.h"
+#include "convnet/ops/pool.h"
 
+#include "convnet/layers/layer_pass.h"
 #include "convnet/layers/registry.h"
-#include "convnet/plan/layer_pass.h"
 #include "cudaconv/conv.h"
 
 namespace convnet {
@@ -25,29 +25,16 @@ class PoolLayer final : public Layer {
     const bool needs_argmax = pass.has_backward() && shape_.selects() && !to_ties(pass);
     const Tensor argmax =
         needs_argmax ? pass.keep(pass.temporary(shape_.output().size(), shape_.argmax_dtype())) : Tensor{};
-    Op& pool = pass.add("forward", {pass.output()}, {pass.input(0)}, [shape = shape_](const OpCall& op) {
-      cudaconv::pool_forward(op.context, shape, op.in(0), op.output(), op.optional_side(0));
-    });
-    pool.side_results = {argmax};
-    pool.may_read_textures = true;
-    pool.meaning = meaning::Pool{shape_};
+    pass.add("forward", op::Pool{shape_, pass.input(0), pass.output(), argmax});
   }
 
   void backward(LayerPass& pass) const override {
     if (to_ties(pass)) {
-      pass.add("backward", pass.input_grad(0), {pass.input(0), pass.output(), pass.output_grad()},
-               [shape = shape_](const OpCall& op) {
-                 cudaconv::pool_backward_to_ties(op.context, shape, op.in(0), op.in(1), op.in(2), op.output());
-               })
-          .may_read_textures = true;
+      pass.add("backward",
+               op::PoolGradToTies{shape_, pass.input(0), pass.output(), pass.output_grad(), pass.input_grad(0)});
     } else {
-      Op& unpool =
-          pass.add("backward", pass.input_grad(0), {pass.output_grad(), shape_.selects() ? pass.kept(0) : Tensor{}},
-                   [shape = shape_](const OpCall& op) {
-                     cudaconv::pool_backward(op.context, shape, op.in(0), op.optional_in(1), op.output());
-                   });
-      unpool.may_read_textures = true;
-      unpool.meaning = meaning::Unpool{shape_};
+      const Tensor argmax = shape_.selects() ? pass.kept(0) : Tensor{};
+      pass.add("backward", op::PoolGrad{shape_, pass.output_grad(), argmax, pass.input_grad(0)});
     }
   }
 
@@ -72,7 +59,6 @@ class PoolLayer final : public Layer {
     PoolKind kind = options.text("pool") == "max" ? PoolKind::kMax : PoolKind::kMaxAbs;
     if (options.text("pool") == "avg") kind = options.flag("sum") ? PoolKind::kSum : PoolKind::kAverage;
     const int size = options.integer("sizeX");
-    if (size == 0 && setup.net.dialect != Dialect::kV3) options.fail("sizeX", "sizeX starts at 1");
     if (size == 0) return {kind, image, {1, 1}, {image.height, image.width}, {1, 1}};
     if (!options.has("stride")) options.fail("sizeX", "the key 'stride' is missing (the step between windows)");
     const int padding = options.integer("padding");
@@ -121,7 +107,9 @@ LayerTypes pool_types() {
        "Pools windows of each channel. A window is clipped to the image, and an average divides by what is left.", 1, 1,
        Keys{Key::choice("pool", {"max", "avg", "maxabs"},
                         "the largest value, the mean, or the value of largest magnitude"),
-            Key::integer("sizeX", "the side of a window; in our dialect, 0 for the whole image").from(0),
+            Key::integer("sizeX", "the side of a window; in our dialect, 0 for the whole image")
+                .from(0)
+                .from_in(kOld, 1),
             Key::integer("stride", "the step between windows; needed unless `sizeX` is 0")
                 .from(1)
                 .otherwise("")

@@ -6,6 +6,21 @@
 namespace convnet {
 namespace {
 
+struct DrawZoom {
+  static constexpr const char* kName = "draw_zoom";
+
+  RandomScale zoom;
+  int axis;
+  bool transposed;
+  RandomSource random;
+  Out table;
+
+  Operands operands() const { return {random.clock, table}; }
+  void run(const Launch& on) const {
+    random_scale_table(on.context, zoom, random.key(on), axis, transposed, on[table]);
+  }
+};
+
 class RandomScaleLayer final : public Layer {
  public:
   explicit RandomScaleLayer(const LayerSetup& setup)
@@ -22,26 +37,31 @@ class RandomScaleLayer final : public Layer {
   }
 
   void forward(LayerPass& pass) const override {
-    add_remap(pass, input_, info_.output.image, pass.input(0), {{}, table(pass, 0, false), table(pass, 1, false)},
-              {pass.output()});
+    pass.add("remap", Remap{input_,
+                            info_.output.image,
+                            pass.input(0),
+                            {},
+                            table(pass, 0, false),
+                            table(pass, 1, false),
+                            pass.output()});
   }
 
   void backward(LayerPass& pass) const override {
-    add_remap(pass, info_.output.image, input_, pass.output_grad(), {{}, table(pass, 0, true), table(pass, 1, true)},
-              pass.input_grad(0));
+    pass.add("remap", Remap{info_.output.image,
+                            input_,
+                            pass.output_grad(),
+                            {},
+                            table(pass, 0, true),
+                            table(pass, 1, true),
+                            pass.input_grad(0)});
   }
 
  private:
   Tensor table(LayerPass& pass, int axis, bool transposed) const {
     const RandomScale zoom{input_.width, info_.output.image.width, max_scale_, pass.training()};
     const Tensor table =
-        pass.temporary(transposed ? zoom.side : zoom.target, zoom.table_cols(transposed), DType::kFloat64);
-    const RandomSource random = pass.random();
-    pass.add("draw", {table}, {random.clock},
-             [=](const OpCall& op) {
-               random_scale_table(op.context, zoom, random.key(op.in(0)), axis, transposed, op.out());
-             })
-        .has_epilogue = false;
+        pass.tensors().add(transposed ? zoom.side : zoom.target, zoom.table_cols(transposed), DType::kFloat64);
+    pass.add("draw", DrawZoom{zoom, axis, transposed, pass.random(""), table});
     return table;
   }
 

@@ -1,19 +1,18 @@
 // The layer types, by name. To add one, write its file and name its function here and in registry.cpp.
 #pragma once
 
+#include "convnet/config/parser.h"
 #include "convnet/layers/layer.h"
 
 namespace convnet {
 
-struct LayerType {
-  std::string name;
-  std::string summary;
-  Index least_inputs = 1;
-  Index most_inputs = 1;
-  Keys keys;
-  std::unique_ptr<Layer> (*make)(LayerSetup&) = nullptr;
+struct LayerType : LayerSchema {
+  using Make = std::unique_ptr<Layer> (*)(LayerSetup&);
 
-  bool is_cost() const { return name.starts_with("cost."); }
+  LayerType(std::string own_name, std::string own_summary, Index least, Index most, Keys own_keys, Make maker)
+      : LayerSchema{std::move(own_name), std::move(own_summary), least, most, std::move(own_keys)}, make(maker) {}
+
+  Make make;
 };
 
 using LayerTypes = std::vector<LayerType>;

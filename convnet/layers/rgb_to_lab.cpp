@@ -1,9 +1,21 @@
 #include "convnet/kernels/pointwise.h"
+#include "convnet/layers/layer_pass.h"
 #include "convnet/layers/registry.h"
-#include "convnet/plan/layer_pass.h"
 
 namespace convnet {
 namespace {
+
+// With dy, it gives the gradient at x.
+struct RgbToLab {
+  static constexpr const char* kName = "rgb_to_lab";
+
+  bool centred;
+  In x, dy;
+  Out result;
+
+  Operands operands() const { return {x, dy, result}; }
+  void run(const Launch& on) const { rgb_to_lab(on.context, on[x], on.optional(dy), centred, on[result]); }
+};
 
 class RgbToLabLayer final : public Layer {
  public:
@@ -13,20 +25,15 @@ class RgbToLabLayer final : public Layer {
   }
 
   void forward(LayerPass& pass) const override {
-    pass.add_overwriting("forward", {pass.output()}, {pass.input(0), {}}, convert());
+    pass.add("forward", RgbToLab{centred_, pass.input(0), {}, pass.output()});
   }
 
   void backward(LayerPass& pass) const override {
-    pass.add_overwriting("backward", pass.input_grad(0), {pass.input(0), pass.output_grad()}, convert());
+    pass.add_overwriting("backward", pass.input_grad(0),
+                         [&](Tensor dx) { return RgbToLab{centred_, pass.input(0), pass.output_grad(), dx}; });
   }
 
  private:
-  LayerPass::Run convert() const {
-    return [centred = centred_](const OpCall& op) {
-      rgb_to_lab(op.context, op.in(0), op.optional_in(1), centred, op.out());
-    };
-  }
-
   bool centred_;
 };
 

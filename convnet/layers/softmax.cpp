@@ -1,10 +1,30 @@
 #include "convnet/kernels/softmax.h"
 
+#include "convnet/layers/layer_pass.h"
 #include "convnet/layers/registry.h"
-#include "convnet/plan/layer_pass.h"
 
 namespace convnet {
 namespace {
+
+struct Softmax {
+  static constexpr const char* kName = "softmax";
+
+  In logits;
+  Out probabilities;
+
+  Operands operands() const { return {logits, probabilities}; }
+  void run(const Launch& on) const { softmax(on.context, on[logits], on[probabilities]); }
+};
+
+struct SoftmaxGrad {
+  static constexpr const char* kName = "softmax_grad";
+
+  In probabilities, dy;
+  Target dx;
+
+  Operands operands() const { return {probabilities, dy, dx}; }
+  void run(const Launch& on) const { softmax_backward(on.context, on[probabilities], on[dy], on[dx], dx.accumulate); }
+};
 
 class SoftmaxLayer final : public Layer {
  public:
@@ -15,17 +35,11 @@ class SoftmaxLayer final : public Layer {
     info_.input_kinds = {InputKind::kWide};
   }
 
-  void forward(LayerPass& pass) const override {
-    pass.add("forward", {pass.output()}, {pass.input(0)},
-             [](const OpCall& op) { softmax(op.context, op.in(0), op.out()); })
-        .has_epilogue = false;
-  }
+  void forward(LayerPass& pass) const override { pass.add("forward", Softmax{pass.input(0), pass.output()}); }
 
   // The costs that take a softmax send their gradient straight to its input; this serves any other consumer.
   void backward(LayerPass& pass) const override {
-    pass.add("backward", pass.input_grad(0), {pass.output(), pass.output_grad()},
-             [](const OpCall& op) { softmax_backward(op.context, op.in(0), op.in(1), op.out(), op.accumulates()); })
-        .has_epilogue = false;
+    pass.add("backward", SoftmaxGrad{pass.output(), pass.output_grad(), pass.input_grad(0)});
   }
 };
 

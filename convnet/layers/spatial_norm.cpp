@@ -8,10 +8,21 @@
 #include "convnet/layers/image_map.h"
 #include "convnet/layers/norm_keys.h"
 #include "convnet/layers/registry.h"
-#include "nvmatrix/elementwise.h"
+#include "convnet/ops/matrix.h"
 
 namespace convnet {
 namespace {
+
+struct TimesPower {
+  static constexpr const char* kName = "times_power";
+
+  double base, scale, exponent;
+  In factor, sums;
+  Out y;
+
+  Operands operands() const { return {factor, sums, y}; }
+  void run(const Launch& on) const { times_power(on.context, on[factor], on[sums], base, scale, exponent, on[y]); }
+};
 
 ImageMap window_map(const ImageShape& image, int size, bool averages) {
   const ImageMap::Fill fill = [=](AxisMap& map, int inputs, int outputs) {
@@ -60,8 +71,7 @@ class SpatialNormLayer final : public Layer {
  private:
   static Tensor product(LayerPass& pass, Tensor a, Tensor b, nvmatrix::Binary function = nvmatrix::Binary::kMultiply) {
     const Tensor result = pass.temporary_like(a);
-    pass.add_overwriting("combine", {result}, {a, b},
-                         [function](const OpCall& op) { apply(op.context, function, op.in(0), op.in(1), op.out()); });
+    pass.add("combine", op::Binary{function, a, b, result});
     return result;
   }
 
@@ -72,9 +82,8 @@ class SpatialNormLayer final : public Layer {
   }
 
   void add_times_power(LayerPass& pass, Tensor factor, Tensor sums, double exponent, Target to) const {
-    pass.add_overwriting("divide", to, {factor, sums}, [base = min_div_, scale = scale_, exponent](const OpCall& op) {
-      times_power(op.context, op.in(0), op.in(1), base, scale, exponent, op.out());
-    });
+    pass.add_overwriting("divide", to,
+                         [&](Tensor y) { return TimesPower{min_div_, scale_, exponent, factor, sums, y}; });
   }
 
   bool centres_;

@@ -4,9 +4,9 @@
 #include <cmath>
 
 #include "convnet/layers/cost.h"
+#include "convnet/layers/layer_pass.h"
 #include "convnet/layers/neuron.h"
 #include "convnet/layers/registry.h"
-#include "convnet/plan/layer_pass.h"
 #include "nvmatrix/reduce.h"
 
 namespace convnet {
@@ -21,6 +21,29 @@ int units(const LayerSetup& setup) {
   return static_cast<int>(setup.inputs[kOutputs].shape.size());
 }
 
+struct Crossent {
+  static constexpr const char* kName = "crossent";
+
+  In targets, y;
+  Out numbers;
+
+  Operands operands() const { return {targets, y, numbers}; }
+  void run(const Launch& on) const { crossent_numbers(on.context, on[targets], on[y], on[numbers]); }
+};
+
+struct CrossentGrad {
+  static constexpr const char* kName = "crossent_grad";
+
+  double scale;
+  In targets, y;
+  Target dlogits;
+
+  Operands operands() const { return {targets, y, dlogits}; }
+  void run(const Launch& on) const {
+    crossent_backward(on.context, on[targets], on[y], scale, on[dlogits], dlogits.accumulate);
+  }
+};
+
 class CrossentCost final : public Cost {
  public:
   explicit CrossentCost(const LayerSetup& setup) : Cost(setup, "cross-entropy", 2, units(setup)) {
@@ -30,17 +53,41 @@ class CrossentCost final : public Cost {
   }
 
   void forward(LayerPass& pass) const override {
-    pass.add_cost(numbers(), {pass.input(kTargets), pass.input(kOutputs)},
-                  [](const OpCall& op) { crossent_numbers(op.context, op.in(0), op.in(1), op.out()); });
+    pass.add_cost(numbers(),
+                  [&](Tensor numbers) { return Crossent{pass.input(kTargets), pass.input(kOutputs), numbers}; });
   }
 
   void backward(LayerPass& pass) const override {
     if (!pass.wants_grad(kOutputs)) return;
-    pass.add("backward", pass.grad_before(kOutputs), {pass.input(kTargets), pass.input(kOutputs)},
-             [scale = coeff()](const OpCall& op) {
-               crossent_backward(op.context, op.in(0), op.in(1), scale, op.out(), op.accumulates());
-             })
-        .has_epilogue = false;
+    pass.add("backward", CrossentGrad{coeff(), pass.input(kTargets), pass.input(kOutputs), pass.grad_before(kOutputs)});
+  }
+};
+
+struct BinaryCrossent {
+  static constexpr const char* kName = "binary_crossent";
+
+  double positive_weight;
+  bool by_class;
+  In targets, y;
+  Out numbers;
+
+  Operands operands() const { return {targets, y, numbers}; }
+  void run(const Launch& on) const {
+    binary_numbers(on.context, on[targets], on[y], positive_weight, by_class, on[numbers]);
+  }
+};
+
+struct BinaryCrossentGrad {
+  static constexpr const char* kName = "binary_crossent_grad";
+
+  double positive_weight, scale;
+  bool at_logits;
+  In targets, y;
+  Target dx;
+
+  Operands operands() const { return {targets, y, dx}; }
+  void run(const Launch& on) const {
+    binary_backward(on.context, on[targets], on[y], positive_weight, scale, at_logits, on[dx], dx.accumulate);
   }
 };
 
@@ -72,26 +119,34 @@ class BinaryCost final : public Cost {
   }
 
   void forward(LayerPass& pass) const override {
-    pass.add_cost(numbers(), {pass.input(kTargets), pass.input(kOutputs)},
-                  [weight = positive_weight_, by_class = by_class_](const OpCall& op) {
-                    binary_numbers(op.context, op.in(0), op.in(1), weight, by_class, op.out());
-                  });
+    pass.add_cost(numbers(), [&](Tensor numbers) {
+      return BinaryCrossent{positive_weight_, by_class_, pass.input(kTargets), pass.input(kOutputs), numbers};
+    });
   }
 
   void backward(LayerPass& pass) const override {
     if (!pass.wants_grad(kOutputs)) return;
-    pass.add("backward", follows_logistic_ ? pass.grad_before(kOutputs) : pass.input_grad(kOutputs),
-             {pass.input(kTargets), pass.input(kOutputs)},
-             [weight = positive_weight_, scale = coeff(), at_logits = follows_logistic_](const OpCall& op) {
-               binary_backward(op.context, op.in(0), op.in(1), weight, scale, at_logits, op.out(), op.accumulates());
-             })
-        .has_epilogue = false;
+    const Target dx = follows_logistic_ ? pass.grad_before(kOutputs) : pass.input_grad(kOutputs);
+    pass.add("backward", BinaryCrossentGrad{positive_weight_, coeff(), follows_logistic_, pass.input(kTargets),
+                                            pass.input(kOutputs), dx});
   }
 
  private:
   bool by_class_;
   double positive_weight_;
   bool follows_logistic_;
+};
+
+struct SumOfSquares {
+  static constexpr const char* kName = "sum_of_squares";
+
+  In x;
+  Out numbers;
+
+  Operands operands() const { return {x, numbers}; }
+  void run(const Launch& on) const {
+    nvmatrix::reduce_cols(on.context, nvmatrix::Reduction::kSumSquares, on[x], on[numbers]);
+  }
 };
 
 class SumOfSquaresCost final : public Cost {
@@ -101,9 +156,7 @@ class SumOfSquaresCost final : public Cost {
   }
 
   void forward(LayerPass& pass) const override {
-    pass.add_cost(1, {pass.input(0)}, [](const OpCall& op) {
-      nvmatrix::reduce_cols(op.context, nvmatrix::Reduction::kSumSquares, op.in(0), op.out());
-    });
+    pass.add_cost(1, [&](Tensor numbers) { return SumOfSquares{pass.input(0), numbers}; });
   }
 
   void backward(LayerPass& pass) const override {

@@ -6,8 +6,8 @@
 #include <numbers>
 
 #include "convnet/config/text.h"
-#include "convnet/plan/layer_pass.h"
-#include "nvmatrix/reduce.h"
+#include "convnet/layers/layer_pass.h"
+#include "convnet/ops/matrix.h"
 
 namespace convnet {
 
@@ -179,12 +179,8 @@ Tensor WeightedLayer::biases(const LayerPass& pass) const {
 
 void WeightedLayer::bias_backward(LayerPass& pass) const {
   if (!has_biases() || !pass.learns(input_count_)) return;
-  pass.add_parameter_grad("bias_grad", input_count_, {pass.output_grad()},
-                          [](const OpCall& op) {
-                            nvmatrix::reduce_rows(op.context, nvmatrix::Reduction::kSum, op.in(0), op.out(),
-                                                  op.accumulates());
-                          })
-      .meaning = meaning::SumRows{};
+  pass.add_parameter_grad("bias_grad", input_count_,
+                          [&](Target sums) { return op::SumRows{pass.output_grad(), sums}; });
 }
 
 }  // namespace convnet

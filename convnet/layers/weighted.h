@@ -2,7 +2,7 @@
 #pragma once
 
 #include "convnet/layers/layer.h"
-#include "convnet/plan/program.h"
+#include "convnet/ops/tensors.h"
 
 namespace convnet {
 

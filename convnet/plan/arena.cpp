@@ -20,20 +20,23 @@ struct Block {
 };
 
 std::vector<Block> live_blocks(const Program& program) {
-  std::vector<Block> blocks(program.tensors.size());
+  const Tensors& tensors = program.tensors;
+  std::vector<Block> blocks(tensors.count());
   for (Index i = 0; i < std::ssize(program.ops); ++i) {
-    Op::for_each_tensor(program.ops[i], [&](Tensor tensor, bool /*written*/) {
-      const TensorInfo& info = program.tensors[tensor.id];
-      Block& block = blocks[tensor.id];
-      if (info.memory.size() > 0) return;
+    const Op& op = program.ops[i];
+    for (const Use& use : op.operands().uses) {
+      if (!tensors.in_arena(use.tensor)) continue;
+      const Tensor root = tensors.root(use.tensor);
+      const TensorInfo& info = tensors[root];
+      Block& block = blocks[root.id];
       const Index bytes =
           nvmatrix::round_up(NVMatrix::padded_bytes(info.rows, info.cols, info.dtype), nvmatrix::kAllocationAlignment);
-      const Index end = i + (program.ops[i].stream == Stream::kMain || bytes >= kLargeBytes ? 0 : kSideStreamLag);
+      const Index end = i + (op.stream == Stream::kMain || bytes >= kLargeBytes ? 0 : kSideStreamLag);
       // When a gradient comes back from the other ranks cannot be told, so nothing in the step may wait for its memory.
-      const bool lasts = tensor == program.result || program.ops[i].stream == Stream::kAfterNetwork;
-      if (block.tensor < 0) block = {tensor.id, i, end, bytes};
+      const bool lasts = tensors.same(use.tensor, program.result) || op.stream == Stream::kAfterNetwork;
+      if (block.tensor < 0) block = {root.id, i, end, bytes};
       block.last = lasts ? std::ssize(program.ops) : std::max(block.last, end);
-    });
+    }
   }
   std::erase_if(blocks, [](const Block& block) { return block.tensor < 0; });
   return blocks;
@@ -45,7 +48,7 @@ std::vector<Block> live_blocks(const Program& program) {
 ArenaLayout lay_out(const Program& program) {
   std::vector<Block> blocks = live_blocks(program);
   std::ranges::sort(blocks, {}, [](const Block& block) { return std::pair(-block.bytes, block.tensor); });
-  ArenaLayout layout{std::vector<Index>(program.tensors.size(), -1)};
+  ArenaLayout layout{std::vector<Index>(program.tensors.count(), -1)};
   std::vector<Block> placed;  // by offset
   for (Block& block : blocks) {
     for (const Block& other : placed) {

@@ -1,8 +1,7 @@
 #include "convnet/plan/buckets.h"
 
-#include "convnet/plan/routing.h"
+#include "convnet/ops/network.h"
 #include "convnet/plan/updates.h"
-#include "nvmatrix/elementwise.h"
 
 namespace convnet {
 namespace {
@@ -45,23 +44,21 @@ void Buckets::flush(const Ranks& group, Bucket& bucket) {
   const std::vector<Entry> entries = std::exchange(bucket, {}).entries;
   if (entries.empty()) return;
   const auto is_statistic = [&](int parameter) { return draft_.graph.parameters()[parameter].spec->is_statistic; };
-  std::vector<Tensor> tensors;
+  std::vector<InOut> tensors;
   tensors.reserve(entries.size());
   for (const auto& [parameter, cases] : entries)
-    tensors.push_back(is_statistic(parameter) ? draft_.parameters[parameter].values
-                                              : gradient_for_update(draft_, parameter));
-  add_sum_over(draft_, group, draft_.graph.parameters()[entries.back().parameter].name + ".reduce", tensors);
+    tensors.emplace_back(is_statistic(parameter) ? draft_.parameters[parameter].values
+                                                 : gradient_for_update(draft_, parameter));
+  draft_.add(draft_.graph.parameters()[entries.back().parameter].name + ".reduce",
+             op::AllReduce{draft_.memory.world.get(), group, tensors}, Stream::kNetwork);
   for (const auto& [parameter, cases] : entries) {
     if (!is_statistic(parameter)) {
       add_update(draft_, parameter, pass_, cases, Stream::kAfterNetwork);
       continue;
     }
-    const auto divide = [ranks = static_cast<double>(group.size())](const OpCall& op) {
-      nvmatrix::apply(op.context, nvmatrix::Binary::kDivide, op.out(), ranks, op.out());
-    };
-    const Target values{draft_.parameters[parameter].values, true};
-    draft_.add_plain(draft_.graph.parameters()[parameter].name + ".average", values, {}, divide).stream =
-        Stream::kAfterNetwork;
+    draft_.add(draft_.graph.parameters()[parameter].name + ".average",
+               op::Divide{draft_.parameters[parameter].values, static_cast<double>(group.size())},
+               Stream::kAfterNetwork);
   }
 }
 

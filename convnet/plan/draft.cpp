@@ -2,8 +2,7 @@
 
 #include <algorithm>
 
-#include "nvmatrix/copy.h"
-#include "nvmatrix/elementwise.h"
+#include "convnet/ops/matrix.h"
 
 namespace convnet {
 
@@ -13,10 +12,10 @@ Draft::Draft(const Graph& net, NetMemory& net_memory, Context& main, const PlanK
       context(main),
       key(plan_key),
       nodes(net.nodes().size()),
-      clock(program.add_tensor(memory.clock.slice_cols(0, offsetof(Clock, halt)))),
-      halt(program.add_tensor(memory.clock.slice_cols(offsetof(Clock, halt), sizeof(Clock)))),
-      case_sources(program.add_tensor(memory.case_sources)),
-      rates(program.add_tensor(memory.rates)) {
+      clock(program.tensors.add(memory.clock.slice_cols(0, offsetof(Clock, halt)))),
+      halt(program.tensors.add(memory.clock.slice_cols(offsetof(Clock, halt), sizeof(Clock)))),
+      case_sources(program.tensors.add(memory.case_sources)),
+      rates(program.tensors.add(memory.rates)) {
   choose_dtypes();
   bind_parameters();
   for (std::size_t i = 0; i < nodes.size(); ++i) {
@@ -62,14 +61,14 @@ void Draft::bind_parameters() {
       is_wanted = is_wanted || key.due[place];
     state.learns = !spec.is_statistic && (key.mode == Mode::kGradient || (key.mode == Mode::kTrain && is_wanted));
     const auto bind = [&](const NVMatrix& matrix, DType dtype) {
-      return stored.values.size() > 0 ? program.add_tensor(matrix)
-                                      : program.add_tensor(layout.rows, layout.cols, dtype);
+      return stored.values.size() > 0 ? program.tensors.add(matrix)
+                                      : program.tensors.add(layout.rows, layout.cols, dtype);
     };
     state.values = bind(stored.values, real_dtype(memory.storage));
     if (layout.narrow) state.narrow = bind(stored.narrow, memory.storage);
     const NVMatrix& lasting = key.mode == Mode::kGradient ? stored.probe : stored.accumulator;
     state.grad_lasts = lasting.size() > 0;
-    if (state.grad_lasts) state.grad = program.add_tensor(lasting);
+    if (state.grad_lasts) state.grad = program.tensors.add(lasting);
   }
   for (const Node& node : graph.nodes()) {
     for (std::size_t i = 0; key.mode == Mode::kTrain && i < node.parameters.size(); ++i) {
@@ -87,52 +86,35 @@ bool Draft::learns(const Node& node, int index) const {
          (key.mode == Mode::kGradient || !node.info().parameters.at(index).rate.frozen());
 }
 
-Op& Draft::add(std::string label, Target result, std::vector<Tensor> inputs, std::function<void(const OpCall&)> run) {
-  Op& op = (author_.is_elsewhere ? thrown_away_ : program.ops).emplace_back();
-  op.node = author_.node;
+Op& Draft::add(std::string label, Op op, Stream stream) {
   op.label = std::move(label);
-  op.result = result;
-  op.inputs = std::move(inputs);
-  op.run = std::move(run);
-  return op;
-}
-
-Op& Draft::add_plain(std::string label, Target result, std::vector<Tensor> inputs,
-                     std::function<void(const OpCall&)> run) {
-  Op& op = add(std::move(label), result, std::move(inputs), std::move(run));
-  op.has_epilogue = false;
-  return op;
-}
-
-Tensor Draft::add_like(Tensor model) {
-  const TensorInfo& info = program.tensors.at(model.id);
-  return program.add_tensor(info.rows, info.cols, info.dtype);
+  op.node = author_.node;
+  op.stream = stream;
+  return (author_.is_elsewhere ? thrown_away_ : program.ops).emplace_back(std::move(op));
 }
 
 Tensor Draft::add_zeros(Index rows, Index cols, DType dtype, Stream stream) {
-  const Tensor zeros = program.add_tensor(rows, cols, dtype);
-  add_plain("zero", {zeros}, {}, [](const OpCall& op) { nvmatrix::fill(op.context, op.out(), 0); }).stream = stream;
+  const Tensor zeros = program.tensors.add(rows, cols, dtype);
+  add("zero", op::Zero{zeros}, stream);
   return zeros;
 }
 
 Tensor Draft::part_of(Tensor tensor, CaseRange columns, DType dtype) {
-  const TensorInfo& info = program.tensors.at(tensor.id);
+  const TensorInfo& info = program.tensors[tensor];
   if (columns.count == info.cols && dtype == info.dtype) return tensor;
-  if (author_.is_elsewhere) return program.add_tensor(info.rows, columns.count, dtype);
+  if (author_.is_elsewhere) return program.tensors.add(info.rows, columns.count, dtype);
   Tensor& part = copies_[{tensor.id, columns.first, columns.count, dtype}];
   if (part) return part;
-  part = program.add_tensor(info.rows, columns.count, dtype);
-  add_plain("copy", {part}, {tensor}, [columns](const OpCall& op) {
-    nvmatrix::copy(op.context, op.in(0).slice_cols(columns.first, columns.first + columns.count), op.out());
-  });
+  part = program.tensors.add(info.rows, columns.count, dtype);
+  add("copy", op::TakeColumns{tensor, columns.first, part});
   return part;
 }
 
 Target Draft::parameter_grad(int parameter) {
   ParameterState& state = parameters.at(parameter);
-  if (author_.is_elsewhere) return {add_like(state.values)};
+  if (author_.is_elsewhere) return {program.tensors.add_like(state.values)};
   if (state.grad) return {state.grad, true};
-  state.grad = add_like(state.values);
+  state.grad = program.tensors.add_like(state.values);
   return {state.grad, false};
 }
 

@@ -5,9 +5,9 @@
 #include <tuple>
 #include <utility>
 
+#include "convnet/ops/update.h"
 #include "convnet/plan/net_memory.h"
 #include "convnet/plan/plan_key.h"
-#include "convnet/plan/program.h"
 
 namespace convnet {
 
@@ -61,16 +61,12 @@ struct Draft {
 
   Draft(const Graph& net, NetMemory& net_memory, Context& main, const PlanKey& plan_key);
 
-  Op& add(std::string label, Target result, std::vector<Tensor> inputs, std::function<void(const OpCall&)> run);
-
-  /// For an operation that does not write through OpCall::output().
-  Op& add_plain(std::string label, Target result, std::vector<Tensor> inputs, std::function<void(const OpCall&)> run);
+  Op& add(std::string label, Op op, Stream stream = Stream::kMain);
 
   /// This rank's cases, and the columns of a tensor for them, which are never 0.
   CaseRange own(const Layout& layout) const { return layout.at(memory.world->rank()); }
   Index columns(const Layout& layout) const { return std::max<Index>(own(layout).count, 1); }
 
-  Tensor add_like(Tensor model);
   Tensor add_zeros(Index rows, Index cols, DType dtype, Stream stream);
 
   /// Those columns of a tensor in that type: the tensor itself, or a copy, which is made once.
@@ -82,6 +78,7 @@ struct Draft {
 
   /// Of the owner's rate.
   Index rate_column(int parameter) const;
+  op::Rate rate(Index column) const { return {clock, rates, column}; }
 
   /// Whether a node's use of a parameter adds to its gradient.
   bool learns(const Node& node, int index) const;

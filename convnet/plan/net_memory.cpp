@@ -26,6 +26,14 @@ Index NetMemory::parameter_bytes(const Graph& graph, DType storage, const Placem
 }
 
 NetMemory::NetMemory(const Graph& graph, DType storage_type, Context& context, std::shared_ptr<ProcessGroup> its_world)
+    : NetMemory(graph, storage_type, context, std::move(its_world), true) {}
+
+NetMemory NetMemory::without_parameters(const Graph& graph, DType storage, Context& context) {
+  return {graph, storage, context, ProcessGroup::alone(), false};
+}
+
+NetMemory::NetMemory(const Graph& graph, DType storage_type, Context& context, std::shared_ptr<ProcessGroup> its_world,
+                     bool allocates)
     : world(std::move(its_world)),
       placement(graph, world->rank(), world->size()),
       storage(storage_type),
@@ -37,14 +45,18 @@ NetMemory::NetMemory(const Graph& graph, DType storage_type, Context& context, s
     return matrix;
   };
   for (const Parameter& parameter : graph.parameters()) {
-    const auto [rows, cols, squares, narrow, accumulator] = ParameterLayout(graph, parameter, storage);
+    const ParameterLayout needs(graph, parameter, storage);
     ParameterMemory& memory = parameters.emplace_back();
     if (!placement.holds(parameter.owner)) continue;
-    memory.values = NVMatrix(rows, cols, real_dtype(storage), context.device());
-    memory.increments = zeros(rows, cols, real_dtype(storage));
-    if (squares) memory.squares = zeros(rows, cols, real_dtype(storage));
-    if (narrow) memory.narrow = NVMatrix(rows, cols, storage, context.device());
-    if (accumulator) memory.accumulator = zeros(rows, cols, real_dtype(storage));
+    const auto make = [&](DType dtype, bool zeroed) {
+      if (!allocates) return NVMatrix::place(nullptr, needs.rows, needs.cols, dtype, context.device());
+      return zeroed ? zeros(needs.rows, needs.cols, dtype) : NVMatrix(needs.rows, needs.cols, dtype, context.device());
+    };
+    memory.values = make(real_dtype(storage), false);
+    memory.increments = make(real_dtype(storage), true);
+    if (needs.squares) memory.squares = make(real_dtype(storage), true);
+    if (needs.narrow) memory.narrow = make(storage, false);
+    if (needs.accumulator) memory.accumulator = make(real_dtype(storage), true);
   }
   for (const Node& node : graph.nodes()) {
     rate_columns.push_back(rate_columns.back() + std::ssize(node.parameters));

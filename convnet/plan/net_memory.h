@@ -32,6 +32,9 @@ struct NetMemory {
   NetMemory(const Graph& graph, DType storage_type, Context& context,
             std::shared_ptr<ProcessGroup> its_world = ProcessGroup::alone());
 
+  /// For a plan that is never run: the parameters have their shapes, and no memory.
+  static NetMemory without_parameters(const Graph& graph, DType storage, Context& context);
+
   static Index parameter_bytes(const Graph& graph, DType storage, const Placement& placement);
 
   /// After `values` has been written from outside a plan.
@@ -50,6 +53,10 @@ struct NetMemory {
   // For each node, and then the end: its first column of `rates`, and of `cost_sums`.
   std::vector<Index> rate_columns;
   std::vector<Index> cost_columns;
+
+ private:
+  NetMemory(const Graph& graph, DType storage_type, Context& context, std::shared_ptr<ProcessGroup> its_world,
+            bool allocates);
 };
 
 }  // namespace convnet

@@ -1,8 +1,10 @@
 #include "convnet/plan/plan.h"
 
+#include <algorithm>
 #include <array>
 #include <utility>
 
+#include "convnet/ops/network.h"
 #include "nvmatrix/gpu.h"
 #include "nvmatrix/timing.h"
 
@@ -19,6 +21,17 @@ bool overlap(const NVMatrix& a, const NVMatrix& b) {
   return begin(a) < end(b) && begin(b) < end(a);
 }
 
+NVMatrix memory_of(Tensor tensor, const Tensors& tensors, const ArenaLayout& layout, const NVMatrix& arena) {
+  const Region region = tensors.region(tensor);
+  const TensorInfo& root = tensors[{region.root}];
+  const Index offset = layout.offsets[region.root];
+  if (offset < 0 && root.memory.size() == 0) return {};
+  const NVMatrix whole = offset < 0 ? root.memory.view()
+                                    : NVMatrix::place(arena.data<std::uint8_t>() + offset, root.rows, root.cols,
+                                                      root.dtype, arena.device());
+  return whole.slice_rows(region.begin, region.end);
+}
+
 int stream_of(const Op& op) { return static_cast<int>(op.stream); }
 
 }  // namespace
@@ -26,22 +39,18 @@ int stream_of(const Op& op) { return static_cast<int>(op.stream); }
 Plan::Plan(Program program, const ArenaLayout& layout, const NVMatrix& arena, std::span<Context> streams,
            const cudaconv::ConvOptions& conv)
     : program_(std::move(program)), streams_(streams), conv_(conv) {
-  for (std::size_t i = 0; i < program_.tensors.size(); ++i) {
-    const TensorInfo& info = program_.tensors[i];
-    matrices_.push_back(layout.offsets[i] < 0 ? info.memory.view()
-                                              : NVMatrix::place(arena.data<std::uint8_t>() + layout.offsets[i],
-                                                                info.rows, info.cols, info.dtype, arena.device()));
-  }
+  for (int i = 0; i < program_.tensors.count(); ++i)
+    matrices_.push_back(memory_of({i}, program_.tensors, layout, arena));
   if (streams_.front().on_gpu() && !streams_.front().waits_for_kernels()) capture();
 }
 
 void Plan::capture() {
   for (const Op& op : program_.ops) {
     Context& stream = streams_[stream_of(op)];
-    if (op.uses_blas) stream.blas();
-    if (!op.may_read_textures || !stream.reads_textures()) continue;
-    for (const Tensor input : op.inputs) {
-      if (input) matrices_[input.id].texture();
+    if (op.uses_blas()) stream.blas();
+    if (!op.reads_textures() || !stream.reads_textures()) continue;
+    for (const Use& use : op.operands().uses) {
+      if (use.access == Access::kRead) matrices_[use.tensor.id].texture();
     }
   }
   nvmatrix::Counters outside_plans = std::exchange(streams_.front().counters(), {});
@@ -63,16 +72,18 @@ void Plan::enqueue_on_streams() {
   const gpu::Handle start = mark(main);
   for (Context& stream : streams_.subspan(1)) gpu::wait_for_event(stream, start);
   std::vector<gpu::Handle> finished;
+  std::vector<std::vector<Use>> uses;
   std::array<std::vector<Index>, kStreamCount> queued;
   std::array<std::array<Index, kStreamCount>, kStreamCount>
       known_done{};  // how many of a stream's operations each stream has waited for
   for (const Op& op : program_.ops) {
     const int own = stream_of(op);
+    uses.push_back(op.operands().uses);
     for (int other = 0; other < kStreamCount; ++other) {
       Index& done = known_done.at(own).at(other);
       for (Index count = std::ssize(queued.at(other)); other != own && count > done; --count) {
         const Index earlier = queued.at(other)[count - 1];
-        if (!conflict(program_.ops[earlier], op)) continue;
+        if (!conflict(uses[earlier], uses.back())) continue;
         gpu::wait_for_event(streams_[own], finished[earlier]);
         done = count;
       }
@@ -84,19 +95,17 @@ void Plan::enqueue_on_streams() {
   for (Context& stream : streams_.subspan(1)) gpu::wait_for_event(main, mark(stream));
 }
 
-bool Plan::conflict(const Op& earlier, const Op& later) const {
-  bool found = false;
-  Op::for_each_tensor(earlier, [&](Tensor a, bool a_written) {
-    Op::for_each_tensor(later, [&](Tensor b, bool b_written) {
-      found = found || ((a_written || b_written) && overlap(matrices_[a.id], matrices_[b.id]));
+bool Plan::conflict(const std::vector<Use>& earlier, const std::vector<Use>& later) const {
+  return std::ranges::any_of(earlier, [&](const Use& a) {
+    return std::ranges::any_of(later, [&](const Use& b) {
+      return (a.writes() || b.writes()) && overlap(matrices_[a.tensor.id], matrices_[b.tensor.id]);
     });
   });
-  return found;
 }
 
 void Plan::run(const Op& op, Context& context) const {
   try {
-    op.run(OpCall(context, conv_, op, matrices_));
+    op.run(Launch(context, conv_, matrices_));
   } catch (const nvmatrix::OperandError& error) {
     throw nvmatrix::OperandError(op.label, ": ", error.what());
   } catch (const RankError&) {
@@ -122,7 +131,10 @@ int Plan::find_node(const std::function<bool(const NVMatrix&)>& is_wrong) {
   for (const Op& op : program_.ops) {
     run(op, streams_.front());  // to the end, since other ranks may be waiting for the rest
     const bool is_earlier = op.node >= 0 && (found < 0 || op.node < found);
-    if (is_earlier && op.result.tensor && is_wrong(matrices_[op.result.tensor.id])) found = op.node;
+    if (!is_earlier) continue;
+    const std::vector<Use> uses = op.operands().uses;
+    const auto result = std::ranges::find_if(uses, &Use::writes);
+    if (result != uses.end() && is_wrong(matrices_[result->tensor.id])) found = op.node;
   }
   return found;
 }
@@ -131,7 +143,7 @@ void Plan::rehearse() {
   Context& main = streams_.front();
   const nvmatrix::Counters before = main.counters();
   for (const Op& op : program_.ops) {
-    if (op.as<meaning::Exchange>() != nullptr) run(op, main);
+    if (op.as<op::Exchange>() != nullptr) run(op, main);
   }
   main.counters() = before;
   main.synchronize();

@@ -1,6 +1,7 @@
 // A program bound to memory. On a GPU it is captured once, and then replays as one CUDA graph.
 #pragma once
 
+#include <functional>
 #include <span>
 
 #include "convnet/plan/arena.h"
@@ -35,7 +36,7 @@ class Plan {
   void capture();
   void enqueue_on_streams();
   void run(const Op& op, Context& context) const;
-  bool conflict(const Op& earlier, const Op& later) const;
+  bool conflict(const std::vector<Use>& earlier, const std::vector<Use>& later) const;
 
   Program program_;
   std::vector<NVMatrix> matrices_;  // with their textures, which the graph holds handles to

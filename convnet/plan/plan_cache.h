@@ -3,7 +3,7 @@
 
 #include <list>
 
-#include "convnet/plan/fusion.h"
+#include "convnet/fusion/fuse.h"
 #include "convnet/plan/net_memory.h"
 #include "convnet/plan/plan.h"
 #include "convnet/plan/plan_key.h"

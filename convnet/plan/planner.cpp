@@ -1,12 +1,15 @@
 #include "convnet/plan/planner.h"
 
 #include <algorithm>
+#include <cmath>
 
+#include "convnet/ops/clock.h"
+#include "convnet/ops/matrix.h"
+#include "convnet/ops/network.h"
+#include "convnet/ops/pointwise.h"
 #include "convnet/plan/buckets.h"
-#include "convnet/plan/layer_pass.h"
+#include "convnet/plan/node_pass.h"
 #include "convnet/plan/routing.h"
-#include "cudaconv/neuron.h"
-#include "nvmatrix/copy.h"
 
 namespace convnet {
 namespace {
@@ -22,10 +25,7 @@ class Planner {
     } else {
       for (int pass = 0; pass < graph_.passes(); ++pass) plan_training_pass(pass);
     }
-    draft_.add_plain("advance", {draft_.clock, true}, {},
-                     [cases = key_.cases, counts = key_.mode == Mode::kTrain](const OpCall& op) {
-                       advance_clock(op.context, op.out(), cases, counts);
-                     });
+    draft_.add("advance", op::AdvanceClock{draft_.clock, key_.cases, key_.mode == Mode::kTrain});
   }
 
  private:
@@ -81,20 +81,17 @@ class Planner {
     const Draft::Scope scope(draft_, {.is_elsewhere = draft_.own(layout).count == 0});
     const Tensor wide = draft_.part_of(value, {0, draft_.columns(layout)}, real_dtype(draft_.memory.storage));
     const bool started = static_cast<bool>(mean);
-    if (!started) mean = draft_.add_like(wide);
-    draft_.add("mean_of_views", {mean, started}, {wide},
-               [share = 1 / static_cast<double>(key_.views.size())](const OpCall& op) {
-                 cudaconv::affine(op.context, op.in(0), share, nullptr, op.output());
-               });
+    if (!started) mean = draft_.program.tensors.add_like(wide);
+    const step::ScaleShift share{1 / static_cast<double>(key_.views.size())};
+    draft_.add("mean_of_views", op::Pointwise{wide, share, {mean, started}});
   }
 
   // Every rank gets all of it.
   void add_result() {
     const Tensor value = fetch_values(draft_, key_.node, Layout(draft_.memory.world->size(), {0, key_.cases}));
     draft_.program.result =
-        draft_.program.add_tensor(key_.cases, draft_.program.tensors[value.id].rows, real_dtype(draft_.memory.storage));
-    draft_.add_plain("cases_first", {draft_.program.result}, {value},
-                     [](const OpCall& op) { nvmatrix::transpose(op.context, op.in(0), op.out()); });
+        draft_.program.tensors.add(key_.cases, draft_.program.tensors[value].rows, real_dtype(draft_.memory.storage));
+    draft_.add("cases_first", op::Transpose{value, draft_.program.result});
   }
 
   // A node with R replicas takes R pieces of the minibatch at a time: forward in the first pass of its span, and
@@ -125,17 +122,15 @@ class Planner {
 
   // So that a cost that is not finite on any rank halts the updates on all.
   void check_costs_together() {
-    const Tensor own = draft_.program.add_tensor(draft_.memory.cost_sums);
-    const Tensor totals = draft_.add_like(own);
-    const auto copy = [](const OpCall& op) { nvmatrix::copy(op.context, op.in(0), op.out()); };
-    draft_.add_plain("costs.copy", {totals}, {own}, copy).stream = Stream::kNetwork;
-    add_sum_over(draft_, draft_.memory.world->everyone(), "costs.reduce", {totals});
+    const Tensor own = draft_.program.tensors.add(draft_.memory.cost_sums);
+    const Tensor totals = draft_.program.tensors.add_like(own);
+    draft_.add("costs.copy", op::TakeColumns{own, 0, totals}, Stream::kNetwork);
+    ProcessGroup& world = *draft_.memory.world;
+    draft_.add("costs.reduce", op::AllReduce{&world, world.everyone(), {totals}}, Stream::kNetwork);
     for (int i = 0; i < node_count(); ++i) {
       if (graph_.nodes()[i].cost() == nullptr) continue;
-      const auto check = [column = draft_.memory.cost_columns[i]](const OpCall& op) {
-        halt_unless_finite(op.context, op.in(0), op.in(1).slice_cols(column, column + 1));
-      };
-      draft_.add_plain("costs.check", {draft_.halt, true}, {draft_.clock, totals}, check).stream = Stream::kNetwork;
+      draft_.add("costs.check", op::HaltUnlessFinite{draft_.clock, totals, draft_.memory.cost_columns[i], draft_.halt},
+                 Stream::kNetwork);
     }
   }
 
@@ -154,6 +149,12 @@ class Planner {
 };
 
 }  // namespace
+
+void require_batch_size(Index cases) {
+  constexpr Index kMaxBatchSize = Index{1} << 24;
+  if (cases < 1 || cases > kMaxBatchSize)
+    throw ConfigError("a minibatch has from 1 to ", kMaxBatchSize, " cases, not ", cases);
+}
 
 std::vector<bool> updates_due(const Graph& graph, Index step, double progress) {
   std::vector<bool> due;

@@ -1,11 +1,14 @@
 // From a graph to the program of one step.
 #pragma once
 
+#include "convnet/ops/op.h"
 #include "convnet/plan/net_memory.h"
 #include "convnet/plan/plan_key.h"
-#include "convnet/plan/program.h"
 
 namespace convnet {
+
+/// Throws ConfigError if a minibatch cannot have that many cases.
+void require_batch_size(Index cases);
 
 /// The PlanKey::due of a training step.
 std::vector<bool> updates_due(const Graph& graph, Index step, double progress = 0);

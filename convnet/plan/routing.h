@@ -12,7 +12,4 @@ Tensor fetch_values(Draft& draft, int node, const Layout& wanted);
 /// Adds to the node's gradient a part that is laid out as `held`.
 void return_gradient(Draft& draft, int node, Tensor part, const Layout& held);
 
-/// Sums each tensor in place over the group, which has this rank.
-void add_sum_over(Draft& draft, const Ranks& group, std::string label, std::vector<Tensor> tensors);
-
 }  // namespace convnet

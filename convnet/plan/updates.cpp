@@ -3,29 +3,18 @@
 namespace convnet {
 namespace {
 
-// The side results that every update has. Its result is the weights.
-enum Sides : std::uint8_t { kGradient, kIncrements, kNarrow, kFirstOther };
-
-UpdateStep step_of(const meaning::Update& rule, const OpCall& op) {
-  return {rule.settings, {op.in(0), op.in(1), rule.rate_column}};
-}
-
-UpdateState state_of(const OpCall& op) { return {op.out(), op.side(kIncrements), op.optional_side(kNarrow)}; }
-
-void make_muon(Draft& draft, const meaning::Update& rule, Op& update) {
-  const TensorInfo& weights = draft.program.tensors.at(update.result.tensor.id);
-  const DType dtype = draft.memory.storage;
+op::MuonUpdate muon_update(Draft& draft, const op::Update& update, Tensor gradient) {
+  Tensors& tensors = draft.program.tensors;
+  const TensorInfo& weights = tensors[update.values];
   const Index side = std::min(weights.rows, weights.cols);
-  for (int i = 0; i < 2; ++i)
-    update.side_results.push_back(draft.program.add_tensor(weights.rows, weights.cols, dtype));
-  for (int i = 0; i < 2; ++i) update.side_results.push_back(draft.program.add_tensor(side, side, dtype));
-  update.side_results.push_back(draft.program.add_tensor(1, 2, weights.dtype));
-  update.uses_blas = true;
-  update.run = [rule](const OpCall& op) {
-    const auto space = [&](int i) -> const NVMatrix& { return op.side(kFirstOther + i); };
-    muon_update(op.context, step_of(rule, op), op.side(kGradient), state_of(op),
-                {space(0), space(1), space(2), space(3), space(4)});
-  };
+  const auto space = [&](Index rows, Index cols) { return tensors.add(rows, cols, draft.memory.storage); };
+  return {.update = update,
+          .gradient = gradient,
+          .step = space(weights.rows, weights.cols),
+          .next_step = space(weights.rows, weights.cols),
+          .gram = space(side, side),
+          .polynomial = space(side, side),
+          .norms = tensors.add(1, 2, weights.dtype)};
 }
 
 }  // namespace
@@ -45,32 +34,24 @@ void add_update(Draft& draft, int index, int pass, double cases, Stream stream) 
   Draft::ParameterState& state = draft.parameters[index];
   const ParameterMemory& memory = draft.memory.parameters[index];
   const Tensor gradient = gradient_for_update(draft, index);
-  const meaning::Update rule{{spec.optimizer, 1 / cases, state.grad_has_rate, state.grad_lasts},
-                             draft.rate_column(index)};
-  Op& update =
-      draft.add_plain(parameter.name + ".update", {state.values, true}, {draft.clock, draft.rates, draft.halt}, {});
-  update.side_results = {gradient, draft.program.add_tensor(memory.increments), state.narrow};
-  update.stream = stream;
+  const op::Update update{.settings = {spec.optimizer, 1 / cases, state.grad_has_rate, state.grad_lasts},
+                          .rate = draft.rate(draft.rate_column(index)),
+                          .halt = draft.halt,
+                          .values = state.values,
+                          .increments = draft.program.tensors.add(memory.increments),
+                          .narrow = state.narrow};
+  const std::string label = parameter.name + ".update";
   if (spec.optimizer.is_sgd()) {
-    update.meaning = rule;
-    update.run = [rule](const OpCall& op) {
-      sgd_update(op.context, step_of(rule, op), op.side(kGradient), state_of(op));
-    };
+    draft.add(label, op::SgdUpdate{update, gradient}, stream);
   } else if (spec.optimizer.kind == Optimizer::Kind::kAdamW) {
-    update.side_results.push_back(draft.program.add_tensor(memory.squares));
-    update.run = [rule, count = UpdateCount{draft.graph.passes(), pass, parameter.period}](const OpCall& op) {
-      adamw_update(op.context, step_of(rule, op), count, op.side(kGradient), state_of(op), op.side(kFirstOther));
-    };
+    const UpdateCount count{draft.graph.passes(), pass, parameter.period};
+    draft.add(label, op::AdamWUpdate{update, count, gradient, draft.program.tensors.add(memory.squares)}, stream);
   } else {
-    make_muon(draft, rule, update);
+    draft.add(label, muon_update(draft, update, gradient), stream);
   }
   if (!state.grad_lasts) state.grad = {};
-  if (!spec.constraint.active()) return;
-  Op& constraint = draft.add_plain(parameter.name + ".constrain", {state.values, true}, {}, [&spec](const OpCall& op) {
-    constrain(op.context, spec.constraint, op.out(), op.optional_side(0));
-  });
-  constraint.side_results = {state.narrow};
-  constraint.stream = stream;
+  if (spec.constraint.active())
+    draft.add(parameter.name + ".constrain", op::Constrain{spec.constraint, state.values, state.narrow}, stream);
 }
 
 }  // namespace convnet

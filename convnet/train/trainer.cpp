@@ -77,7 +77,7 @@ TrainOptions Trainer::options_after(Index done) const {
   };
   const Position position = position_after(done);
   // Or else once a numbered batch.
-  const bool moves_each_step = net_.graph().spec().dialect == Dialect::kV3;
+  const bool moves_each_step = net_.graph().spec().moves_rates_each_step();
   return {progress(done),
           progress(moves_each_step || position.batch == kWholeEpoch ? done + 1 : done),
           options_.shuffle ? std::optional(done + 1) : std::nullopt,

@@ -9,7 +9,7 @@ template <class T>
 class RowSink {
  public:
   explicit RowSink(const Output& output)
-      : target_(output.matrix), mask_(optional_ref<T>(output.epilogue.mask)), epilogue_(output.epilogue) {}
+      : target_(output.matrix), mask_(optional_ref<T>(output.epilogue.mask())), epilogue_(output.epilogue) {}
 
   /// Stores values + bias, and spoils the values.
   void store(Index row, Real<T>* __restrict__ values, Real<T> bias = 0) const {

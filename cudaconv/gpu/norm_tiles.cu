@@ -275,10 +275,10 @@ __global__ void __launch_bounds__(kMostThreads, 2) backward(const Tile tile, int
 // After a ReLU the mask is the input, which is at hand.
 template <class T, class Gradient>
 void start_backward(Context& context, const CrossMapNorm& norm, const NVMatrix& x, const Gradient& dy, Output dx) {
-  const NVMatrix* mask = dx.epilogue.mask;
+  const NVMatrix* mask = dx.epilogue.mask();
   const bool masked_by_x =
       mask != nullptr && mask->bytes() == x.bytes() && mask->stride() == x.stride() && !dx.epilogue.accumulate;
-  if (masked_by_x) dx.epilogue.mask = nullptr;
+  if (masked_by_x) dx.epilogue.gate = nullptr;
   const Tile tile(norm, norm.image.pixels(), pack_count(x));
   if (tile.items == 0) return;
   start(context, backward<T, Gradient>, tile.blocks(2), tile, static_cast<int>(norm.image.pixels()), RestrictReader(x),

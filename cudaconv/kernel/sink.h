@@ -19,7 +19,7 @@ class Sink {
  public:
   explicit Sink(const Output& output)
       : target_(output.matrix),
-        mask_(optional_ref<T>(output.epilogue.mask)),
+        mask_(optional_ref<T>(output.epilogue.mask())),
         accumulate_(output.epilogue.accumulate),
         rectify_(output.epilogue.rectify) {}
 

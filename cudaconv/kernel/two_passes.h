@@ -8,7 +8,7 @@
 //   prepare(channel, held, early)       changes held.second as both passes need it, and says if it did
 //   add(channel, held, lanes, sums)     adds the terms of the pack's first lanes
 //   finish(c, sums, channel, leads)     completes the channel; one caller `leads`, and writes what there is to write
-//   store(channel, held, late, texel)
+//   stores(), store(channel, held, late, texel)     whether there is a second pass, and that pass
 //
 // On the GPU a block keeps a chunk of a channel in shared memory, publishes its sums, and waits for those of the
 // channel's other chunks, which it adds in a fixed order. All blocks are resident, and a wave of them takes whole
@@ -86,7 +86,7 @@ void run_on_cpu(const ChannelPacks& packs, const Job& job) {
         total = total + Sums<double>{sums.first, sums.second};
       }
       job.finish(c, {static_cast<R>(total.first), static_cast<R>(total.second)}, channel, true);
-      for (int i = 0; i < packs.count; ++i)
+      for (int i = 0; job.stores() && i < packs.count; ++i)
         job.store(channel, prepared(i), job.late(packs.texel(c, i)), packs.texel(c, i));
     }
   });
@@ -207,7 +207,7 @@ __global__ void __launch_bounds__(kBlockThreads, 4)
     auto channel = job.channel(c);
     job.finish(c, chunks.published != nullptr ? collect(chunks, c) : sums, channel, chunk == 0 && threadIdx.x == 0);
     for_each_pack(
-        count, [&](int i) { return job.late(first + i); },
+        job.stores() ? count : 0, [&](int i) { return job.late(first + i); },
         [&](int i, auto late) {
           Held held = held_at(buffer_of(wave - chunks.lag), first, i);
           if (!kKept) job.prepare(channel, held, job.early(first + i));

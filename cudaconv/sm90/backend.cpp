@@ -22,7 +22,7 @@ void run_fprop(const ConvCall& call, const sm90::FpropProblem& problem, const NV
                const NVMatrix* bias, const Output& out, const NVMatrix* argmax = nullptr) {
   Context& context = call.context;
   const NVMatrix& target = out.matrix;
-  const NVMatrix* mask = out.epilogue.mask;
+  const NVMatrix* mask = out.epilogue.mask();
   const auto run = [&](const Output& output) {
     sm90::fprop(
         call, problem,
@@ -33,7 +33,7 @@ void run_fprop(const ConvCall& call, const sm90::FpropProblem& problem, const NV
   if (target.takes_whole_packs() && (mask == nullptr || mask->is_aligned())) {
     if (mask == nullptr || !out.epilogue.accumulate) return run(out);
     run({target, {.accumulate = true, .rectify = out.epilogue.rectify}});
-    return affine(context, target, 1, nullptr, {target, {.mask = mask}});
+    return affine(context, target, 1, nullptr, {target, {.gate = mask}});
   }
   const NVMatrix plain(target.rows(), target.cols(), target.dtype(), target.device());
   run(plain);

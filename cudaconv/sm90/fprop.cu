@@ -23,10 +23,10 @@ constexpr int kWarps = kFirstStoringWarp + kWarpgroups;
 constexpr int kRecords = 4;
 static_assert(kRecords * sizeof(TileRecord) <= kRecordBytes);
 
-struct ImagePass {
+struct FpropPass {
   CUtensorMap weight_map, image_map, target_map;
   CUtensorMap extra_map;  // the mask, or the argmax
-  ImageSchedule schedule;
+  FpropScheduler schedule;
   BiasRef<float> bias;
   int group_rows, output_pixels;
   Operand operand;
@@ -50,10 +50,10 @@ struct ImagePass {
 
 // The stages, and then each warpgroup's results.
 struct Space : SharedSpace {
-  const ImagePass& pass;
+  const FpropPass& pass;
   TileRecord* records;
 
-  __device__ Space(const ImagePass& of, TileRecord* tiles) : pass(of), records(tiles) {}
+  __device__ Space(const FpropPass& of, TileRecord* tiles) : pass(of), records(tiles) {}
 
   __device__ Ring stages() const { return {barriers, pass.stages}; }
   __device__ Ring schedule() const { return {barriers + kMaxStages * Ring::kBytesPerStage, kRecords}; }
@@ -72,7 +72,7 @@ struct Space : SharedSpace {
 };
 
 // Where a box has fewer lines than the depth that is multiplied, the rest are zeroed once; no load touches them.
-__device__ void zero_spare_lines(const ImagePass& pass, const Space& space, int warp) {
+__device__ void zero_spare_lines(const FpropPass& pass, const Space& space, int warp) {
   const int spare = pass.slices * kSliceDepth - pass.box_lines;
   if (spare == 0) return;
 #pragma unroll 1
@@ -90,7 +90,7 @@ __device__ void zero_spare_lines(const ImagePass& pass, const Space& space, int 
   }
 }
 
-__device__ __forceinline__ void schedule(const ImagePass& pass, const Space& space) {
+__device__ __forceinline__ void schedule(const FpropPass& pass, const Space& space) {
   Ring ring = space.schedule();
   for (int wave = 0; pass.schedule.has_tile(wave); ++wave) {
     const int place = ring.wait_until_free();
@@ -99,12 +99,12 @@ __device__ __forceinline__ void schedule(const ImagePass& pass, const Space& spa
   }
 }
 
-__device__ __forceinline__ void load_tile(const ImagePass& pass, const Space& space, Ring& ring,
+__device__ __forceinline__ void load_tile(const FpropPass& pass, const Space& space, Ring& ring,
                                           const TileRecord& tile) {
   Spot loads[kMaxImageLoads];
 #pragma unroll
   for (int i = 0; i < kMaxImageLoads; ++i) loads[i] = tile.loads[i];
-  const ImageSchedule& schedule = pass.schedule;
+  const FpropScheduler& schedule = pass.schedule;
   const int group = tile.group;
   const int first_column = tile.first_row + (pass.groups_apart ? 0 : group * pass.group_rows);
   const Range down = tile.down, across = tile.across;
@@ -142,7 +142,7 @@ __device__ __forceinline__ void load_tile(const ImagePass& pass, const Space& sp
   }
 }
 
-__device__ __forceinline__ void load(const ImagePass& pass, const Space& space) {
+__device__ __forceinline__ void load(const FpropPass& pass, const Space& space) {
   Ring ring = space.stages();
   for (int wave = 0; pass.schedule.has_tile(wave); ++wave) {
     load_tile(pass, space, ring, space.open_record(wave));
@@ -151,7 +151,7 @@ __device__ __forceinline__ void load(const ImagePass& pass, const Space& space) 
 }
 
 template <int kSlices, int kSums>
-__device__ __forceinline__ void multiply_tile(const ImagePass& pass, Ring& ring, std::uint64_t weights,
+__device__ __forceinline__ void multiply_tile(const FpropPass& pass, Ring& ring, std::uint64_t weights,
                                               std::uint64_t images, int steps, float (&sums)[kSums]) {
   int previous = 0;
   ptx::pin(sums);
@@ -170,7 +170,7 @@ __device__ __forceinline__ void multiply_tile(const ImagePass& pass, Ring& ring,
 }
 
 // Of a thread's two rows, of which the first is that channel of the group.
-__device__ inline float2 biases_at(const ImagePass& pass, int group, int row, int pixel) {
+__device__ inline float2 biases_at(const FpropPass& pass, int group, int row, int pixel) {
   const auto get = [&](int in_group) {
     const int channel = group * pass.group_rows + in_group;
     return in_group < pass.group_rows ? pass.bias.get(channel, channel * pass.output_pixels + pixel) : 0.0F;
@@ -179,7 +179,7 @@ __device__ inline float2 biases_at(const ImagePass& pass, int group, int row, in
 }
 
 template <int kSums>
-__device__ __forceinline__ void add_pixel_biases(const ImagePass& pass, const TileRecord& tile, int warpgroup, int row,
+__device__ __forceinline__ void add_pixel_biases(const FpropPass& pass, const TileRecord& tile, int warpgroup, int row,
                                                  float (&sums)[kSums]) {
   constexpr int kShortestSlab = 16;
   constexpr int kSumsPerRun = kShortestSlab / 2;
@@ -194,7 +194,7 @@ __device__ __forceinline__ void add_pixel_biases(const ImagePass& pass, const Ti
 }
 
 template <int kSums>
-__device__ __forceinline__ void leave(const ImagePass& pass, SharedAddress boxes, const Results& results,
+__device__ __forceinline__ void leave(const FpropPass& pass, SharedAddress boxes, const Results& results,
                                       const float (&sums)[kSums]) {
   if constexpr (kSums % 64 == 0) {
     const SharedAddress argmax = boxes + pass.argmax_offset();
@@ -207,7 +207,7 @@ __device__ __forceinline__ void leave(const ImagePass& pass, SharedAddress boxes
   results.leave(sums, pass.operand, pass.rectify);
 }
 
-__device__ __forceinline__ void multiply(const ImagePass& pass, const Space& space, int warp) {
+__device__ __forceinline__ void multiply(const FpropPass& pass, const Space& space, int warp) {
   const int warpgroup = warp / kGroupWarps;
   const int warp_row = warp % kGroupWarps * kRowsPerWarp;
   const int own_weights = pass.shares_strip() ? warpgroup * pass.weight_box_bytes : 0;
@@ -238,7 +238,7 @@ __device__ __forceinline__ void multiply(const ImagePass& pass, const Space& spa
   }
 }
 
-__device__ __forceinline__ void store(const ImagePass& pass, const Space& space, int warpgroup) {
+__device__ __forceinline__ void store(const FpropPass& pass, const Space& space, int warpgroup) {
   const Ring handover = space.handover(warpgroup);
   const SharedAddress boxes = space.results(warpgroup);
   const int box_bytes = kSliceRows * pass.slab_line_bytes();
@@ -276,7 +276,7 @@ __device__ __forceinline__ void store(const ImagePass& pass, const Space& space,
   }
 }
 
-__global__ void __launch_bounds__(kWarps* kWarpSize, 1) image_kernel(const __grid_constant__ ImagePass pass) {
+__global__ void __launch_bounds__(kWarps* kWarpSize, 1) fprop_kernel(const __grid_constant__ FpropPass pass) {
   __shared__ TileRecord records[kRecords];
   const Space space(pass, records);
   const int warp = warp_index();
@@ -317,10 +317,10 @@ void fprop(const ConvCall& call, const FpropProblem& problem, const FpropOperand
     return Axis{Divisor(shape.stride.*side), shape.padding.*side, shape.kernel.*side, source_length,
                 plan.box.grid.*side,         problem.backward};
   };
-  const NVMatrix* extra = problem.pooled ? operands.argmax : out.epilogue.mask;
+  const NVMatrix* extra = problem.pooled ? operands.argmax : out.epilogue.mask();
   const CUtensorMap target_map = tensor_map(out.matrix, target, {plan.slab_cases, kSliceRows});
   const int slice_bytes = kSliceDepth * plan.slab_line_bytes();
-  const ImagePass pass{
+  const FpropPass pass{
       .weight_map = tensor_map(operands.weights, {source.channels, shape.kernel.y, shape.kernel.x},
                                {kLineLength, plan.box.channels, plan.box.taps}),
       .image_map = tensor_map(operands.images, source,
@@ -342,9 +342,9 @@ void fprop(const ConvCall& call, const FpropProblem& problem, const FpropOperand
       .bias = BiasRef<float>(operands.bias, shape),
       .group_rows = target.channels,
       .output_pixels = static_cast<int>(shape.output.pixels()),
-      .operand = out.epilogue.mask != nullptr ? Operand::kMask
-                 : out.epilogue.accumulate    ? Operand::kOldValues
-                                              : Operand::kNone,
+      .operand = out.epilogue.mask() != nullptr ? Operand::kMask
+                 : out.epilogue.accumulate      ? Operand::kOldValues
+                                                : Operand::kNone,
       .local = shape.local,
       .groups_apart = operands.weights.cols() == target.channels,
       .rectify = out.epilogue.rectify,
@@ -364,7 +364,7 @@ void fprop(const ConvCall& call, const FpropProblem& problem, const FpropOperand
       .image_loads = plan.image_loads(),
       .result_bytes = plan.result_bytes(),
       .image_layout = ptx::operand_layout(plan.slab_line_bytes(), plan.slides ? slice_bytes : plan.image_box_bytes())};
-  start(call.context, image_kernel,
+  start(call.context, fprop_kernel,
         {static_cast<unsigned>(std::min(pass.schedule.tiles, multiprocessors)), kWarps * kWarpSize,
          SharedSpace::bytes_for(plan.stages() * plan.stage_bytes() + kWarpgroups * plan.result_bytes())},
         pass);

@@ -1,4 +1,4 @@
-// The epilogue of the image kernel. A warpgroup finishes its sums in registers and leaves them in shared memory, one
+// The epilogue of the fprop kernel. A warpgroup finishes its sums in registers and leaves them in shared memory, one
 // box of 64 rows for each slab, from where TMA stores them while the next tile is multiplied. What the
 // epilogue reads from global memory has been loaded into those same boxes.
 #pragma once

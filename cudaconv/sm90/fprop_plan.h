@@ -1,4 +1,4 @@
-// The ways in which the sm90 image kernel can cut up a forward pass or an input gradient, and what each would cost.
+// The ways in which the sm90 fprop kernel can cut up a forward pass or an input gradient, and what each would cost.
 // Plain host code: the choice depends on the problem and the number of multiprocessors, never on timing.
 //
 // The product's rows are channels of the image being written. Its columns are slabs: 64, 32 or 16 cases at one pixel.

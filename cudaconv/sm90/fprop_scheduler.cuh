@@ -60,7 +60,7 @@ struct Axis {
   }
 };
 
-struct ImageSchedule {
+struct FpropScheduler {
   Strips strips;
   Axis down, across;
   nvmatrix::kernel::Divisor row_tiles, groups;

@@ -33,7 +33,7 @@ struct Runs {
   int next, end, stride;
 };
 
-struct WeightPass {
+struct WgradPass {
   CUtensorMap gradient_map, image_map;
   ConvGeometry g;
   Banks banks;
@@ -82,9 +82,9 @@ struct WeightPass {
 
 // The stages of A, and then each TapBox's slots.
 struct Space : SharedSpace {
-  const WeightPass& pass;
+  const WgradPass& pass;
 
-  __device__ explicit Space(const WeightPass& of) : pass(of) {}
+  __device__ explicit Space(const WgradPass& of) : pass(of) {}
 
   __device__ SharedAddress gradients(int stage, int box) const {
     return boxes + (stage * pass.filter_boxes + box) * kGradientBoxBytes;
@@ -97,7 +97,7 @@ struct Space : SharedSpace {
 };
 
 // Before a run's first pixel, steps with no product load the older columns of its window.
-__device__ __forceinline__ void load(const WeightPass& pass, const Space& space, Ring& ring) {
+__device__ __forceinline__ void load(const WgradPass& pass, const Space& space, Ring& ring) {
   const int older = pass.window - 1;
   int slot = 0;
   pass.for_each_item([&](const Work& work) {
@@ -137,7 +137,7 @@ __device__ __forceinline__ void load(const WeightPass& pass, const Space& space,
 }
 
 struct Multiplier {
-  const WeightPass& pass;
+  const WgradPass& pass;
   const Space& space;
   Ring& ring;
   int filter_box, tap_box;  // in the tile
@@ -251,7 +251,7 @@ struct Multiplier {
 
 template <int kMostWarpgroups, int kMostColumns>
 __global__ void __launch_bounds__(kMostWarpgroups* kGroupThreads + kWarpSize, 1)
-    weight_kernel(const __grid_constant__ WeightPass pass) {
+    wgrad_kernel(const __grid_constant__ WgradPass pass) {
   const Space space(pass);
   Ring ring(space.barriers, pass.stages);
   const int warp = warp_index();
@@ -285,8 +285,8 @@ void wgrad(const ConvCall& call, const NVMatrix& x, const NVMatrix& dy, const NV
   const WgradPlan plan = choose(wgrad_plans(shape, x.cols(), dense, multiprocessors), call.tile);
   const TapBox& box = plan.box;
   const int items = checked_count(Index{plan.parts.count()} * plan.tiles);
-  const auto kernel = plan.warpgroups() == kMaxWarpgroups ? weight_kernel<kMaxWarpgroups, kMaxColumnsOfThree>
-                                                          : weight_kernel<kMaxWarpgroups - 1, kMaxColumns>;
+  const auto kernel = plan.warpgroups() == kMaxWarpgroups ? wgrad_kernel<kMaxWarpgroups, kMaxColumnsOfThree>
+                                                          : wgrad_kernel<kMaxWarpgroups - 1, kMaxColumns>;
   const auto map = [&](const NVMatrix& images, ImageShape image, const BoxShape& box_shape) {
     image.channels /= shape.groups;
     if (!plan.merges_rows) return tensor_map(images, image, box_shape);
@@ -296,7 +296,7 @@ void wgrad(const ConvCall& call, const NVMatrix& x, const NVMatrix& dy, const NV
   with_banks(call, plan.parts.count(),
              {dw, db, accumulate, std::min(plan.column_tiles * plan.tap_boxes, kMostBiasShares)},
              [&](const Banks& banks) {
-               const WeightPass pass{
+               const WgradPass pass{
                    .gradient_map = map(dy, shape.output, {kLineLength, kSliceRows}),
                    .image_map = map(x, shape.input, {kLineLength, box.channels, plan.slides ? Extent{1, 1} : box.taps}),
                    .g = ConvGeometry(shape),

@@ -1,9 +1,10 @@
 // Config files, the graphs that they give, and the declarations of layers and keys.
 #include <array>
 
-#include "convnet/config/reader.h"
 #include "convnet/layers/neuron.h"
+#include "convnet/layers/read_config.h"
 #include "convnet/layers/registry.h"
+#include "convnet/plan/description.h"
 #include "python/bindings/bindings.h"
 
 namespace convnet::python {
@@ -35,6 +36,19 @@ py::list describe_nodes(const Graph& graph) {
                           "gpus"_a = node.gpus, "flops"_a = node.info().flops, "parameters"_a = parameters));
   }
   return nodes;
+}
+
+py::tuple describe_step(const Graph& graph, const std::string& backend, const std::string& precision, Index cases,
+                        bool training) {
+  const DType storage = choose_engine({.precision = precision}).storage;
+  const PlanDescription plan = describe_plan(graph, {cudaconv::parse_backend(backend), storage, cases, training});
+  py::list ops;
+  for (const OpDescription& op : plan.ops) {
+    ops.append(py::dict("label"_a = op.label, "name"_a = op.name, "prologue"_a = op.prologue,
+                        "epilogue"_a = op.epilogue, "stream"_a = op.stream, "flops"_a = py::int_(py::float_(op.flops)),
+                        "bytes"_a = op.bytes));
+  }
+  return py::make_tuple(ops, plan.arena_bytes);
 }
 
 py::list describe_keys(const Keys& keys) {
@@ -119,6 +133,7 @@ void bind_config(py::module_& module) {
                              })
       .def_property_readonly("parameter_count", &Graph::parameter_count)
       .def("nodes", describe_nodes)
+      .def("plan", describe_step)
       .def("result_of", &Graph::result_of)
       .def("prediction", &Graph::prediction)
       .def("summarize", [](const Graph& graph, const CostReport& report) {

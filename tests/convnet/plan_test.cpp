@@ -1,8 +1,12 @@
 #include <algorithm>
 
+#include "convnet/fusion/fuse.h"
+#include "convnet/ops/conv.h"
+#include "convnet/ops/pool.h"
 #include "convnet/plan/arena.h"
-#include "convnet/plan/fusion.h"
+#include "convnet/plan/description.h"
 #include "convnet/plan/planner.h"
+#include "cudaconv/neurons/forms.h"
 #include "nvmatrix/memory.h"
 #include "tests/support/nets.h"
 
@@ -10,6 +14,7 @@ namespace convnet {
 namespace {
 
 using namespace support;
+using cudaconv::NeuronForm;
 
 Sections chain(int layers) {
   Sections sections;
@@ -56,12 +61,13 @@ const Op* find_op(const Program& program, std::string_view label) {
 
 TEST(Fusion, MasksAMaxPoolByItsOutput) {
   const Program program = training_program(kPooledNet, Fusion::kAll);
-  EXPECT_FALSE(find_op(program, "pool.backward")->mask);
-  EXPECT_EQ(find_op(program, "conv1.input_grad")->mask, find_op(program, "pool.forward")->result.tensor);
+  EXPECT_TRUE(find_op(program, "pool.backward")->as<op::PoolGrad>()->dx.is_plain());
+  const auto* mask = find_step<step::NeuronGrad>(find_op(program, "conv1.input_grad")->as<op::ConvDgrad>()->dx.after);
+  ASSERT_NE(mask, nullptr);
+  EXPECT_TRUE(program.tensors.same(mask->saved, find_op(program, "pool.forward")->as<op::Pool>()->y));
 }
 
 TEST(Fusion, Sm90PoolsInConvolutionsSumsBiasesInGradientsAndMultipliesInUpdates) {
-  if (!cudaconv::can_sum_biases(Backend::kSm90, {})) SKIP_FOR_WANT_OF_GPU("the build has no sm90 back end");
   const Program program = training_program(kPooledNet, Fusion::kAll, Backend::kSm90);
   EXPECT_NE(find_op(program, "conv0.forward+pool.forward"), nullptr);
   EXPECT_NE(find_op(program, "wide.weight_grad+update"), nullptr);
@@ -108,6 +114,101 @@ TEST(Fusion, BatchNormsTakeInEverySumAndNeuronOfAResidualNet) {
     EXPECT_TRUE(after_training(kResidualNet, {.precision = precision}) ==
                 after_training(kResidualNet, {.precision = precision, .fusion = Fusion::kNone}));
   }
+}
+
+// The kernels on the main stream, as `convnet describe --plan` writes them.
+std::vector<std::string> kernels(const Sections& sections, bool training = true) {
+  const Net net = make_net(sections, {});
+  std::vector<std::string> all;
+  for (const OpDescription& op : describe_plan(net.graph(), {Backend::kSm90, DType::kBFloat16, 9, training}).ops) {
+    std::string text;
+    for (const std::string& step : op.prologue) text += step + '>';
+    text += op.name;
+    for (const std::string& step : op.epilogue) text += '>' + step;
+    if (op.stream == "main") all.push_back(text);
+  }
+  return all;
+}
+
+void expect_fusion_changes_no_bit(const Sections& sections, Device device = Device::cpu()) {
+  for (const char* precision : {"fp32", "bf16"}) {
+    EXPECT_TRUE(after_training(sections, {.device = device, .precision = precision, .fusion = Fusion::kExact}) ==
+                after_training(sections, {.device = device, .precision = precision, .fusion = Fusion::kNone}))
+        << precision;
+  }
+}
+
+Sections norm_with(const NeuronForm& form) {
+  const std::string neuron = concat(form.name, std::array{"", "[1.7]", "[1.7,0.6]"}.at(form.parameters));
+  // The bias keeps roots and logarithms in their domain.
+  const bool needs_positives = form.name == "sqrt" || form.name == "log";
+  return {
+      "conv type=conv filters=5 filterSize=3 biases=0 init=he inputs=images",
+      concat("norm type=batchnorm initScale=2 initB=", needs_positives ? 30 : 0, " neuron=", neuron, " inputs=conv"),
+      "next type=conv filters=2 filterSize=1 initW=0.01 inputs=norm", "cost type=cost.sum2 coeff=0.01 inputs=next"};
+}
+
+TEST(Fusion, ABatchNormTakesInEveryNeuronBothWays) {
+  for (const NeuronForm& form : cudaconv::registered_neurons()) {
+    SCOPED_TRACE(form.name);
+    EXPECT_EQ(kernels(norm_with(form)),
+              (std::vector<std::string>{"gather", "conv_fprop", concat("batch_norm>", form.name), "conv_fprop",
+                                        "take_columns", "take_columns", "scale_shift", "conv_dgrad",
+                                        concat(form.name, "_grad>batch_norm_grad"), "advance_clock"}));
+    expect_fusion_changes_no_bit(norm_with(form));
+  }
+}
+
+// Each layer reads all that came before it: from the last concat and one more part, or from a list of all the parts.
+Sections dense_block(bool lists_all) {
+  Sections sections = {"new0 type=conv filters=4 filterSize=3 padding=1 init=he inputs=images"};
+  std::string parts = "new0", joined = "new0";
+  for (int i = 1; i <= 3; ++i) {
+    sections.push_back(concat("norm", i, " type=batchnorm neuron=relu inputs=", joined));
+    sections.push_back(concat("new", i, " type=conv filters=3 filterSize=3 padding=1 biases=0 init=he inputs=norm", i));
+    parts = concat(lists_all ? parts : joined, ",new", i);
+    joined = concat("joined", i);
+    sections.push_back(concat(joined, " type=concat inputs=", parts));
+  }
+  sections.insert(sections.end(), {"last type=batchnorm neuron=relu inputs=" + joined,
+                                   "scores type=fc outputs=4 init=uniform inputs=last",
+                                   "probs type=softmax inputs=scores", "cost type=cost.logreg inputs=labels,probs"});
+  return sections;
+}
+
+TEST(Fusion, ADenseBlockCopiesNothing) {
+  for (const bool lists_all : {false, true}) {
+    const Sections sections = dense_block(lists_all);
+    for (const bool training : {false, true}) {
+      for (const std::string& kernel : kernels(sections, training))
+        EXPECT_TRUE(kernel != "concat" && !kernel.starts_with("copy")) << kernel;
+    }
+    EXPECT_EQ(std::ranges::count(kernels(sections), "relu_grad>batch_norm_grad>add"), 3);
+    expect_right_gradients(sections);
+    expect_fusion_changes_no_bit(sections);
+  }
+}
+
+TEST(Fusion, APartOfTwoConcatsIsCopiedOnce) {
+  const Sections sections = {"a type=conv filters=2 filterSize=1 init=he inputs=images",
+                             "b type=conv filters=3 filterSize=1 init=he inputs=images",
+                             "c type=conv filters=4 filterSize=1 init=he inputs=images",
+                             "ab type=concat inputs=a,b",
+                             "ac type=concat inputs=a,c",
+                             "scores type=fc outputs=4 init=uniform inputs=ab,ac",
+                             "cost type=cost.sum2 inputs=scores"};
+  EXPECT_EQ(std::ranges::count(kernels(sections, false), "copy"), 1);
+  expect_right_gradients(sections);
+  expect_fusion_changes_no_bit(sections);
+}
+
+TEST(Fusion, ChangesNoBitOfNeuronsAndDenseBlocksOnTheGpu) {
+  NEEDS_GPU();
+  for (const NeuronForm& form : cudaconv::registered_neurons()) {
+    SCOPED_TRACE(form.name);
+    expect_fusion_changes_no_bit(norm_with(form), Device::gpu(0));
+  }
+  for (const bool lists_all : {false, true}) expect_fusion_changes_no_bit(dense_block(lists_all), Device::gpu(0));
 }
 
 TEST(Fusion, ChangesNoBitOfAResidualNetOnTheGpu) {

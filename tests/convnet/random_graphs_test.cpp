@@ -13,9 +13,12 @@ using namespace support;
 
 constexpr int kGraphs = 60;
 
+// Later mixes add layers to the earlier ones, so that each keeps its own graphs.
+enum class Mix : std::uint8_t { kPlain, kBatchNorms, kConcats };
+
 class GraphMaker {
  public:
-  GraphMaker(int seed, bool with_batch_norms) : random_(seed), with_batch_norms_(with_batch_norms) {}
+  GraphMaker(int seed, Mix mix) : random_(seed), mix_(mix) {}
 
   Sections make() {
     add({"", 2, 6}, "type=conv inputs=images filters=2 filterSize=3 padding=1 initW=0.2");
@@ -72,7 +75,17 @@ class GraphMaker {
     const int padding = pick(0, 1);
     const int filters = pick(1, 9);
     const std::string from = " inputs=" + in.name;
-    if (with_batch_norms_ && pick(0, 2) == 0) {
+    if (mix_ >= Mix::kConcats && pick(0, 1) == 0) {
+      Image joined = in;
+      std::string inputs = from;
+      for (int more = pick(0, 3); more > 0 && joined.channels < 20; --more) {
+        const Image other = take_matching(in, false);
+        joined.channels += other.channels;
+        inputs += ',' + other.name;
+      }
+      return add(joined, "type=concat" + inputs);
+    }
+    if (mix_ >= Mix::kBatchNorms && pick(0, 2) == 0) {
       add(in, "type=batchnorm" + from);
       if (pick(0, 1) == 0) return;
       images_.back().used = true;
@@ -105,15 +118,15 @@ class GraphMaker {
   }
 
   std::mt19937 random_;
-  bool with_batch_norms_;
+  Mix mix_;
   std::vector<Image> images_;
   Sections sections_;
 };
 
 template <class Check>
-void for_each_graph(const Check& check, bool with_batch_norms = false) {
-  for (int seed = 0; seed < kGraphs; ++seed) {
-    const Sections sections = GraphMaker(seed, with_batch_norms).make();
+void for_each_graph(const Check& check, Mix mix = Mix::kPlain) {
+  for (int seed = 0; seed < (mix == Mix::kConcats ? 5 : 1) * kGraphs; ++seed) {
+    const Sections sections = GraphMaker(seed, mix).make();
     SCOPED_TRACE(concat("seed ", seed, ":\n", join(sections, "\n")));
     check(sections);
   }
@@ -124,8 +137,7 @@ void expect_fusion_changes_nothing(Device device, Fusion fusion, const char* pre
     EXPECT_TRUE(after_training(sections, {.device = device, .precision = precision, .fusion = fusion}) ==
                 after_training(sections, {.device = device, .precision = precision, .fusion = Fusion::kNone}));
   };
-  for_each_graph(check);
-  for_each_graph(check, true);
+  for (const Mix mix : {Mix::kPlain, Mix::kBatchNorms, Mix::kConcats}) for_each_graph(check, mix);
 }
 
 TEST(RandomGraphs, GradientsMatchCentralDifferences) { for_each_graph(expect_right_gradients); }

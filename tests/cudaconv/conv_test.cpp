@@ -269,11 +269,11 @@ TEST_P(Conv, SmallEpiloguesAddRectifyAndMask) {
     const NVMatrix dw = upload(context(), want.weights, real());
     conv_forward(context(), p.shape, matrix(want.x), matrix(want.weights), &bias,
                  {y, {.accumulate = true, .rectify = true}}, options());
-    conv_input_grad(context(), p.shape, matrix(want.dy), matrix(want.weights), {dx, {.mask = &mask}}, options());
+    conv_input_grad(context(), p.shape, matrix(want.dy), matrix(want.weights), {dx, {.gate = &mask}}, options());
     conv_weight_grad(context(), p.shape, matrix(want.x), matrix(want.dy), dw, true, options());
     const NVMatrix both = matrix(want.x);
     conv_input_grad(context(), p.shape, matrix(want.dy), matrix(want.weights),
-                    {both, {.accumulate = true, .mask = &mask}}, options());
+                    {both, {.accumulate = true, .gate = &mask}}, options());
     for (Index i = 0; i < y.size(); ++i) {
       want.y.add(i / p.cases, i % p.cases, want.dy.values[i]);
       want.y.values.values[i] = std::max(want.y.values.values[i], 0.0);

@@ -5,7 +5,7 @@
 #include <functional>
 #include <map>
 
-#include "cudaconv/neuron.h"
+#include "cudaconv/neurons/forms.h"
 #include "nvmatrix/elementwise.h"
 #include "tests/support/grid.h"
 
@@ -67,10 +67,15 @@ TEST_P(NumberTypes, EveryNeuronAndItsGradient) {
        {[](Exact x) { return x - kA * std::tanh(x / kA); }, [](Exact x) { return squared(std::tanh(x / kA)); }}},
       {kLeakyRelu, {[](Exact x) { return x > 0 ? x : kA * x; }, [](Exact x) { return x > 0 ? 1 : kA; }}},
       {kSilu, {[](Exact x) { return x * logistic(x); }, [](Exact x) { return logistic(x) * (1 + x * logistic(-x)); }}},
+      {kHardSwish,
+       {[](Exact x) { return x * std::clamp<Exact>(x / 6 + 0.5L, 0, 1); },
+        [](Exact x) { return x <= -3  ? 0
+                             : x >= 3 ? 1
+                                      : x / 3 + 0.5L; }}},
       {kGelu,
        {[](Exact x) { return x * normal_below(x); },
         [](Exact x) { return normal_below(x) + x * std::exp(-x * x / 2) / std::sqrt(2 * std::acos(-1.0L)); }}}};
-  ASSERT_EQ(formulas.size(), static_cast<std::size_t>(kGelu) + 1);
+  ASSERT_EQ(formulas.size(), registered_neurons().size());
   for (const auto& [kind, formula] : formulas) {
     SCOPED_TRACE(static_cast<int>(kind));
     const Neuron neuron{kind, kA, kB};

@@ -1,8 +1,8 @@
 // A libFuzzer target for the config and checkpoint readers. Any input may be refused, but only with the library's own
 // errors. scripts/fuzz runs it.
 #include "convnet/checkpoint/checkpoint.h"
-#include "convnet/config/reader.h"
 #include "convnet/graph/graph.h"
+#include "convnet/layers/read_config.h"
 
 namespace {
 

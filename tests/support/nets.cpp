@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "convnet/config/reader.h"
 #include "convnet/config/text.h"
+#include "convnet/layers/read_config.h"
 #include "convnet/train/gradient_check.h"
 #include "nvmatrix/copy.h"
 #include "nvmatrix/random.h"

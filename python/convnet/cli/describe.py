@@ -1,4 +1,4 @@
-"""Lists a net's layers with their shapes, parameters and FLOPs. It allocates no weights."""
+"""Lists a net's layers with their shapes, parameters and FLOPs, or the operations of its step. It allocates no weights."""
 
 import argparse
 import json
@@ -9,9 +9,13 @@ from convnet import _core
 from convnet._common.arguments import sides
 from convnet._common.config import graph_options
 from convnet._common.progress import printable
-from convnet.training.flags import CONFIG_FLAGS, add_flags, counting
+from convnet.cli.plan_table import describe_plan, print_columns, print_plan
+from convnet.errors import ConfigError
+from convnet.training.flags import ALL_FLAGS, CONFIG_FLAGS, add_flags, counting
 from convnet.training.recipe import Recipe
 from convnet.training.run_setup import read_config
+
+_PLAN_OPTIONS = {"--backend": "backend", "--precision": "precision", "--mini": "minibatch_size"}
 
 
 def data_dims(text: str) -> list[list[int]]:
@@ -23,6 +27,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--data-dims", type=data_dims, required=True, help="each input's size or CxHxW, such as 3072,1")
     parser.add_argument("--num-classes", type=counting(0), default=0, help="check the costs against this many classes")
     parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.add_argument(
+        "--plan", nargs="?", const="train", choices=("train", "test"), help="list the fused operations of a step"
+    )
+    add_flags(parser, [flag for flag in ALL_FLAGS if flag.option in _PLAN_OPTIONS])
 
 
 def _sections(graph: _core.Graph) -> list[dict[str, Any]]:
@@ -49,18 +57,23 @@ def _print_table(layers: list[dict[str, Any]], totals: dict[str, Any]) -> None:
         shape = "x".join(map(str, layer["shape"])) if layer["shape"] != [0] else ""
         counts = [f"{layer[key]:,}" if layer[key] else "" for key in ("parameters", "flops")]
         rows.append([printable(layer["name"]), layer["type"], printable(",".join(layer["inputs"])), shape, *counts])
-    widths = [max(len(row[column]) for row in rows) for column in range(len(rows[0]))]
-    for row in rows:
-        print(
-            "  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(row, "<<<<>>", widths, strict=True)).rstrip()
-        )
+    print_columns(rows, "<<<<>>")
     print(f"\nDialect {totals['dialect']}. FLOPs are those of the weight layers, forward, for one case.")
 
 
 def run(arguments: argparse.Namespace) -> None:
-    spec = read_config(Recipe(arguments))
+    settings = Recipe(arguments)
+    if not arguments.plan and (given := [option for option, name in _PLAN_OPTIONS.items() if name in settings.given]):
+        raise ConfigError(f"{given[0]} is for --plan")
+    spec = read_config(settings)
     inputs = [sides(shape, "an input") for shape in arguments.data_dims]
     graph = _core.Graph(spec, inputs, graph_options(arguments.num_classes, 0))
+    if arguments.plan:
+        plan = describe_plan(
+            graph, settings.backend, settings.precision, settings.minibatch_size, arguments.plan == "train"
+        )
+        print_plan(plan, arguments.json)
+        return
     layers = _sections(graph)
     totals = {
         "dialect": spec.dialect,

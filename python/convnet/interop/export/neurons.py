@@ -32,6 +32,7 @@ _NEURONS: dict[str, Callable[..., Value]] = {
     "leaky": lambda graph, x, a: graph.add("LeakyRelu", x, alpha=a),
     "gelu": _gelu,
     "silu": lambda graph, x: graph.add("Mul", x, graph.add("Sigmoid", x)),
+    "hardswish": lambda graph, x: graph.add("HardSwish", x),
     "softrelu": _softrelu,
     "abs": lambda graph, x: graph.add("Abs", x),
     "square": lambda graph, x: graph.add("Mul", x, x),

@@ -1,19 +1,19 @@
-#include "convnet/config/reader.h"
+#include "convnet/config/parser.h"
 
 #include <algorithm>
 #include <set>
 
 #include "convnet/config/dialect.h"
 #include "convnet/config/text.h"
-#include "convnet/layers/registry.h"
 
 namespace convnet {
 namespace {
 
-class Reader {
+class Parser {
  public:
-  Reader(NetSpec& spec, const IniFile& definition, const IniFile& parameters, const ReadOptions& options)
-      : spec_(spec), definition_(definition), parameters_(parameters), options_(options) {}
+  Parser(FindSchema find, NetSpec& spec, const IniFile& definition, const IniFile& parameters,
+         const ReadOptions& options)
+      : find_(find), spec_(spec), definition_(definition), parameters_(parameters), options_(options) {}
 
   void read_net() {
     const IniSection* net = spec_.dialect == Dialect::kV3 ? net_section(definition_) : nullptr;
@@ -81,7 +81,7 @@ class Reader {
     layer.where = definition_.where(section.line);
     const std::optional<Setting> type_name = take(definition_, &section, "type");
     if (!type_name) layer.fail_at("", "the key 'type' is missing; is this a parameter file?");
-    const LayerType& type = layer_type(lower(type_name->text), layer, type_name->where);
+    const LayerSchema& type = find_(lower(type_name->text), layer, type_name->where);
     layer.type = type.name;
     if (type.most_inputs > 0) read_inputs(layer, section);
     for (const Key& key : type.keys) {
@@ -112,7 +112,7 @@ class Reader {
     }
   }
 
-  void read_v1_forms(LayerSpec& layer, const LayerType& type, const IniSection& section) {
+  void read_v1_forms(LayerSpec& layer, const LayerSchema& type, const IniSection& section) {
     for (const Key& key : type.keys) {
       if (!key.v1_definition_name.empty() && !layer.settings.contains(key.name)) {
         if (const auto setting = take(definition_, &section, key.v1_definition_name))
@@ -143,7 +143,7 @@ class Reader {
 
   void read_parameter_keys(LayerSpec& layer) {
     const IniSection* section = parameters_.find(layer.name);
-    for (const Key& key : layer_type(layer.type, layer).keys) {
+    for (const Key& key : schema_of(layer).keys) {
       if (!key.is_parameter) continue;
       // An implied layer has no section of its own to inherit [DEFAULT], unless the file gives it one.
       const bool skipped = section == nullptr && !layer.source.empty();
@@ -161,7 +161,7 @@ class Reader {
   // After the unread keys are reported, since a misspelling explains a missing key.
   void require_keys() {
     for (LayerSpec& layer : spec_.layers) {
-      for (const Key& key : layer_type(layer.type, layer).keys) {
+      for (const Key& key : schema_of(layer).keys) {
         if (layer.settings.contains(key.name)) continue;
         const std::optional<std::string> fallback = key.fallback_for(spec_.dialect);
         if (!fallback) fail_missing(layer, key);
@@ -194,7 +194,7 @@ class Reader {
     if (options_.warn) options_.warn(message);
   }
 
-  std::string why_unread(const IniEntry& entry, const LayerType& type, bool in_parameters) const {
+  std::string why_unread(const IniEntry& entry, const LayerSchema& type, bool in_parameters) const {
     std::vector<std::string> names;
     if (!in_parameters) names = {"type", "inputs", "neuron"};
     for (const Key& key : type.keys) {
@@ -225,7 +225,7 @@ class Reader {
                         suggestions_left-- > 0 ? suggest(section.name, names) : ""));
         continue;
       }
-      const LayerType& type = layer_type(layer->second->type, *layer->second);
+      const LayerSchema& type = schema_of(*layer->second);
       for (const auto& [name, entry] : section.entries) {
         if (read_.contains(&entry)) continue;
         complain(concat(file.where(entry.line), ": layer '", section.name,
@@ -246,6 +246,9 @@ class Reader {
     });
   }
 
+  const LayerSchema& schema_of(const LayerSpec& layer) const { return find_(layer.type, layer, ""); }
+
+  FindSchema find_;
   NetSpec& spec_;
   const IniFile& definition_;
   const IniFile& parameters_;
@@ -256,17 +259,18 @@ class Reader {
 
 }  // namespace
 
-NetSpec read_config(const IniFile& definition, const IniFile& parameters, const ReadOptions& options) {
+NetSpec parse_config(FindSchema find, const IniFile& definition, const IniFile& parameters,
+                     const ReadOptions& options) {
   NetSpec spec;
   spec.dialect = options.dialect.value_or(detect_dialect(definition, parameters));
-  Reader(spec, definition, parameters, options).read_net();
+  Parser(find, spec, definition, parameters, options).read_net();
   return spec;
 }
 
-void reread_parameters(NetSpec& spec, const IniFile& parameters, const ReadOptions& options) {
+void parse_parameters(FindSchema find, NetSpec& spec, const IniFile& parameters, const ReadOptions& options) {
   NetSpec changed = spec;
   const IniFile no_definition;
-  Reader(changed, no_definition, parameters, options).reread();
+  Parser(find, changed, no_definition, parameters, options).reread();
   spec = std::move(changed);
 }
 

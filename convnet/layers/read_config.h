@@ -1,20 +1,9 @@
-// From config files to a NetSpec. Dialects end here.
+// From config files to a NetSpec, with all the types of layer that there are.
 #pragma once
 
-#include <functional>
-
-#include "convnet/config/ini.h"
-#include "convnet/config/spec.h"
+#include "convnet/config/parser.h"
 
 namespace convnet {
-
-struct ReadOptions {
-  std::optional<Dialect> dialect;  // in place of the detected one
-
-  /// In the old dialects, a key or section that nothing reads is a warning unless `strict`. In ours it is an error.
-  bool strict = false;
-  std::function<void(const std::string&)> warn;
-};
 
 /// `parameters` may be an empty IniFile if the definition is in our dialect.
 NetSpec read_config(const IniFile& definition, const IniFile& parameters, const ReadOptions& options = {});

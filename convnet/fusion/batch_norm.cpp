@@ -1,0 +1,104 @@
+// Rules for batch normalisation.
+#include "convnet/ops/batch_norm.h"
+
+#include <algorithm>
+
+#include "convnet/fusion/rules.h"
+#include "convnet/ops/pointwise.h"
+
+namespace convnet::rule {
+namespace {
+
+// How the backward pass of `forward` can find the derivative of a neuron that saved this forward's result.
+enum class Derivative : std::uint8_t { kNone, kFromInput, kFromSigns };
+
+Derivative derivative_after(const op::BatchNormApply& forward, const cudaconv::Neuron& neuron) {
+  const Steps& after = forward.y.after;
+  if (neuron.gradient_needs_input()) return after.empty() ? Derivative::kFromInput : Derivative::kNone;
+  const auto* applied = find_step<step::Neuron>(after);
+  if (applied == nullptr || applied->neuron != neuron) return Derivative::kNone;
+  if (after.size() == 1) return Derivative::kFromInput;
+  return neuron.kind == cudaconv::Neuron::Kind::kRelu && !applied->signs ? Derivative::kFromSigns : Derivative::kNone;
+}
+
+// Has the forward pass leave a byte for each pack, with a bit for each positive output.
+Tensor add_signs(Rewriter& program, Position forward) {
+  Result y = forward->as<op::BatchNormApply>()->y;
+  const TensorInfo& images = program.tensors()[y];
+  const Index packs = nvmatrix::ceil_div(images.cols * size_of(images.dtype), nvmatrix::kTexelBytes);
+  const Tensor signs = program.tensors().add(1, images.rows * packs, DType::kUInt8);
+  std::get<step::Neuron>(y.after.back()).signs = signs;
+  program.replace(forward, forward->with_result(y));
+  return signs;
+}
+
+}  // namespace
+
+// One kernel reads x once for both the sums and the result.
+bool merge_batch_norm(Rewriter& program, Position op) {
+  const auto* apply = op->as<op::BatchNormApply>();
+  if (apply == nullptr) return false;
+  const std::optional<Position> finished = program.writer(op, apply->by.moments);
+  const auto* finish = value_at<op::BatchNormFinish>(finished);
+  if (!finished || finish == nullptr || !program.is_free_between(*finished, op, finish->operands())) return false;
+  const std::optional<Position> summed = program.writer(*finished, finish->sums);
+  if (summed && (value_at<op::BatchNormSums>(summed) == nullptr || program.is_written_between(*summed, op, apply->x)))
+    return false;
+  program.replace(op, op::BatchNorm{*finish, *apply});
+  program.erase(*finished);
+  if (summed) program.erase(*summed);
+  return true;
+}
+
+// Likewise for x and dy.
+bool merge_batch_norm_grad(Rewriter& program, Position op) {
+  const auto* finish = op->as<op::BatchNormGradFinish>();
+  if (finish == nullptr || op == program.begin()) return false;
+  const auto before = std::prev(op);
+  const auto after = std::next(op);
+  const auto* sums = before->as<op::BatchNormGradSums>();
+  const auto* apply = after != program.end() ? after->as<op::BatchNormGradApply>() : nullptr;
+  if (sums == nullptr || program.sole_source(op, finish->sums) != before) return false;
+  if (program.users_after(op, finish->corrections) != (apply != nullptr ? std::vector{after} : std::vector<Position>{}))
+    return false;
+  program.replace(
+      op, op::BatchNormGrad{sums->by, *finish, sums->x, Tensor(sums->dy), apply != nullptr ? apply->dx : Result{}});
+  program.erase(before);
+  if (apply == nullptr) return true;
+  op->label = after->label;
+  program.erase(after);
+  return true;
+}
+
+// The backward pass has x, and so needs neither the normalised values nor the neuron's. After a residual sum it needs
+// the ReLU's signs, and keeps the masked gradient for the other branch.
+bool neuron_grad_into_batch_norm(Rewriter& program, Position op) {
+  const auto* pointwise = op->as<op::Pointwise>();
+  const auto* grad = pointwise != nullptr ? std::get_if<step::NeuronGrad>(&pointwise->step) : nullptr;
+  if (grad == nullptr || !pointwise->y.is_plain()) return false;
+  const Tensors& tensors = program.tensors();
+  const std::optional<Position> applied = program.writer(op, grad->saved);
+  const auto* forward = value_at<op::BatchNormApply>(applied);
+  if (!applied || forward == nullptr || !tensors.same(forward->y, grad->saved)) return false;
+  const Derivative derivative = derivative_after(*forward, grad->neuron);
+  const std::vector<Position> users = program.users_after(op, pointwise->y);
+  const auto found = std::ranges::find_if(users, [&](Position user) {
+    const auto* backward = user->as<op::BatchNormGrad>();
+    return backward != nullptr && tensors.same(backward->by.moments, forward->by.moments) &&
+           tensors.same(backward->dy, pointwise->y) && backward->dy.before.empty() && backward->dx.after.empty();
+  });
+  if (derivative == Derivative::kNone || found == users.end()) return false;
+  const auto backward = *found;
+  if (!program.is_free_between(op, backward, backward->operands())) return false;
+  const step::NormNeuronGrad step{grad->neuron,
+                                  derivative == Derivative::kFromSigns ? add_signs(program, *applied) : Tensor{},
+                                  users.size() > 1 ? Tensor(pointwise->y) : Tensor{}};
+  Source dy(pointwise->x);
+  dy.before = {step};
+  program.replace(backward, backward->with_source(dy));
+  program.move(backward, op);
+  program.erase(op);
+  return true;
+}
+
+}  // namespace convnet::rule

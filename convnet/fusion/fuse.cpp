@@ -1,0 +1,57 @@
+#include "convnet/fusion/fuse.h"
+
+#include "convnet/fusion/rules.h"
+
+namespace convnet {
+namespace {
+
+struct Rule {
+  bool (*apply)(Rewriter&, Rewriter::Position);
+  Fusion from = Fusion::kExact;  // the least fusion that has it
+};
+
+using Phase = std::vector<Rule>;
+
+// A phase ends before the next starts. Where two rules of a phase apply to one operation, the first does.
+const std::vector<Phase>& phases() {
+  using namespace rule;
+  static const std::vector<Phase> all = {
+      {{concat_in_place}, {drop_copy}, {join_adjacent_adds}},
+      {{merge_batch_norm_grad}},
+      {{drop_copy}, {neuron_grad_into_batch_norm}, {add_into_epilogue}, {step_into_epilogue}, {mask_before_pool_grad}},
+      {{merge_batch_norm},
+       {pool_into_response_norm},
+       {pool_grad_into_response_norm},
+       {flip_weights_early},
+       {pool_into_conv, Fusion::kAllButUpdates},
+       {bias_grad_into_wgrad, Fusion::kAllButUpdates},
+       {product_into_update, Fusion::kAll}}};
+  return all;
+}
+
+// Returns whether any rule applied.
+bool sweep(Rewriter& program, const Phase& phase, Fusion fusion) {
+  bool changed = false;
+  program.sweep([&](Rewriter::Position op) {
+    for (auto rule = phase.begin(); rule != phase.end() && !op->is_erased;) {
+      const bool applied = fusion >= rule->from && rule->apply(program, op);
+      changed = changed || applied;
+      rule = applied ? phase.begin() : rule + 1;
+    }
+  });
+  return changed;
+}
+
+}  // namespace
+
+void fuse(Program& program, Fusion fusion, Backend backend) {
+  if (fusion == Fusion::kNone) return;
+  Rewriter rewriter(program, backend);
+  for (const Phase& phase : phases()) {
+    while (sweep(rewriter, phase, fusion)) {
+    }
+  }
+  rewriter.finish();
+}
+
+}  // namespace convnet

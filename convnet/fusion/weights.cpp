@@ -1,0 +1,71 @@
+// Rules for the work on weights and their gradients.
+#include "convnet/fusion/rules.h"
+#include "convnet/ops/conv.h"
+#include "convnet/ops/matrix.h"
+#include "convnet/ops/update.h"
+
+namespace convnet::rule {
+namespace {
+
+// Beyond this the product outweighs the memory traffic, and cuBLAS is better at it.
+constexpr Index kMostCasesInAnUpdate = 384;
+
+}  // namespace
+
+// The weights are flipped on a side stream, as soon as they are known, and not while the backward pass waits.
+bool flip_weights_early(Rewriter& program, Position op) {
+  const auto* found = op->as<op::ConvDgrad>();
+  if (found == nullptr || found->weights_are_flipped || !can_use_flipped_weights(program.backend(), found->shape))
+    return false;
+  op::ConvDgrad grad = *found;
+  Tensors& tensors = program.tensors();
+  const Tensor flipped =
+      tensors.add(grad.shape.flipped_rows(), grad.shape.group_channels(), tensors[grad.weights].dtype);
+  const std::optional<Position> update = program.writer(op, grad.weights);
+  program.insert(update ? std::next(*update) : program.begin(), op::FlipWeights{grad.shape, grad.weights, flipped},
+                 op->label, Stream::kSums);
+  grad.weights = flipped;
+  grad.weights_are_flipped = true;
+  program.replace(op, std::move(grad));
+  return true;
+}
+
+bool bias_grad_into_wgrad(Rewriter& program, Position op) {
+  const auto* sum = op->as<op::SumRows>();
+  const std::optional<Position> source = sum != nullptr ? program.writer(op, sum->x) : std::nullopt;
+  if (!source) return false;
+  std::optional<Position> last;
+  for (const Position user : program.users_after(*source, sum->x)) {
+    const auto* grad = user->as<op::ConvWgrad>();
+    if (user->order < op->order && grad != nullptr && program.tensors().same(grad->dy, sum->x)) last = user;
+  }
+  if (!last) return false;
+  op::ConvWgrad grad = *(*last)->as<op::ConvWgrad>();
+  const Index biases = grad.shape.local ? grad.shape.output.size() : grad.shape.output.channels;
+  if (grad.dbias || !can_sum_biases(program.backend(), grad.shape) || program.tensors()[sum->sums].cols != biases ||
+      grad.dw.accumulate != sum->sums.accumulate || program.is_touched_between(*last, op, sum->sums)) {
+    return false;
+  }
+  grad.dbias = sum->sums;
+  program.replace(*last, grad);
+  program.erase(op);
+  return true;
+}
+
+bool product_into_update(Rewriter& program, Position op) {
+  const auto* update = op->as<op::SgdUpdate>();
+  if (update == nullptr || (program.backend() != Backend::kSm80 && program.backend() != Backend::kSm90)) return false;
+  const std::optional<Position> source = program.sole_source(op, update->gradient);
+  const auto* product = value_at<op::Gemm>(source);
+  if (!source || product == nullptr || !product->transpose_b || product->parts > 1 || product->c.accumulate)
+    return false;
+  if (program.tensors()[product->a].cols > kMostCasesInAnUpdate ||
+      !program.is_free_between(*source, op, {product->a, product->b}))
+    return false;
+  op->label = (*source)->label + "+update";
+  program.replace(op, op::SgdUpdateByProduct{update->update, product->a, product->b});
+  program.erase(*source);
+  return true;
+}
+
+}  // namespace convnet::rule

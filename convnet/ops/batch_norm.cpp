@@ -1,0 +1,80 @@
+#include "convnet/ops/batch_norm.h"
+
+#include "cudaconv/batch_norm_parts.h"
+
+namespace convnet::op {
+namespace {
+
+cudaconv::BatchNormInputs inputs_of(const Launch& on, const Normalisation& by, Tensor x) {
+  return {on[x], on.optional(by.scales), on[by.biases]};
+}
+
+const NVMatrix* addend_of(const Launch& on, const Result& result) {
+  const auto* add = find_step<step::Add>(result.after);
+  return add != nullptr ? &on[add->other] : nullptr;
+}
+
+step::Neuron neuron_of(const Result& result) {
+  const auto* neuron = find_step<step::Neuron>(result.after);
+  return neuron != nullptr ? *neuron : step::Neuron{};
+}
+
+}  // namespace
+
+void BatchNormSums::run(const Launch& on) const { batch_norm_sums(on.context, image, on[x], on[sums], on[shifts]); }
+
+Operands BatchNormFinish::statistics() const {
+  if (norm.statistics == cudaconv::Statistics::kOfBatchAndStored) return {InOut(means), InOut(variances)};
+  return {In(means), In(variances)};
+}
+
+void BatchNormFinish::run(const Launch& on) const {
+  batch_norm_finish(on.context, norm, cases, on.optional(sums), on.optional(shifts), on[means], on[variances],
+                    on[moments]);
+}
+
+void BatchNormApply::run(const Launch& on) const {
+  const auto [neuron, signs] = neuron_of(y);
+  batch_norm_apply(on.context, {.image = by.image, .neuron = neuron}, inputs_of(on, by, x), addend_of(on, y), on[y],
+                   {&on[by.moments], on.optional(signs)});
+}
+
+void BatchNorm::run(const Launch& on) const {
+  const auto [neuron, signs] = neuron_of(apply.y);
+  cudaconv::BatchNorm norm = finish.norm;
+  norm.neuron = neuron;
+  batch_norm_forward(on.context, norm, inputs_of(on, apply.by, apply.x), on[finish.means], on[finish.variances],
+                     addend_of(on, apply.y), on[apply.y], {&on[finish.moments], on.optional(signs)});
+}
+
+void BatchNormGradSums::run(const Launch& on) const {
+  batch_norm_grad_sums(on.context, {by.image}, inputs_of(on, by, x), {&on[by.moments]}, on[dy], on[sums]);
+}
+
+void BatchNormGradFinish::run(const Launch& on) const {
+  batch_norm_grad_finish(
+      on.context, norm, cases, on[sums], on[moments],
+      {.scales = on.optional(dscales), .biases = on.optional(dbiases), .accumulate_parameters = accumulates()},
+      on[corrections]);
+}
+
+void BatchNormGradApply::run(const Launch& on) const {
+  batch_norm_grad_apply(on.context, {by.image}, inputs_of(on, by, x), {&on[by.moments]}, on[dy], on[corrections],
+                        {.x = &on[dx], .x_addend = addend_of(on, dx)});
+}
+
+void BatchNormGrad::run(const Launch& on) const {
+  const auto* found = find_step<step::NormNeuronGrad>(dy.before);
+  const auto [neuron, signs, kept] = found != nullptr ? *found : step::NormNeuronGrad{};
+  cudaconv::BatchNorm norm = finish.norm;
+  norm.neuron = neuron;
+  batch_norm_backward(on.context, norm, inputs_of(on, by, x), {&on[by.moments], on.optional(signs)}, on[dy],
+                      {.x = on.optional(dx),
+                       .residual = on.optional(kept),
+                       .scales = on.optional(finish.dscales),
+                       .biases = on.optional(finish.dbiases),
+                       .accumulate_parameters = finish.accumulates(),
+                       .x_addend = addend_of(on, dx)});
+}
+
+}  // namespace convnet::op

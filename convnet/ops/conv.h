@@ -1,0 +1,81 @@
+// The three passes of a convolution or a locally connected layer.
+#pragma once
+
+#include "convnet/ops/op.h"
+
+namespace convnet::op {
+
+/// Of any pass, for as many cases as `images` has.
+double conv_flops(const cudaconv::ConvShape& shape, const TensorInfo& images);
+
+struct ConvFprop {
+  static constexpr const char* kName = "conv_fprop";
+  static constexpr bool kReadsTextures = true;
+
+  cudaconv::ConvShape shape;
+  In x, weights, bias;
+  Result y;
+
+  Operands operands() const { return {x, weights, bias, y}; }
+  static Slots epilogue(Backend /*backend*/) { return output_slots(); }
+  double flops(const Tensors& tensors) const { return conv_flops(shape, tensors[x]); }
+  void run(const Launch& on) const;
+};
+
+/// With the 2x2 max pool after it.
+struct ConvPoolFprop {
+  static constexpr const char* kName = "conv_pool_fprop";
+
+  cudaconv::ConvShape shape;
+  cudaconv::PoolShape pool;
+  In x, weights, bias;
+  Result y;
+  Out argmax;
+
+  Operands operands() const { return {x, weights, bias, y, argmax}; }
+  static Slots epilogue(Backend /*backend*/) { return {Slot::kRelu}; }
+  double flops(const Tensors& tensors) const { return conv_flops(shape, tensors[x]); }
+  void run(const Launch& on) const;
+};
+
+struct FlipWeights {
+  static constexpr const char* kName = "flip_weights";
+
+  cudaconv::ConvShape shape;
+  In weights;
+  Out flipped;
+
+  Operands operands() const { return {weights, flipped}; }
+  void run(const Launch& on) const;
+};
+
+struct ConvDgrad {
+  static constexpr const char* kName = "conv_dgrad";
+  static constexpr bool kReadsTextures = true;
+
+  cudaconv::ConvShape shape;
+  In dy, weights;
+  Result dx;
+  bool weights_are_flipped = false;
+
+  Operands operands() const { return {dy, weights, dx}; }
+  static Slots epilogue(Backend /*backend*/) { return output_slots(); }
+  double flops(const Tensors& tensors) const { return conv_flops(shape, tensors[dy]); }
+  void run(const Launch& on) const;
+};
+
+struct ConvWgrad {
+  static constexpr const char* kName = "conv_wgrad";
+  static constexpr bool kReadsTextures = true;
+
+  cudaconv::ConvShape shape;
+  In x, dy;
+  Target dw;
+  Target dbias{};  // if set, it accumulates as dw does
+
+  Operands operands() const { return {x, dy, dw, dbias}; }
+  double flops(const Tensors& tensors) const { return conv_flops(shape, tensors[dy]); }
+  void run(const Launch& on) const;
+};
+
+}  // namespace convnet::op

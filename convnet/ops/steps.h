@@ -1,0 +1,71 @@
+// Elementwise steps, which a kernel can do to an input as it loads it (its prologue) or to its result as it stores it
+// (its epilogue). Each acts on values that are rounded to the tensor's type, so moving one changes no bit.
+#pragma once
+
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "convnet/ops/tensors.h"
+#include "cudaconv/neuron.h"
+
+namespace convnet {
+namespace step {
+
+/// scale * x + bias, with a bias for each row or none.
+struct ScaleShift {
+  double scale = 1;
+  Tensor bias{};
+
+  bool is_identity() const { return scale == 1 && !bias; }
+};
+
+struct Add {
+  Tensor other;  // it may be the tensor that is written
+};
+
+struct Neuron {
+  cudaconv::Neuron neuron;
+  Tensor signs{};  // if set, it gets a bit for each positive output
+};
+
+/// From the gradient at a neuron's output to that at its input. For a ReLU, that is a mask.
+struct NeuronGrad {
+  cudaconv::Neuron neuron;
+  Tensor saved;  // the neuron's input or output, as Neuron::gradient_needs_input() says
+};
+
+/// The same for the neuron after a batch norm, whose backward pass finds the derivative without the neuron's values.
+struct NormNeuronGrad {
+  cudaconv::Neuron neuron;
+  Tensor signs{};  // unset where the norm's own input gives it
+  Tensor kept{};   // if set, it gets the step's result
+};
+
+}  // namespace step
+
+using Step = std::variant<step::ScaleShift, step::Add, step::Neuron, step::NeuronGrad, step::NormNeuronGrad>;
+using Steps = std::vector<Step>;
+
+/// A place for one step in a kernel. A kernel declares its slots in the order in which it runs them.
+enum class Slot : std::uint8_t { kAdd, kRelu, kNeuron, kReluMask, kNormNeuronGrad };
+using Slots = std::vector<Slot>;
+
+/// Whether the steps find slots in their own order.
+bool fit(const Steps& steps, const Slots& slots);
+
+Steps operator+(Steps first, const Steps& second);
+
+/// The first step of that kind, or null.
+template <class Kind>
+const Kind* find_step(const Steps& steps) {
+  for (const Step& each : steps) {
+    if (const Kind* found = std::get_if<Kind>(&each)) return found;
+  }
+  return nullptr;
+}
+
+/// As `convnet describe --plan` prints it.
+std::string name_of(const Step& step);
+
+}  // namespace convnet

@@ -1,0 +1,39 @@
+#include "convnet/ops/tensors.h"
+
+namespace convnet {
+
+Tensor Tensors::add(Index rows, Index cols, DType dtype) {
+  infos_.push_back({rows, cols, dtype, {}});
+  return {count() - 1};
+}
+
+Tensor Tensors::add(const NVMatrix& matrix) {
+  const Tensor tensor = add(matrix.rows(), matrix.cols(), matrix.dtype());
+  infos_.back().memory = matrix.view();
+  return tensor;
+}
+
+Tensor Tensors::add_like(Tensor model) {
+  const TensorInfo& info = (*this)[model];
+  return add(info.rows, info.cols, info.dtype);
+}
+
+Tensor Tensors::add_view(Tensor parent, Index first_row, Index rows) {
+  const Tensor view = add(rows, (*this)[parent].cols, (*this)[parent].dtype);
+  nest(view, parent, first_row);
+  return view;
+}
+
+void Tensors::nest(Tensor root, Tensor parent, Index first_row) {
+  infos_.at(root.id).parent = parent;
+  infos_.at(root.id).first_row = first_row;
+}
+
+Region Tensors::region(Tensor tensor) const {
+  const Index rows = (*this)[tensor].rows;
+  Index begin = 0;
+  for (; (*this)[tensor].parent; tensor = (*this)[tensor].parent) begin += (*this)[tensor].first_row;
+  return {tensor.id, begin, begin + rows};
+}
+
+}  // namespace convnet

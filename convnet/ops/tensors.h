@@ -1,0 +1,68 @@
+// The tensors of a program. Most have no memory until the arena places them.
+#pragma once
+
+#include <deque>
+
+#include "convnet/errors.h"
+
+namespace convnet {
+
+struct Tensor {
+  int id = -1;
+
+  explicit operator bool() const { return id >= 0; }
+};
+
+struct TensorInfo {
+  Index rows;
+  Index cols;
+  DType dtype;
+  NVMatrix memory;  // empty for one that lives in the arena
+
+  // A view is a run of its parent's rows. With cases innermost, so is any range of channels.
+  Tensor parent{};
+  Index first_row = 0;
+
+  Index bytes() const { return rows * cols * size_of(dtype); }
+};
+
+/// Where a tensor lies: some rows of a root, which is a tensor that is no view.
+struct Region {
+  int root;
+  Index begin, end;
+
+  bool overlaps(const Region& other) const { return root == other.root && begin < other.end && other.begin < end; }
+  bool adjoins(const Region& next) const { return root == next.root && end == next.begin; }
+  bool operator==(const Region&) const = default;
+};
+
+class Tensors {
+ public:
+  Tensor add(Index rows, Index cols, DType dtype);
+
+  /// One that already has its memory.
+  Tensor add(const NVMatrix& matrix);
+
+  Tensor add_like(Tensor model);
+  Tensor add_view(Tensor parent, Index first_row, Index rows);
+
+  /// Makes a root a view. Its own views go with it.
+  void nest(Tensor root, Tensor parent, Index first_row);
+
+  const TensorInfo& operator[](Tensor tensor) const { return infos_.at(tensor.id); }
+  int count() const { return static_cast<int>(infos_.size()); }
+
+  Region region(Tensor tensor) const;
+  Tensor root(Tensor tensor) const { return {region(tensor).root}; }
+  bool in_arena(Tensor tensor) const { return (*this)[root(tensor)].memory.size() == 0; }
+  bool fills_root(Tensor tensor) const { return (*this)[tensor].rows == (*this)[root(tensor)].rows; }
+
+  // Both are false if a tensor is unset.
+  bool same(Tensor a, Tensor b) const { return a && b && region(a) == region(b); }
+  bool overlap(Tensor a, Tensor b) const { return a && b && region(a).overlaps(region(b)); }
+
+ private:
+  std::deque<TensorInfo> infos_;
+};
+
+}  // namespace convnet

@@ -1,0 +1,50 @@
+#include "convnet/plan/description.h"
+
+#include <array>
+
+#include "convnet/fusion/fuse.h"
+#include "convnet/ops/pointwise.h"
+#include "convnet/plan/arena.h"
+#include "convnet/plan/planner.h"
+
+namespace convnet {
+namespace {
+
+constexpr std::array<const char*, kStreamCount> kStreamNames = {"main", "weights0", "weights1",
+                                                                "sums", "network",  "after_network"};
+
+OpDescription describe(const Op& op, const Tensors& tensors) {
+  OpDescription described{
+      op.label,          std::string(op.name()), {}, {}, kStreamNames.at(static_cast<int>(op.stream)),
+      op.flops(tensors), op.bytes(tensors)};
+  if (const auto* pointwise = op.as<op::Pointwise>()) described.name = name_of(pointwise->step);
+  const Operands operands = op.operands();
+  if (operands.source != nullptr) {
+    for (const Step& step : operands.source->before) described.prologue.push_back(name_of(step));
+  }
+  if (operands.result != nullptr) {
+    if (operands.result->accumulate) described.epilogue.emplace_back("accumulate");
+    for (const Step& step : operands.result->after) described.epilogue.push_back(name_of(step));
+  }
+  return described;
+}
+
+}  // namespace
+
+PlanDescription describe_plan(const Graph& graph, const DescribeOptions& options) {
+  require_batch_size(options.cases);
+  Context context(Device::cpu());
+  NetMemory memory = NetMemory::without_parameters(graph, options.storage, context);
+  PlanKey key{.mode = Mode::kTest, .cases = options.cases, .views = {}, .due = {}};
+  if (options.training) {
+    key.mode = Mode::kTrain;
+    key.due = updates_due(graph, 0);
+  }
+  Program program = make_program(graph, memory, context, key, options.cases);
+  fuse(program, options.fusion, options.backend);
+  PlanDescription described{{}, lay_out(program).bytes};
+  for (const Op& op : program.ops) described.ops.push_back(describe(op, program.tensors));
+  return described;
+}
+
+}  // namespace convnet

@@ -1,0 +1,141 @@
+#include "convnet/plan/node_pass.h"
+
+#include "convnet/layers/layer_pass.h"
+#include "convnet/ops/clock.h"
+#include "convnet/ops/matrix.h"
+#include "convnet/plan/routing.h"
+#include "nvmatrix/copy.h"
+
+namespace convnet {
+namespace {
+
+class NodePass final : public LayerPass {
+ public:
+  NodePass(Draft& draft, int node) : draft_(draft), index_(node), node_(draft.graph.nodes().at(node)) {}
+
+  bool training() const override { return draft_.key.mode != Mode::kTest && draft_.key.mode != Mode::kFeatures; }
+  bool updates() const override { return draft_.key.mode == Mode::kTrain; }
+  bool multiview() const override { return !draft_.key.views.empty(); }
+  cudaconv::View view() const override { return multiview() ? draft_.key.views.at(view_index()) : cudaconv::View{}; }
+  int view_index() const override { return draft_.view_index; }
+  DType storage() const override { return draft_.memory.storage; }
+  bool has_backward() const override { return state().wants_grad; }
+  Tensor output() const override { return state().value; }
+  Tensor output_grad() const override { return state().grad; }
+  bool wants_grad(int input) const override { return draft_.nodes[node_.inputs.at(input)].wants_grad; }
+  bool learns(int parameter) const override { return draft_.learns(node_, parameter); }
+  Tensor kept(int i) const override { return state().kept.at(i); }
+  Tensor keep(Tensor tensor) override { return state().kept.emplace_back(tensor); }
+  Tensor case_sources() const override { return draft_.case_sources; }
+  Tensors& tensors() override { return draft_.program.tensors; }
+
+  Tensor input(int i) override {
+    const std::vector<InputKind>& kinds = node_.info().input_kinds;
+    switch (i < std::ssize(kinds) ? kinds[i] : InputKind::kStorage) {
+      case InputKind::kWide: return values_of(node_.inputs.at(i), real_dtype(storage()));
+      case InputKind::kLikeOutput: return values_of(node_.inputs.at(i), state().dtype);
+      case InputKind::kLabels: return values_of(node_.inputs.at(i), DType::kInt32);
+      default: return values_of(node_.inputs.at(i), storage());
+    }
+  }
+
+  Tensor parameter(int i) const override {
+    const Draft::ParameterState& parameter = draft_.parameters[node_.parameters.at(i)];
+    return parameter.narrow ? parameter.narrow : parameter.values;
+  }
+
+  Target input_grad(int i) override { return grad_of(node_.inputs.at(i)); }
+  Tensor input_before(int i) override { return values_of(node_before(i), real_dtype(storage())); }
+  Target grad_before(int i) override { return grad_of(node_before(i)); }
+
+  Tensor temporary(Index rows, DType dtype) override {
+    return tensors().add(rows, draft_.columns(state().layout), dtype);
+  }
+  Tensor as(Tensor tensor, DType dtype) override { return draft_.part_of(tensor, {0, tensors()[tensor].cols}, dtype); }
+
+  Tensor constant(const NVMatrix& values, DType dtype) override {
+    return tensors().add(nvmatrix::clone(draft_.context, values, dtype));
+  }
+
+  RandomSource random(std::string_view stream_name) const override {
+    return {draft_.clock, random_stream(stream_name.empty() ? node_.name : stream_name),
+            draft_.own(state().layout).first};
+  }
+
+  Op& add(std::string_view label, Op op) override { return draft_.add(concat(node_.name, '.', label), std::move(op)); }
+
+  void add_parameter_grad(std::string_view label, int parameter, const Writer& writer) override {
+    const int shared = node_.parameters.at(parameter);
+    const Stream stream = draft_.stream_of(shared);
+    if (!draft_.parameters[shared].grad_has_rate) {
+      add(label, writer(draft_.parameter_grad(shared))).stream = stream;
+      return;
+    }
+    const Tensor part = temporary_like(draft_.parameters[shared].values);
+    add(label, writer(part)).stream = stream;
+    const bool is_own = keeps_own_rate(node_, node_.info().parameters.at(parameter));
+    const Index column = is_own ? draft_.memory.rate_columns[index_] + parameter : draft_.rate_column(shared);
+    add("at_rate", op::AddAtRate{part, draft_.rate(column), draft_.parameter_grad(shared)}).stream = stream;
+  }
+
+  Target vector_grad(int parameter) override {
+    return learns(parameter) ? draft_.parameter_grad(node_.parameters.at(parameter)) : Target{};
+  }
+
+  void note_moved(int statistic) override { draft_.parameters[node_.parameters.at(statistic)].has_moved = true; }
+
+  void add_cost(int numbers, const Writer& writer) override {
+    const Tensor per_case = temporary(numbers, real_dtype(storage()));
+    const Index column = draft_.memory.cost_columns[index_];
+    const Tensor sums = tensors().add(draft_.memory.cost_sums.slice_cols(column, column + numbers));
+    add("forward", writer(per_case)).stream = Stream::kSums;
+    add("sum", op::SumRows{per_case, {sums, true}}).stream = Stream::kSums;
+    if (!updates() || draft_.memory.world->communicates()) return;  // ranks check their sums together
+    add("check", op::HaltUnlessFinite{draft_.clock, sums, 0, draft_.halt}).stream = Stream::kSums;
+  }
+
+  /// After the layer's backward().
+  void return_partial_grads() {
+    for (const auto& [node, part] : partial_grads_) return_gradient(draft_, node, part, state().layout);
+  }
+
+ private:
+  Draft::NodeState& state() const { return draft_.nodes[index_]; }
+  int node_before(int input) const { return draft_.graph.nodes()[node_.inputs.at(input)].inputs.at(0); }
+  Tensor values_of(int node, DType dtype) { return as(fetch_values(draft_, node, state().layout), dtype); }
+
+  Target grad_of(int node) {
+    Draft::NodeState& producer = draft_.nodes[node];
+    const Index rows = draft_.graph.nodes()[node].info().output.size();
+    if (producer.layout != state().layout) return partial_grads_.emplace_back(node, temporary(rows, storage())).second;
+    if (producer.grad) return {producer.grad, true};
+    return producer.grad = temporary(rows, storage());
+  }
+
+  Draft& draft_;
+  int index_;
+  const Node& node_;
+  std::vector<std::pair<int, Tensor>> partial_grads_;  // for nodes whose cases are laid out otherwise
+};
+
+}  // namespace
+
+Tensor add_forward(Draft& draft, int node) {
+  const Node& layer = draft.graph.nodes()[node];
+  Draft::NodeState& state = draft.nodes[node];
+  if (layer.cost() == nullptr)
+    state.value = draft.program.tensors.add(layer.info().output.size(), draft.columns(state.layout), state.dtype);
+  const Draft::Scope scope(draft, {node, draft.own(state.layout).count == 0});
+  NodePass pass(draft, node);
+  layer.layer->forward(pass);
+  return state.value;
+}
+
+void add_backward(Draft& draft, int node) {
+  const Draft::Scope scope(draft, {.is_elsewhere = draft.own(draft.nodes[node].layout).count == 0});
+  NodePass pass(draft, node);
+  draft.graph.nodes()[node].layer->backward(pass);
+  pass.return_partial_grads();
+}
+
+}  // namespace convnet

@@ -1,0 +1,37 @@
+// Each direction of batch_norm.h as three kernels, which together give the same bits. Not part of the public interface.
+// `sums` has a row for each channel, and in it a pair of sums for each part of that channel.
+#pragma once
+
+#include "cudaconv/batch_norm.h"
+
+namespace cudaconv {
+
+/// Of x - shift and of its square, in one part. The row `shifts` gets each channel's first value, so that a large mean
+/// does not cancel the variance.
+void batch_norm_sums(Context& context, const ImageShape& image, const NVMatrix& x, const NVMatrix& sums,
+                     const NVMatrix& shifts);
+
+/// Writes the moments, and moves the stored statistics. `sums` is null for Statistics::kStored, and `shifts` if they
+/// are all 0.
+void batch_norm_finish(Context& context, const BatchNorm& norm, Index cases, const NVMatrix* sums,
+                       const NVMatrix* shifts, const NVMatrix& means, const NVMatrix& variances,
+                       const NVMatrix& moments);
+
+/// It reads the record's moments.
+void batch_norm_apply(Context& context, const BatchNorm& norm, const BatchNormInputs& inputs, const NVMatrix* residual,
+                      const NVMatrix& y, const BatchNormRecord& record);
+
+/// Of the gradient before the neuron, and of that times x - mean, in one part.
+void batch_norm_grad_sums(Context& context, const BatchNorm& norm, const BatchNormInputs& inputs,
+                          const BatchNormRecord& record, const NVMatrix& dy, const NVMatrix& sums);
+
+/// Writes the parameters' gradients, and two rows of `corrections`: dx = gain * (dy - first - (x - mean) * second).
+void batch_norm_grad_finish(Context& context, const BatchNorm& norm, Index cases, const NVMatrix& sums,
+                            const NVMatrix& moments, const BatchNormGrads& grads, const NVMatrix& corrections);
+
+/// Writes the images' gradients.
+void batch_norm_grad_apply(Context& context, const BatchNorm& norm, const BatchNormInputs& inputs,
+                           const BatchNormRecord& record, const NVMatrix& dy, const NVMatrix& corrections,
+                           const BatchNormGrads& grads);
+
+}  // namespace cudaconv

@@ -1,0 +1,154 @@
+// What both directions of batch normalisation share.
+#pragma once
+
+#include "cudaconv/batch_norm_parts.h"
+#include "cudaconv/kernel/neuron_maths.h"
+#include "cudaconv/kernel/two_passes.h"
+
+namespace cudaconv {
+
+template <class R>
+R* data_of(const NVMatrix* matrix) {
+  return matrix != nullptr ? matrix->data<R>() : nullptr;
+}
+
+inline Texel* texels_of(const NVMatrix* images) {
+  return images != nullptr ? static_cast<Texel*>(images->bytes()) : nullptr;
+}
+
+template <class T>
+struct NormalisedChannel {
+  using R = Real<T>;
+
+  R mean, inverse_deviation, scale, bias;
+  R mean_grad, spread_grad;  // what the batch's statistics take out of the gradient
+
+  NVMATRIX_HD R gain() const { return scale * inverse_deviation; }
+
+  // One rounding on the GPU, always: all kernels must agree on which side of a kink a value lies.
+  template <int kCount>
+  NVMATRIX_HD Pack<T, kCount> normalised(Pack<T, kCount> values) const {
+#ifdef __CUDA_ARCH__
+    for (R& value : values.lane) value = fma(value - mean, gain(), bias);
+#else
+    for (R& value : values.lane) value = (value - mean) * gain() + bias;
+#endif
+    return values;
+  }
+};
+
+template <class T>
+struct Normaliser {
+  using Element = T;
+  using R = Real<T>;
+  using Channel = NormalisedChannel<T>;
+
+  Normaliser(const BatchNorm& norm, const NVMatrix& x, const NVMatrix* others)
+      : first(texels_of(&x)),
+        second(texels_of(others)),
+        neuron(norm.neuron),
+        channel_packs(ChannelPacks(norm.image, x).count) {}
+
+  Normaliser(const BatchNorm& norm, const BatchNormInputs& inputs, const NVMatrix* others,
+             const BatchNormRecord& record)
+      : Normaliser(norm, inputs.x, others) {
+    scales = data_of<R>(inputs.scales);
+    biases = inputs.biases.data<R>();
+    moments = optional_ref<R>(record.moments);
+    signs = data_of<std::uint8_t>(record.signs);
+  }
+
+  NVMATRIX_HD Channel parameters(int c) const {
+    return {0, 0, scales != nullptr ? scales[c] : 1, biases != nullptr ? biases[c] : 0, 0, 0};
+  }
+
+  NVMATRIX_HD Channel with_moments(int c) const {
+    Channel result = parameters(c);
+    result.mean = moments.get(0, c);
+    result.inverse_deviation = moments.get(1, c);
+    return result;
+  }
+
+  NVMATRIX_HD bool stores() const { return !sums_alone; }
+
+  NVMATRIX_HD void leave_sums(int c, Sums<R> sums) const {
+    sums_alone.set(c, 0, sums.first);
+    sums_alone.set(c, 1, sums.second);
+  }
+
+  const Texel* first;
+  const Texel* second;
+  const R* scales = nullptr;
+  const R* biases = nullptr;
+  Ref<R> moments;
+  std::uint8_t* signs = nullptr;
+  NeuronMaths<T> neuron;
+  Index channel_packs;
+  Ref<R> sums_alone;  // if set, the job ends with its sums, and leaves them here
+};
+
+/// As a kernel of its own would give it: no product that made a term can be contracted into the sum.
+template <class T>
+NVMATRIX_HD Texel sum_of_stored(const Texel& a, const Texel& b) {
+  Pack<T> sum = widen<T>(a);
+  const Pack<T> other = widen<T>(b);
+  NVMATRIX_UNROLL
+  for (int i = 0; i < kLanes<T>; ++i) {
+#ifdef __CUDA_ARCH__
+    sum[i] = std::is_same_v<T, float> ? __fadd_rn(sum[i], other[i]) : sum[i] + other[i];
+#else
+    sum[i] += other[i];
+#endif
+  }
+  return narrow(sum);
+}
+
+/// A channel's parts, added in an order that depends only on their number.
+template <class Team, class R>
+NVMATRIX_HD Sums<R> add_parts(Team team, const Ref<R>& sums, Index channel) {
+  Sums<R> total{};
+  for (Index col = 2 * team.rank(); col < sums.cols(); col += 2 * team.size())
+    total = total + Sums<R>{sums.get(channel, col), sums.get(channel, col + 1)};
+  return team.reduce(total, Plus{});
+}
+
+inline void require_channels(const Context& context, const ImageShape& image, DType dtype, const NVMatrix* matrix,
+                             std::string_view role, Index rows = 1) {
+  if (matrix != nullptr) nvmatrix::require(context, *matrix, rows, image.channels, real_dtype(dtype), role);
+}
+
+inline void require_sums(const Context& context, const ImageShape& image, DType dtype, const NVMatrix& sums,
+                         Index parts) {
+  nvmatrix::require(context, sums, image.channels, 2 * parts, real_dtype(dtype), "batch normalisation: the sums");
+}
+
+inline void require_whole(const Context& context, const ImageShape& image, const NVMatrix& x, const NVMatrix* images,
+                          std::string_view role) {
+  if (images == nullptr) return;
+  require_images(context, *images, image, x, role);
+  if (!images->takes_whole_packs() || images->stride() != NVMatrix::padded_stride(x.cols(), x.dtype())) {
+    throw OperandError(role, " cannot be a slice of columns");
+  }
+}
+
+inline void require_common(const Context& context, const BatchNorm& norm, const BatchNormInputs& inputs,
+                           const BatchNormRecord& record) {
+  const NVMatrix& x = inputs.x;
+  require_whole(context, norm.image, x, &x, "batch normalisation: x");
+  require_channels(context, norm.image, x.dtype(), inputs.scales, "batch normalisation: the scales");
+  require_channels(context, norm.image, x.dtype(), &inputs.biases, "batch normalisation: the biases");
+  require_channels(context, norm.image, x.dtype(), record.moments, "batch normalisation: the moments", 2);
+  if (record.signs == nullptr) return;
+  nvmatrix::require(context, *record.signs, 1, x.rows() * pack_count(x), DType::kUInt8,
+                    "batch normalisation: the signs");
+  if (norm.neuron.kind != Neuron::Kind::kRelu)
+    throw OperandError("with signs, batch normalisation can apply only a ReLU");
+}
+
+/// Calls body<R>() for the type of these moments.
+template <class Body>
+void with_real_type(const NVMatrix& moments, const Body& body) {
+  moments.dtype() == DType::kFloat64 ? body.template operator()<double>() : body.template operator()<float>();
+}
+
+}  // namespace cudaconv

@@ -1,0 +1,101 @@
+// The smooth neurons.
+#pragma once
+
+#include <numbers>
+
+#include "cudaconv/neurons/function.h"
+
+namespace cudaconv::neurons {
+
+template <class T>
+struct Logistic : Function<T> {
+  using R = Real<T>;
+  static constexpr NeuronForm kForm{"logistic", Kind::kLogistic, 0, "1 / (1 + exp(-x))"};
+
+  NVMATRIX_HD R value(R x) const { return 1 / (1 + std::exp(-x)); }
+  NVMATRIX_HD R gradient(R s, R dy) const { return dy * s * (1 - s); }
+};
+
+template <class T>
+struct SoftRelu : Function<T> {
+  using R = Real<T>;
+  static constexpr NeuronForm kForm{"softrelu", Kind::kSoftRelu, 0, "log(1 + exp(x)), and x above 4"};
+
+  // Above this, cuda-convnet's is the identity; trained models have seen the small step.
+  static constexpr int kKnee = 4;
+
+  NVMATRIX_HD R value(R x) const { return x > kKnee ? x : std::log1p(std::exp(x)); }
+  NVMATRIX_HD R gradient(R s, R dy) const { return s > kKnee ? dy : -dy * std::expm1(-s); }
+};
+
+template <class T>
+struct Square : Function<T> {
+  using R = Real<T>;
+  static constexpr NeuronForm kForm{"square", Kind::kSquare, 0, "x ^ 2"};
+
+  NVMATRIX_HD R value(R x) const { return x * x; }
+  NVMATRIX_HD R gradient(R s, R dy) const { return dy * 2 * s; }
+};
+
+template <class T>
+struct Sqrt : Function<T> {
+  using R = Real<T>;
+  static constexpr NeuronForm kForm{"sqrt", Kind::kSqrt, 0, "sqrt(x)"};
+
+  NVMATRIX_HD R value(R x) const { return std::sqrt(x); }
+  NVMATRIX_HD R gradient(R s, R dy) const { return dy / (2 * s); }
+};
+
+template <class T>
+struct Tanh : Function<T> {
+  using R = Real<T>;
+  static constexpr NeuronForm kForm{"tanh", Kind::kTanh, 2, "a * tanh(b * x)"};
+
+  NVMATRIX_HD R value(R x) const { return this->a * std::tanh(this->b * x); }
+  NVMATRIX_HD R gradient(R s, R dy) const { return dy * this->b * (this->a - s * s / this->a); }
+};
+
+template <class T>
+struct Log : Function<T> {
+  using R = Real<T>;
+  static constexpr NeuronForm kForm{"log", Kind::kLog, 1, "log(a + x)"};
+
+  NVMATRIX_HD R value(R x) const { return std::log(this->a + x); }
+  NVMATRIX_HD R gradient(R s, R dy) const { return dy / (this->a + s); }
+};
+
+template <class T>
+struct DoubleRelu : Function<T> {
+  using R = Real<T>;
+  static constexpr NeuronForm kForm{"drelu", Kind::kDoubleRelu, 1, "x - a * tanh(x / a)"};
+
+  NVMATRIX_HD R value(R x) const { return x - this->a * std::tanh(x / this->a); }
+  NVMATRIX_HD R gradient(R s, R dy) const { return dy * std::tanh(s / this->a) * std::tanh(s / this->a); }
+};
+
+template <class T>
+struct Silu : Function<T> {
+  using R = Real<T>;
+  static constexpr NeuronForm kForm{"silu", Kind::kSilu, 0, "x * logistic(x)"};
+
+  NVMATRIX_HD R value(R x) const { return x * this->quick_logistic(x); }
+  NVMATRIX_HD R gradient(R s, R dy) const {
+    return dy * this->quick_logistic(s) * (1 + s * (1 - this->quick_logistic(s)));
+  }
+};
+
+template <class T>
+struct Gelu : Function<T> {
+  using R = Real<T>;
+  static constexpr NeuronForm kForm{"gelu", Kind::kGelu, 0, "x * (1 + erf(x / sqrt(2))) / 2"};
+  static constexpr R kNormalPeak = std::numbers::inv_sqrtpi_v<R> / std::numbers::sqrt2_v<R>;
+
+  static NVMATRIX_HD R normal_below(R x) { return (1 + std::erf(x * (std::numbers::sqrt2_v<R> / 2))) / 2; }
+
+  NVMATRIX_HD R value(R x) const { return x * normal_below(x); }
+  NVMATRIX_HD R gradient(R s, R dy) const {
+    return dy * (normal_below(s) + s * this->quick_exp(-s * s / 2) * kNormalPeak);
+  }
+};
+
+}  // namespace cudaconv::neurons

@@ -1,0 +1,40 @@
+// What a neuron's formulas are written with. They serve the CPU, the GPU and every kernel that fuses a neuron.
+//
+// A neuron is a template over the type in which values are stored. It has a kForm, value(x), and gradient(s, dy),
+// where s is its input or its output, as Neuron::gradient_needs_input() says.
+#pragma once
+
+#include "cudaconv/neurons/forms.h"
+#include "nvmatrix/kernel/math.h"
+
+namespace cudaconv::neurons {
+
+using nvmatrix::Real;
+using nvmatrix::kernel::larger;
+using nvmatrix::kernel::rectify;
+using nvmatrix::kernel::smaller;
+using Kind = Neuron::Kind;
+
+template <class T>
+struct Function {
+  using R = Real<T>;
+
+  R a, b;
+
+  // The special function unit is far more exact than bfloat16.
+  static NVMATRIX_HD R quick_exp(R x) {
+#ifdef __CUDA_ARCH__
+    if constexpr (std::is_same_v<T, nvmatrix::BFloat16>) return __expf(x);
+#endif
+    return std::exp(x);
+  }
+
+  static NVMATRIX_HD R quick_logistic(R x) {
+#ifdef __CUDA_ARCH__
+    if constexpr (std::is_same_v<T, nvmatrix::BFloat16>) return __fdividef(1, 1 + quick_exp(-x));
+#endif
+    return 1 / (1 + quick_exp(-x));
+  }
+};
+
+}  // namespace cudaconv::neurons

@@ -1,0 +1,128 @@
+"""What each shipped net's step comes to on sm90, which needs no GPU to work out. A lost fusion adds an operation and
+bytes, and fails here. After a new fusion, lower the figures: python tests/python/test_plans.py prints them.
+"""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import convnet
+
+# The inputs, the minibatch, the classes, and then the operations and the bytes moved.
+STEPS = {
+    "alexnet": ("3x224x224,1", 128, 1000, 65, 2_463_984_368),
+    "cifar10-11pct": ("3x24x24,1", 128, 10, 44, 170_654_376),
+    "cifar10-94": ("3x32x32,1", 2048, 10, 70, 5_304_618_400),
+    "demo": ("1x8x8,1", 32, 10, 27, 3_183_912),
+    "resnet18": ("3x224x224,1", 256, 1000, 196, 15_967_928_048),
+    "resnet50": ("3x224x224,1", 256, 1000, 493, 72_465_301_232),
+    "small-images": ("1x28x28,1", 128, 10, 72, 528_114_344),
+    "vgg11": ("3x224x224,1", 64, 1000, 82, 7_594_848_496),
+}
+
+TINY = """
+[net]
+version=3
+[DEFAULT]
+epsW=0.1
+epsB=0.1
+[images]
+type=data
+dataIdx=0
+[labels]
+type=data
+dataIdx=1
+[conv]
+type=conv
+inputs=images
+filters=16
+filterSize=3
+neuron=relu
+[scores]
+type=fc
+inputs=conv
+outputs=8
+[probs]
+type=softmax
+inputs=scores
+[cost]
+type=cost.logreg
+inputs=labels,probs
+"""
+
+
+def words(name):
+    inputs, mini, classes = STEPS[name][:3]
+    return (
+        f"describe --layer-def {name} --data-dims {inputs} --num-classes {classes} --mini {mini} --plan --json".split()
+    )
+
+
+@pytest.fixture
+def tiny():
+    Path("tiny.cfg").write_text(TINY)
+    return ["describe", "--layer-def", "tiny.cfg", "--data-dims", "2x6x6,1"]
+
+
+def test_every_shipped_net_is_held():
+    assert sorted(STEPS) == sorted(path.stem for path in (Path(convnet.__file__).parent / "nets").glob("*.cfg"))
+
+
+@pytest.mark.parametrize("name", STEPS)
+def test_a_step_has_the_same_operations_and_bytes(command, name):
+    plan = json.loads(command(*words(name), "--backend", "sm90").out)
+    assert (len(plan["operations"]), plan["bytes"]) == STEPS[name][3:]
+
+
+@pytest.mark.parametrize(
+    ("backend", "precision", "size"), [("sm90", "auto", 2), ("simt", "fp32", 4), ("cpu", "fp64", 8)]
+)
+def test_flops_and_bytes_are_those_worked_out_by_hand(command, tiny, backend, precision, size):
+    plan = json.loads(
+        command(*tiny, "--plan", "--mini", 10, "--backend", backend, "--precision", precision, "--json").out
+    )
+    conv = next(op for op in plan["operations"] if op["label"] == "conv.forward")
+    assert (conv["name"], conv["epilogue"]) == ("conv_fprop", ["relu"])
+    assert conv["flops"] == 2 * 18 * 256 * 10
+    assert conv["bytes"] == (72 * 10 + 18 * 16 + 256 * 10) * size + 16 * max(size, 4)
+    # The first layer has no input gradient.
+    assert plan["flops"] == 2 * conv["flops"] + 3 * (2 * 256 * 8 * 10)
+
+
+def test_the_table_shows_the_fusions_of_the_back_end(command, tiny):
+    on_sm90, on_cpu = (command(*tiny, "--plan", "--backend", backend).out for backend in ("sm90", "cpu"))
+    assert "conv_fprop > relu" in on_sm90
+    assert "sgd_update_by_product" in on_sm90
+    assert "sgd_update_by_product" not in on_cpu
+    assert "128 cases on cpu in fp32" in on_cpu
+    assert "update" not in command(*tiny, "--plan", "test").out
+
+
+def test_a_plan_allocates_no_weights(command):
+    Path("huge.cfg").write_text(TINY.replace("outputs=8", "outputs=16000000"))
+    plan = command("describe", "--layer-def", "huge.cfg", "--data-dims", "2x6x6,1", "--plan", "--json")
+    assert json.loads(plan.out)["bytes"] > 16_000_000 * 256 * 16
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--plan --backend sm70", "unknown back end 'sm70'"),
+        ("--plan --backend sm90 --precision fp32", "sm90 cannot run fp32; use bf16"),
+        ("--plan --mini 99999999", "a minibatch has from 1 to"),
+        ("--mini 64", "--mini is for --plan"),
+    ],
+)
+def test_a_plan_that_cannot_be_is_refused(refused, tiny, flags, message):
+    assert message in refused(*tiny, *flags.split())
+
+
+if __name__ == "__main__":
+    for net in STEPS:
+        step = json.loads(subprocess.check_output([sys.executable, "-m", "convnet", *words(net)]))
+        print(
+            f'    "{net}": ("{STEPS[net][0]}", {STEPS[net][1]}, {STEPS[net][2]}, {len(step["operations"])}, {step["bytes"]:_}),'
+        )
