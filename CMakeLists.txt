@@ -9,6 +9,7 @@ set(CONVNET_ARCHITECTURES all CACHE STRING
   "GPUs to compile for: 'all', or capabilities such as '86' or '80,90'; '90-ptx' adds PTX for later GPUs")
 set(CONVNET_NCCL AUTO CACHE STRING "Train on several GPUs: ON, OFF, or AUTO to do so if NCCL's header is found")
 set(CONVNET_MPI AUTO CACHE STRING "Train under mpirun and srun: ON, OFF, or AUTO to do so if Open MPI's header is found")
+set(CONVNET_NVJPEG AUTO CACHE STRING "Decode JPEG on the GPU: ON, OFF, or AUTO to do so if nvJPEG's header is found")
 option(CONVNET_PYTHON "Build the Python module" OFF)
 option(CONVNET_TESTS "Build the C++ tests" OFF)
 option(CONVNET_FUZZ "Build the fuzzer, and everything under ASan and UBSan; needs Clang" OFF)
@@ -25,7 +26,7 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 include(cmake/Cuda.cmake)
-include(cmake/Ranks.cmake)
+include(cmake/LoadedLibraries.cmake)
 include(cmake/Targets.cmake)
 find_package(OpenMP COMPONENTS CXX)
 

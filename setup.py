@@ -11,6 +11,7 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
 SOURCE = Path(__file__).resolve().parent
+PARTS = ("CUDA", "NCCL", "MPI", "NVJPEG")
 
 
 class CMakeBuild(build_ext):  # type: ignore[misc]
@@ -20,7 +21,7 @@ class CMakeBuild(build_ext):  # type: ignore[misc]
         configure = [
             f"-DPython_EXECUTABLE={sys.executable}",
             "-DCONVNET_PYTHON=ON",
-            *(f"-DCONVNET_{part}={os.environ.get(f'CONVNET_{part}', 'AUTO')}" for part in ("CUDA", "NCCL", "MPI")),
+            *(f"-DCONVNET_{part}={os.environ.get(f'CONVNET_{part}', 'AUTO')}" for part in PARTS),
             f"-DCONVNET_ARCHITECTURES={os.environ.get('CONVNET_ARCHITECTURES', 'all')}",
             *shlex.split(os.environ.get("CMAKE_ARGS", "")),
         ]

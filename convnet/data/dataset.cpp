@@ -1,5 +1,6 @@
 #include "convnet/data/dataset.h"
 
+#include "convnet/data/image_files.h"
 #include "nvmatrix/copy.h"
 
 namespace convnet {
@@ -8,7 +9,8 @@ Dataset::Dataset(std::vector<NVMatrix> matrices, DatasetOptions options)
     : matrices_(std::move(matrices)),
       stays_on_device_(options.stays_on_device),
       views_(options.views),
-      window_bytes_(options.window_bytes) {
+      window_bytes_(options.window_bytes),
+      image_files_(std::move(options.image_files)) {
   constexpr int kMaxViews = 1000;
   if (views_ < 1 || views_ > kMaxViews) throw DataError("a case has from 1 to ", kMaxViews, " views, not ", views_);
   NVMatrix& image_sizes = options.image_sizes;
@@ -16,6 +18,7 @@ Dataset::Dataset(std::vector<NVMatrix> matrices, DatasetOptions options)
     throw DataError("image sizes must be two int32 columns, not ", image_sizes);
   }
   matrices_.push_back(std::move(image_sizes));
+  if (image_files_) cases_ = image_files_->count();
   for (std::size_t i = 0; i < matrices_.size(); ++i) {
     const NVMatrix& matrix = matrices_[i];
     if (matrix.size() == 0) continue;
@@ -30,8 +33,13 @@ Dataset::Dataset(std::vector<NVMatrix> matrices, DatasetOptions options)
   if (cases_ > cudaconv::kMaxRows) throw DataError("a data set can have at most ", cudaconv::kMaxRows, " cases");
 }
 
+Index Dataset::case_size(int index) const {
+  if (index == 0 && image_files_) return image_files_->shape.size();
+  return index < input_count() && input(index).size() > 0 ? input(index).cols() : 0;
+}
+
 std::shared_ptr<const std::vector<NVMatrix>> Dataset::resident(Context& context) const {
-  if (window_bytes_ > 0) return nullptr;
+  if (window_bytes_ > 0 || image_files_) return nullptr;
   if (!context.on_gpu()) return {std::shared_ptr<void>(), &matrices_};
   const std::scoped_lock lock(mutex_);
   if (copy_ && copy_device_ == context.device()) return copy_;

@@ -8,6 +8,8 @@
 
 namespace convnet {
 
+struct ImageFiles;
+
 struct DatasetOptions {
   /// Keeps the data on the GPU, in its own element types, if it takes at most half of the free memory. Otherwise it
   /// is streamed there as it is needed.
@@ -23,6 +25,9 @@ struct DatasetOptions {
   /// If above 0, the data is streamed on any device, in windows of about this size or of one minibatch. Otherwise only
   /// a GPU streams, 64 MiB at a time.
   Index window_bytes = 0;
+
+  /// If set, input 0 is decoded from these as it is needed, and its matrix is empty.
+  std::shared_ptr<const ImageFiles> image_files{};
 };
 
 class Dataset {
@@ -37,6 +42,10 @@ class Dataset {
   int input_count() const { return static_cast<int>(matrices_.size()) - 1; }
   const NVMatrix& input(int index) const { return matrices_.at(index); }
   const NVMatrix& image_sizes() const { return matrices_.back(); }
+  const std::shared_ptr<const ImageFiles>& image_files() const { return image_files_; }
+
+  /// The values that a case has in an input. 0 if that is left out.
+  Index case_size(int index) const;
 
   /// The inputs and then the image sizes, on the CPU.
   const std::vector<NVMatrix>& matrices() const { return matrices_; }
@@ -50,6 +59,7 @@ class Dataset {
   bool stays_on_device_;
   int views_;
   Index window_bytes_;
+  std::shared_ptr<const ImageFiles> image_files_;
   mutable std::mutex mutex_;
   mutable std::shared_ptr<const std::vector<NVMatrix>> copy_;
   mutable Device copy_device_ = Device::cpu();

@@ -35,12 +35,12 @@ void Feeder::set_preprocessing(std::optional<Preprocessing> preprocessing) {
 
 bool Feeder::is_raw(const Dataset& data) const {
   return preprocessing_ && data.input_count() > 0 && data.views() == 1 &&
-         (data.image_sizes().size() > 0 || data.input(0).cols() == preprocessing_->transform.stored.size());
+         (data.image_sizes().size() > 0 || data.case_size(0) == preprocessing_->transform.stored.size());
 }
 
 void Feeder::check_input(const Dataset& data, const Node& node) const {
   const int index = data_layer(node).data_index();
-  if (index >= data.input_count() || data.input(index).size() == 0) {
+  if (data.case_size(index) == 0) {
     throw DataError("layer '", node.name, "' reads input ", index,
                     ", which was not given; pass one array for each dataIdx");
   }
@@ -48,9 +48,9 @@ void Feeder::check_input(const Dataset& data, const Node& node) const {
   if (index == 0 && data.image_sizes().size() > 0)
     throw DataError("images of their own sizes need preprocessing that crops them");
   const Shape& wanted = graph_.data()[index];
-  if (data.input(index).cols() != wanted.size() * data.views()) {
+  if (data.case_size(index) != wanted.size() * data.views()) {
     throw DataError(
-        "input ", index, " has ", data.input(index).cols() / data.views(), " values a case, but layer '", node.name,
+        "input ", index, " has ", data.case_size(index) / data.views(), " values a case, but layer '", node.name,
         "' takes ", wanted,
         index == 0 && preprocessing_ ? concat(", or images of ", preprocessing_->transform.stored, " to crop") : "");
   }
@@ -71,7 +71,7 @@ void Feeder::check_image_sizes(const Dataset& data) const {
 
 void Feeder::check_labels(const Dataset& data, const Node& node, int classes) const {
   const DataLayer& layer = data_layer(node);
-  if (layer.data_index() == 0 && is_raw(data)) return;
+  if (layer.data_index() == 0 && (is_raw(data) || data.image_files())) return;
   const AnyRef labels = AnyRef::of(data.input(layer.data_index()));
   for (Index i = 0; i < data.cases(); ++i) {
     const auto label = labels.get<double>(i, layer.first_row());
@@ -104,8 +104,14 @@ void Feeder::start(const Dataset& data, std::vector<std::int32_t> order, Index r
   }
   round_ = round;
   order_ = std::move(order);
-  pass_ = {&data, order_, std::move(share)};
+  pass_ = {&data, order_, std::move(share), {}};
   resident_ = data.resident(context_);
+}
+
+void Feeder::draw_boxes(std::uint64_t seed, Index first_step) {
+  if (!preprocessing_ || !pass_.data->image_files() || !is_raw(*pass_.data)) return;
+  const cudaconv::ImageTransform& transform = preprocessing_->transform;
+  if (transform.random_resize > 0) pass_.boxes = {seed, first_step, transform.random_resize, transform.crop};
 }
 
 Feeder::Window Feeder::load(Index first, Index most) {
@@ -135,6 +141,11 @@ void Feeder::point_at(const Dataset& data, const std::vector<NVMatrix>& matrices
   if (preprocessing_ && is_raw(data)) {
     sources[0].is_image = true;
     sources[0].transform = preprocessing_->transform;
+    if (pass_.boxes) {  // the images come cut and resized
+      sources[0].transform.stored = preprocessing_->output();
+      sources[0].transform.random_resize = 0;
+      sources[0].transform.random_shift = 0;
+    }
     sources[0].mean = mean_.size() > 0 ? mean_.data<float>() : nullptr;
     sources[0].gains = gains_.size() > 0 ? gains_.data<float>() : nullptr;
     sources[0].round = round_;

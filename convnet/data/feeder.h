@@ -33,6 +33,9 @@ class Feeder {
   /// Streamed data is read only as far as `share` says, if that is set.
   void start(const Dataset& data, std::vector<std::int32_t> order, Index round, WindowLoader::Share share = {});
 
+  /// After start(), for training: random boxes of image files are then cut from the full images.
+  void draw_boxes(std::uint64_t seed, Index first_step);
+
   /// The most cases that load() takes: all, or a whole number of minibatches.
   Index window_cases() const { return resident_ ? pass_.cases() : loader_.window_cases(*pass_.data); }
 

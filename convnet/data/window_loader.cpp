@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "convnet/data/image_stream.h"
 #include "nvmatrix/copy.h"
 #include "nvmatrix/pinned.h"
 
@@ -19,7 +20,18 @@ NVMatrix rows_like(const NVMatrix& matrix, Index rows, void* memory, Device devi
 
 }  // namespace
 
+WindowLoader::WindowLoader(Context& context, Index batch_size)
+    : context_(context), batch_size_(batch_size), images_(std::make_unique<ImageStream>(context.device())) {}
+
+WindowLoader::~WindowLoader() = default;
+
+void WindowLoader::wait() {
+  coming_ = {};
+  images_->stop();
+}
+
 Index WindowLoader::window_cases(const Dataset& data) const {
+  if (data.image_files()) return ImageStream::window_cases(context_.device(), *data.image_files(), batch_size_);
   Index case_bytes = 0;
   for (const NVMatrix& matrix : data.matrices()) case_bytes += row_bytes(matrix);
   const Index bytes = data.window_bytes() > 0 ? data.window_bytes() : kUsualWindowBytes;
@@ -32,7 +44,7 @@ std::vector<NVMatrix> WindowLoader::load(const Pass& pass, CaseRange window) {
     matrices = coming_.get();
     std::swap(slots_[0], slots_[1]);
   } else {
-    wait();
+    coming_ = {};
     // With nothing to overlap, cases that are in order go as they lie, which spares a prediction one copy.
     const bool pinned = !pass.order.empty();
     if (pinned) reserve_pinned(*pass.data, window.count);
@@ -41,7 +53,21 @@ std::vector<NVMatrix> WindowLoader::load(const Pass& pass, CaseRange window) {
   }
   const Index end = window.first + window.count;
   if (end < pass.cases()) prefetch(pass, {end, std::min(window.count, pass.cases() - end)});
+  if (pass.data->image_files()) matrices[0] = load_images(pass, window);
   return matrices;
+}
+
+NVMatrix WindowLoader::load_images(const Pass& pass, CaseRange window) {
+  if (!images_->is_running()) {
+    images_->start({pass.data->image_files().get(),
+                    pass.order,
+                    {window.first, pass.cases() - window.first},
+                    window.count,
+                    batch_size_,
+                    pass.boxes,
+                    [this, pass](Index cases) { return places_read(pass, 0, cases); }});
+  }
+  return images_->next();
 }
 
 // Memory is taken on the caller's thread and between steps, since that can wait for the whole device.

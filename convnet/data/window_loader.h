@@ -1,5 +1,5 @@
 // Streams a data set to a device, a window of cases at a time. While the steps read one window, a host thread gathers
-// the next into pinned memory and uploads it on a stream of its own.
+// the next into pinned memory and uploads it on a stream of its own. Image files go through an ImageStream.
 #pragma once
 
 #include <array>
@@ -9,9 +9,12 @@
 #include <span>
 
 #include "convnet/data/dataset.h"
+#include "convnet/data/image_box.h"
 #include "convnet/plan/placement.h"
 
 namespace convnet {
+
+class ImageStream;
 
 class WindowLoader {
  public:
@@ -23,26 +26,31 @@ class WindowLoader {
     const Dataset* data = nullptr;
     std::span<const std::int32_t> order;  // the case for each place; empty for all, as they are
     Share share;                          // if empty, every case is read
+    std::optional<RandomBoxes> boxes;     // for image files, from the first window that is loaded
 
     Index cases() const { return order.empty() ? data->cases() : std::ssize(order); }
   };
 
   /// `context` is that of the steps.
-  WindowLoader(Context& context, Index batch_size) : context_(context), batch_size_(batch_size) {}
+  WindowLoader(Context& context, Index batch_size);
+  WindowLoader(const WindowLoader&) = delete;
+  WindowLoader& operator=(const WindowLoader&) = delete;
+  ~WindowLoader();
 
   /// A whole number of minibatches.
   Index window_cases(const Dataset& data) const;
 
   /// The data set's matrices at these places, on the device. It starts on the next window of as many cases, so steps
-  /// that read an earlier one must have finished.
+  /// that read an earlier one must have finished. Image files have to be taken in just those windows.
   std::vector<NVMatrix> load(const Pass& pass, CaseRange window);
 
-  /// Waits for the window that is on its way, and drops it.
-  void wait() { coming_ = {}; }
+  /// Waits for the windows that are on their way, and drops them.
+  void wait();
 
  private:
   using Slot = std::vector<NVMatrix>;  // device bytes for each matrix, kept from one data set to the next
 
+  NVMatrix load_images(const Pass& pass, CaseRange window);
   std::vector<NVMatrix> matrices_in(Slot& slot, const Dataset& data, Index cases) const;
   void reserve_pinned(const Dataset& data, Index cases);
   std::vector<CaseRange> places_read(const Pass& pass, int index, Index cases) const;
@@ -56,6 +64,7 @@ class WindowLoader {
   std::array<Slot, 2> slots_;  // the one that the steps read, and the one being filled
   std::shared_ptr<void> pinned_;
   Index pinned_bytes_ = 0;
+  std::unique_ptr<ImageStream> images_;
   CaseRange coming_window_;
   std::future<std::vector<NVMatrix>> coming_;  // last, so that its thread ends before what it uses
 };

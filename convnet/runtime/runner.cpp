@@ -68,6 +68,7 @@ std::vector<double> Runner::run(const Dataset& data, Sweep sweep) {
   }
   const auto finisher = finish_at_exit(feeder_);
   world().together([&] { feeder_.start(data, std::move(sweep.order), sweep.round, share); });
+  if (!features && sweep.key.mode != Mode::kTest) feeder_.draw_boxes(seed_, step_);
   const Index most =
       world().least(feeder_.window_cases());  // the data may fit on some ranks, and be streamed on others
   while (first < cases) {

@@ -70,6 +70,7 @@ void bind_matrix(py::module_& module);
 void bind_ops(py::module_& module);
 void bind_config(py::module_& module);
 void bind_data(py::module_& module);
+void bind_image_files(py::module_& module);
 void bind_snapshot(py::module_& module);
 void bind_process_group(py::module_& module);
 void bind_net(py::module_& module);

@@ -84,6 +84,7 @@ PYBIND11_MODULE(_core, module) {
   bind_ops(module);
   bind_config(module);
   bind_data(module);
+  bind_image_files(module);
   bind_snapshot(module);
   bind_process_group(module);
   bind_net(module);

@@ -143,6 +143,43 @@ class Graph:
     def prediction(self) -> int: ...
     def summarize(self, report: CostReport, /) -> dict[str, list[float]]: ...
 
+class Decoder:
+    auto: Decoder
+    hardware: Decoder
+    hybrid: Decoder
+    host: Decoder
+    name: str
+
+_Corners = tuple[float, float, float, float]
+
+class RandomBox:
+    size: tuple[int, int]
+    def corners(self, width: int, height: int, /) -> _Corners: ...
+
+class RandomBoxes:
+    def __init__(self, seed: int, least_area: float, width: int, height: int, /) -> None: ...
+    def at(self, place: int, /) -> RandomBox: ...
+
+class ImageFiles:
+    decoder: Decoder
+    def __init__(
+        self,
+        paths: Sequence[bytes],
+        members: _Array | None,
+        shape: Sequence[int],
+        dtype: str,
+        decode: Callable[[int, RandomBox | None], _Array],
+        threads: int,
+    ) -> None: ...
+    def read(self, images: Sequence[int], device: str, boxes: RandomBoxes | None = None) -> _Array: ...
+    def tally(self) -> tuple[int, int, float, float]: ...
+    def dataset(self, others: Sequence[_Array], /) -> Dataset: ...
+
+def suggest_nvjpeg(folder: Path | str, /) -> None: ...
+def nvjpeg_file() -> str: ...
+def choose_decoder(device: str, wanted: Decoder, /) -> tuple[Decoder, str]: ...
+def index_tar(path: Path | str, /) -> list[tuple[bytes, int, int]]: ...
+
 class Dataset:
     cases: int
     def __init__(

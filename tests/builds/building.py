@@ -22,6 +22,7 @@ def run(*words, stdin=None, **environment):
 def build(name, **options):
     """Configures build/<name> with these CONVNET_ options, and builds all of it."""
     folder = ROOT / "build" / name
+    usual = dict.fromkeys(("NCCL", "MPI", "NVJPEG"), "AUTO")
     inherited = {
         key: os.environ[f"CONVNET_{key}"] for key in ("CUDA", "ARCHITECTURES") if f"CONVNET_{key}" in os.environ
     }
@@ -29,7 +30,7 @@ def build(name, **options):
         *("cmake", "-S", ROOT, "-B", folder, "-GNinja", f"-DPython_EXECUTABLE={sys.executable}"),
         f"-DGOOGLETEST_SOURCE_DIR={ROOT}/build/googletest/usr/src/googletest",
         *shlex.split(os.environ.get("CMAKE_ARGS", "")),
-        *(f"-DCONVNET_{key}={value}" for key, value in ({"NCCL": "AUTO", "MPI": "AUTO"} | inherited | options).items()),
+        *(f"-DCONVNET_{key}={value}" for key, value in (usual | inherited | options).items()),
     )
     run("cmake", "--build", folder, "--parallel", len(os.sched_getaffinity(0)))
     return folder

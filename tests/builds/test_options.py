@@ -44,3 +44,11 @@ def test_each_choice_of_transports(nccl, mpi):
     report = doctor_of(build("cuda-on", CUDA="ON", PYTHON="ON", TESTS="OFF", NCCL=nccl, MPI=mpi))
     for part, choice in {"NCCL": nccl, "MPI": mpi}.items():
         assert (f"this build has no {part} support" in str(report[part.lower()]["problem"])) == (choice == "OFF")
+
+
+@pytest.mark.parametrize("nvjpeg", ["OFF", "ON"])
+def test_each_choice_of_nvjpeg(nvjpeg):
+    if not shutil.which("nvcc"):
+        pytest.skip("needs nvcc")
+    problem = doctor_of(build("cuda-on", CUDA="ON", PYTHON="ON", TESTS="OFF", NVJPEG=nvjpeg))["nvjpeg"]["problem"]
+    assert ("this build has no nvJPEG support" in str(problem)) == (nvjpeg == "OFF")

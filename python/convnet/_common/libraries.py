@@ -1,4 +1,4 @@
-"""Tells the library where pip put OpenBLAS, cuBLAS and NCCL. Each is loaded only when it is first needed."""
+"""Tells the library where pip put OpenBLAS, cuBLAS, NCCL and nvJPEG. Each is loaded only when it is first needed."""
 
 from importlib.util import find_spec
 from pathlib import Path
@@ -20,3 +20,5 @@ def suggest_installed() -> None:
             _core.suggest_cublas(library.parent)
         for library in folder.glob("*/lib/libnccl.so.2"):
             _core.suggest_nccl(library)
+        for library in folder.glob("*/lib/libnvjpeg.so.*"):
+            _core.suggest_nvjpeg(library.parent)

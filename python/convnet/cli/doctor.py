@@ -53,6 +53,7 @@ def _examine() -> dict[str, Any]:
         "driver": _version(status["driver_version"]),
         "cublas": _examine_library(_core.cublas_file) if status["runtime_version"] else None,
         "nccl": _examine_library(_core.nccl_file),
+        "nvjpeg": _examine_library(_core.nvjpeg_file) if status["runtime_version"] else None,
         "mpi": _examine_library(_core.mpi_file),
         "gpus": [_examine_gpu(index) for index in range(status["gpus"])],
         "no_gpu_reason": status["problem"] or None,
@@ -86,7 +87,7 @@ def run(arguments: argparse.Namespace) -> None:
     built = f"CUDA {report['cuda']}, architectures {', '.join(report['architectures'])}"
     print(f"convnet {report['version']}, built for {built if report['cuda'] else 'the CPU only'}")
     print(f"driver: {'supports CUDA ' + report['driver'] if report['driver'] else 'none found'}")
-    for title in ("cuBLAS", "NCCL", "MPI"):
+    for title in ("cuBLAS", "nvJPEG", "NCCL", "MPI"):
         if library := report[title.lower()]:
             print(f"{title}: {library['problem'] or library['file']}")
     for gpu in report["gpus"]:

@@ -1,5 +1,5 @@
-# Finds the headers of NCCL and Open MPI. Neither library is linked: each is loaded when ranks first need it.
-# Sets CONVNET_HAVE_NCCL and CONVNET_HAVE_MPI.
+# Finds the headers of NCCL, Open MPI and nvJPEG. None of them is linked: each is loaded when it is first needed.
+# Sets CONVNET_HAVE_NCCL, CONVNET_HAVE_MPI and CONVNET_HAVE_NVJPEG.
 
 function(convnet_decide part found cure)
   if(NOT CONVNET_${part} STREQUAL "AUTO" AND CONVNET_${part} AND NOT found)
@@ -35,3 +35,21 @@ if(CONVNET_MPI)
   endif()
 endif()
 convnet_decide(MPI ${mpi_found} "install libopenmpi-dev, or put Open MPI's mpicc on the PATH")
+
+set(nvjpeg_found OFF)
+if(CONVNET_NVJPEG AND CONVNET_HAVE_CUDA)
+  find_package(Python COMPONENTS Interpreter QUIET)
+  if(Python_FOUND)
+    execute_process(COMMAND ${Python_EXECUTABLE} -c "import nvidia; print(*nvidia.__path__, sep=';')"
+      OUTPUT_VARIABLE nvidia_packages OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+  endif()
+  find_file(nvjpeg_header nvjpeg.h HINTS ENV NVJPEG_ROOT ${CUDAToolkit_INCLUDE_DIRS} ${nvidia_packages}
+    PATH_SUFFIXES include cu13/include nvjpeg/include NO_CACHE)
+  if(nvjpeg_header)
+    # By itself, since pip puts the headers of another toolkit beside it.
+    set(CONVNET_NVJPEG_INCLUDE ${PROJECT_BINARY_DIR}/nvjpeg)
+    file(COPY ${nvjpeg_header} DESTINATION ${CONVNET_NVJPEG_INCLUDE} FOLLOW_SYMLINK_CHAIN)
+    set(nvjpeg_found ON)
+  endif()
+endif()
+convnet_decide(NVJPEG ${nvjpeg_found} "it needs CUDA, and 'pip install nvidia-nvjpeg' or NVJPEG_ROOT")

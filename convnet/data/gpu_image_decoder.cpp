@@ -1,0 +1,68 @@
+#include "convnet/data/gpu_image_decoder.h"
+
+#include <utility>
+
+#include "nvmatrix/copy.h"
+
+namespace convnet {
+namespace {
+
+using nvmatrix::round_up;
+
+constexpr Index kAlignment = 256;
+
+Index pitch_of(Extent size) { return round_up(Index{3} * size.x, 16); }
+Index pixel_bytes(Extent size) { return round_up(size.y * pitch_of(size), kAlignment); }
+
+}  // namespace
+
+Index GpuImageDecoder::bytes_for(Extent size, ImageShape result) {
+  return pixel_bytes(size) + round_up(Index{sizeof(std::uint32_t)} * size.y * result.width, kAlignment);
+}
+
+GpuImageDecoder::GpuImageDecoder(Device device, bool on_engines)
+    : context_(device), jpeg_(make_nvjpeg_decoder(context_, on_engines)) {}
+
+void GpuImageDecoder::run(std::span<Job> jobs, ImageShape result) {
+  if (memory_.size() == 0) memory_ = NVMatrix(1, kMostBytes, DType::kUInt8, context_.device());
+  std::vector<Job*> taken;
+  Index bytes = 0;
+  for (Job& job : jobs) {
+    if (!jpeg_->takes(job.file)) continue;
+    if (bytes + bytes_for(job.size, result) > kMostBytes) {
+      run_fitting(std::exchange(taken, {}), result);
+      bytes = 0;
+    }
+    taken.push_back(&job);
+    bytes += bytes_for(job.size, result);
+  }
+  run_fitting(taken, result);
+}
+
+// Whether a file is refused must not depend on its company, so after a refusal each is tried alone.
+void GpuImageDecoder::run_fitting(std::span<Job* const> jobs, ImageShape result) {
+  if (jobs.empty() || run_together(jobs, result)) return;
+  for (Job* const job : jobs) run_together({&job, 1}, result);
+}
+
+bool GpuImageDecoder::run_together(std::span<Job* const> jobs, ImageShape result) {
+  std::vector<JpegDecoder::Image> images;
+  std::vector<BoxResize> resizes;
+  auto* next = memory_.data<std::uint8_t>();
+  for (const Job* const job : jobs) {
+    images.push_back({job->file, next, pitch_of(job->size)});
+    resizes.push_back({next, pitch_of(job->size), job->size, job->box,
+                       reinterpret_cast<std::uint32_t*>(next + pixel_bytes(job->size)), job->result});
+    next += bytes_for(job->size, result);
+  }
+  const NVMatrix table = nvmatrix::bytes_of(resizes.data(), std::ssize(resizes));
+  const NVMatrix on_device = nvmatrix::scratch_matrix(context_, 1, table.cols(), DType::kUInt8);
+  nvmatrix::copy(context_, table, on_device);
+  const bool is_decoded = jpeg_->decode(images);
+  if (is_decoded) resize_boxes(context_, static_cast<const BoxResize*>(on_device.bytes()), std::ssize(jobs), result);
+  context_.synchronize();
+  for (Job* const job : jobs) job->is_done = is_decoded;
+  return is_decoded;
+}
+
+}  // namespace convnet
