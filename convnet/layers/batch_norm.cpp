@@ -1,6 +1,7 @@
 #include "convnet/ops/batch_norm.h"
 
 #include "convnet/layers/layer_pass.h"
+#include "convnet/layers/onnx_builder.h"
 #include "convnet/layers/registry.h"
 #include "convnet/layers/weighted.h"
 
@@ -69,6 +70,16 @@ class BatchNormLayer final : public Layer {
     if (!pass.wants_grad(0)) return;
     pass.add_overwriting("backward", pass.input_grad(0),
                          [&](Tensor dx) { return op::BatchNormGradApply{by, x, pass.output_grad(), corrections, dx}; });
+  }
+
+  OnnxValue to_onnx(OnnxBuilder& onnx) const override {
+    const Dims channels{norm_.image.channels};
+    const OnnxConstant scales =
+        has_scales_ ? onnx.parameter(kScales, channels) : OnnxConstant{channels, std::vector<float>(channels[0], 1)};
+    return onnx.add("BatchNormalization",
+                    {onnx.input(), scales, onnx.parameter(kBiases, channels), onnx.parameter(kMeans, channels),
+                     onnx.parameter(kVariances, channels)},
+                    {{"epsilon", norm_.epsilon}});
   }
 
  private:

@@ -3,6 +3,7 @@
 
 #include "convnet/kernels/pointwise.h"
 #include "convnet/layers/layer_pass.h"
+#include "convnet/layers/onnx_builder.h"
 #include "convnet/layers/registry.h"
 #include "convnet/ops/matrix.h"
 
@@ -55,6 +56,13 @@ class SumLayer final : public JoiningLayer {
     }
   }
 
+  OnnxValue to_onnx(OnnxBuilder& onnx) const override {
+    std::vector<OnnxValue> terms(input_count());
+    for (int i = 0; i < input_count(); ++i)
+      terms[i] = onnx.scale(onnx.reshape(onnx.input(i), onnx.output_shape()), coefficients_[i]);
+    return onnx.sum(terms);
+  }
+
  private:
   std::vector<double> coefficients_;
 };
@@ -80,6 +88,12 @@ class MaxLayer final : public JoiningLayer {
       pass.add_overwriting("backward", pass.input_grad(i),
                            [&](Tensor dx) { return MaxGrad{x, y, pass.output_grad(), dx}; });
     }
+  }
+
+  OnnxValue to_onnx(OnnxBuilder& onnx) const override {
+    std::vector<OnnxOperand> inputs(input_count());
+    for (int i = 0; i < input_count(); ++i) inputs[i] = onnx.reshape(onnx.input(i), onnx.output_shape());
+    return onnx.add("Max", inputs);
   }
 };
 
@@ -109,6 +123,12 @@ class ConcatLayer final : public JoiningLayer {
       const Tensor part = pass.tensors().add_view(pass.output_grad(), starts_[i], starts_[i + 1] - starts_[i]);
       pass.add_scaled("backward", pass.input_grad(i), part, 1);
     }
+  }
+
+  OnnxValue to_onnx(OnnxBuilder& onnx) const override {
+    std::vector<OnnxOperand> parts(input_count());
+    for (int i = 0; i < input_count(); ++i) parts[i] = info_.output.is_flat ? onnx.flat_input(i) : onnx.input(i);
+    return onnx.add("Concat", parts, {{"axis", 1}}, onnx.output_shape());
   }
 
  private:

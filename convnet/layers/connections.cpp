@@ -69,7 +69,7 @@ std::string of_source(const LayerSetup& setup, int input, const std::vector<std:
   return index < std::ssize(lists) ? lists[index] : "";
 }
 
-ImageMap to_map(const LayerSetup& setup, int input, const Sparsity& s, const std::string& text) {
+Connections to_map(const LayerSetup& setup, int input, const Sparsity& s, const std::string& text) {
   std::vector<Index> channels;
   std::istringstream words(text);
   for (std::string word; words >> word;) channels.push_back(parse_integer(word).value_or(-1));
@@ -82,7 +82,7 @@ ImageMap to_map(const LayerSetup& setup, int input, const Sparsity& s, const std
   const ImageMap::Fill fill = [channels](AxisMap& map, int /*inputs*/, int outputs) {
     for (int i = 0; i < outputs; ++i) map.add(i, channels[i]);
   };
-  return {image, {static_cast<int>(channels.size()), image.height, image.width}, fill, {}, {}};
+  return {{image, {static_cast<int>(channels.size()), image.height, image.width}, fill, {}, {}}, channels};
 }
 
 }  // namespace
@@ -106,8 +106,8 @@ Keys connection_keys() {
           .only_in(kV3)};
 }
 
-std::vector<std::optional<ImageMap>> read_connections(LayerSetup& setup) {
-  std::vector<std::optional<ImageMap>> maps(setup.inputs.size());
+std::vector<std::optional<Connections>> read_connections(LayerSetup& setup) {
+  std::vector<std::optional<Connections>> maps(setup.inputs.size());
   std::vector<std::string> lists;
   for (int input = 0; input < setup.input_count(); ++input) {
     std::string list;

@@ -5,6 +5,7 @@
 
 #include "convnet/layers/connections.h"
 #include "convnet/layers/layer_pass.h"
+#include "convnet/layers/onnx_windows.h"
 #include "convnet/layers/registry.h"
 #include "convnet/layers/weighted.h"
 
@@ -12,6 +13,55 @@ namespace convnet {
 namespace {
 
 using cudaconv::ConvShape;
+
+OnnxValue conv_to_onnx(OnnxBuilder& onnx, const ConvShape& shape, const OnnxWindows& windows, int input) {
+  const Index filters = shape.output.channels;
+  const OnnxConstant weights = onnx.transposed_parameter(
+      input, {shape.bank_rows(), filters}, {1, 0}, {filters, shape.group_channels(), shape.kernel.y, shape.kernel.x});
+  return onnx.add("Conv", {windows.covered, weights}, windows.attributes({{"group", shape.groups}}),
+                  onnx.output_shape());
+}
+
+// Where each tap lies in the padded image, by position, group and tap.
+OnnxConstant patch_places(const ConvShape& shape, Index height, Index width) {
+  std::vector<std::int32_t> places;
+  places.reserve(shape.weight_rows() * shape.groups);
+  for (Index position = 0; position < shape.output.pixels(); ++position) {
+    const Index top = position / shape.output.width * shape.stride.y;
+    const Index left = position % shape.output.width * shape.stride.x;
+    for (Index channel = 0; channel < shape.input.channels; ++channel) {
+      for (Index tap = 0; tap < shape.kernel.area(); ++tap) {
+        const Index row = channel * height + top + tap / shape.kernel.x;
+        places.push_back(static_cast<std::int32_t>(row * width + left + tap % shape.kernel.x));
+      }
+    }
+  }
+  return {{shape.output.pixels(), shape.groups, shape.bank_rows()}, std::move(places)};
+}
+
+// ONNX has no such operator. Each position's patch is gathered, and multiplied by that position's matrix.
+OnnxValue local_to_onnx(OnnxBuilder& onnx, const ConvShape& shape, const OnnxWindows& windows, int input) {
+  const Dims& pads = windows.pads;
+  const Index height = pads[0] + windows.covered.shape[1] + pads[2];
+  const Index width = pads[1] + windows.covered.shape[2] + pads[3];
+  const Index positions = shape.output.pixels();
+  const OnnxValue padded =
+      onnx.add("Pad", {windows.covered, OnnxConstant::integers({0, 0, pads[0], pads[1], 0, 0, pads[2], pads[3]})}, {},
+               {shape.input.channels, height, width});
+  const OnnxValue patches =
+      onnx.add("Gather", {onnx.reshape(padded, {padded.size()}), patch_places(shape, height, width)}, {{"axis", 1}});
+  const OnnxConstant banks =
+      onnx.transposed_parameter(input, {positions, shape.bank_rows(), shape.groups, shape.group_filters()},
+                                {0, 2, 1, 3}, {positions, shape.groups, shape.bank_rows(), shape.group_filters()});
+  // Between the two transposes, the sides are position, group, case, and tap or filter.
+  const OnnxValue products =
+      onnx.add("MatMul", {onnx.add("Transpose", {patches}, {{"perm", Dims{1, 2, 0, 3}}}), banks});
+  const OnnxValue by_case =
+      onnx.add("Transpose", {products}, {{"perm", Dims{2, 1, 3, 0}}}, {shape.groups, shape.group_filters(), positions});
+  const ImageShape& output = shape.output;
+  return onnx.add("Reshape", {by_case, OnnxConstant::integers({-1, output.channels, output.height, output.width})}, {},
+                  dims_of(output));
+}
 
 class ConvLayer final : public WeightedLayer {
  public:
@@ -34,7 +84,7 @@ class ConvLayer final : public WeightedLayer {
 
   void forward(LayerPass& pass) const override {
     for (int i = 0; i < input_count(); ++i) {
-      const std::optional<ImageMap>& picked = connections_[i];
+      const std::optional<Connections>& picked = connections_[i];
       const Tensor images = pass.keep(picked ? pass.temporary(picked->output.size(), pass.storage()) : pass.input(i));
       if (picked) picked->forward(pass, pass.input(i), {images});
       const Tensor bias = i == 0 ? biases(pass) : Tensor{};
@@ -45,7 +95,7 @@ class ConvLayer final : public WeightedLayer {
   void backward(LayerPass& pass) const override {
     for (int i = 0; i < input_count(); ++i) {
       if (pass.wants_grad(i)) {
-        const std::optional<ImageMap>& picked = connections_[i];
+        const std::optional<Connections>& picked = connections_[i];
         const Target dx = picked ? Target{pass.temporary_like(pass.kept(i))} : pass.input_grad(i);
         pass.add("input_grad", op::ConvDgrad{shapes_[i], pass.output_grad(), pass.parameter(i), dx});
         if (picked) picked->backward(pass, dx, pass.input_grad(i));
@@ -59,9 +109,23 @@ class ConvLayer final : public WeightedLayer {
     bias_backward(pass);
   }
 
+  OnnxValue to_onnx(OnnxBuilder& onnx) const override {
+    std::vector<OnnxValue> terms;
+    for (int i = 0; i < input_count(); ++i) {
+      const ConvShape& shape = shapes_[i];
+      const std::optional<Connections>& picked = connections_[i];
+      OnnxValue x = onnx.image_input(picked ? picked->input : shape.input, i);
+      if (picked)
+        x = onnx.add("Gather", {x, OnnxConstant::integers(picked->picks)}, {{"axis", 1}}, dims_of(shape.input));
+      const auto windows = OnnxWindows::over(onnx, x, {-shape.padding.y, -shape.padding.x}, shape.kernel, shape.stride);
+      terms.push_back(shape.local ? local_to_onnx(onnx, shape, windows, i) : conv_to_onnx(onnx, shape, windows, i));
+    }
+    return sum_with_biases(onnx, terms);
+  }
+
  private:
   ConvShape read_shape(const LayerSetup& setup, int input, bool local) const {
-    const std::optional<ImageMap>& picked = connections_[input];
+    const std::optional<Connections>& picked = connections_[input];
     const Options& options = setup.options;
     const auto sides = [&](const char* key) {
       const std::string down = concat(key, 'Y');
@@ -106,7 +170,7 @@ class ConvLayer final : public WeightedLayer {
       setup.options.fail("wcNormMin", "wcNormMin must not exceed wcNormMax");
   }
 
-  std::vector<std::optional<ImageMap>> connections_;
+  std::vector<std::optional<Connections>> connections_;
   std::vector<ConvShape> shapes_;
 };
 

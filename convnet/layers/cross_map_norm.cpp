@@ -1,5 +1,8 @@
+#include <algorithm>
+
 #include "convnet/layers/layer_pass.h"
 #include "convnet/layers/norm_keys.h"
+#include "convnet/layers/onnx_norm.h"
 #include "convnet/layers/registry.h"
 #include "convnet/ops/response_norm.h"
 
@@ -25,6 +28,25 @@ class CrossMapNormLayer final : public Layer {
 
   void backward(LayerPass& pass) const override {
     pass.add("backward", op::ResponseNormGrad{norm_, pass.input(0), pass.output_grad(), pass.input_grad(0)});
+  }
+
+  OnnxValue to_onnx(OnnxBuilder& onnx) const override {
+    const OnnxValue x = onnx.image_input(norm_.image);
+    const Index size = norm_.size;
+    // LRN puts the longer half of an even window on the other side, and ONNX Runtime takes only positive numbers.
+    if (size % 2 == 1 && !norm_.blocked && norm_.scale > 0 && norm_.power > 0 && norm_.min_div > 0) {
+      return onnx.add(
+          "LRN", {x},
+          {{"size", size}, {"alpha", norm_.scale * norm_.size}, {"beta", norm_.power}, {"bias", norm_.min_div}});
+    }
+    const Index channels = norm_.image.channels;
+    std::vector<float> band(channels * channels);
+    for (Index to = 0; to < channels; ++to) {
+      const Index first = norm_.blocked ? to / size * size : to - size / 2;
+      for (Index from = std::max<Index>(first, 0); from < std::min(first + size, channels); ++from)
+        band[to * channels + from] = static_cast<float>(norm_.scale);
+    }
+    return divide_by_norm(onnx, x, {{channels, channels, 1, 1}, std::move(band)}, {}, norm_.min_div, norm_.power);
   }
 
  private:

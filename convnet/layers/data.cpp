@@ -1,6 +1,7 @@
 #include "convnet/layers/data.h"
 
 #include "convnet/layers/layer_pass.h"
+#include "convnet/layers/onnx_builder.h"
 #include "convnet/layers/registry.h"
 #include "cudaconv/gather.h"
 
@@ -57,6 +58,13 @@ void DataLayer::forward(LayerPass& pass) const {
                                          pass.view(), pass.view_index(), pass.output()});
   // Labels are not wanted until the cost.
   if (pass.tensors()[pass.output()].dtype == DType::kInt32) gather.stream = Stream::kOddWeights;
+}
+
+OnnxValue DataLayer::to_onnx(OnnxBuilder& onnx) const {
+  const Index size = info_.output.size();
+  if (size == onnx.input().size()) return onnx.input();
+  const auto one = [](Index value) { return OnnxConstant::integers({value}); };
+  return onnx.add("Slice", {onnx.flat_input(), one(first_row_), one(first_row_ + size), one(1)}, {}, {size});
 }
 
 LayerTypes data_types() {

@@ -15,6 +15,9 @@ class DataLayer final : public Layer {
   void forward(LayerPass& pass) const override;
   void backward(LayerPass& /*pass*/) const override {}
 
+  /// Its one input is the whole of its data.
+  OnnxValue to_onnx(OnnxBuilder& onnx) const override;
+
  private:
   int data_index_;
   int first_row_;

@@ -2,6 +2,7 @@
 #include "cudaconv/dropout.h"
 
 #include "convnet/layers/layer_pass.h"
+#include "convnet/layers/onnx_builder.h"
 #include "convnet/layers/registry.h"
 
 namespace convnet {
@@ -34,12 +35,16 @@ class DropoutLayer final : public Layer {
   void forward(LayerPass& pass) const override { apply(pass, "forward", pass.input(0), {pass.output()}); }
   void backward(LayerPass& pass) const override { apply(pass, "backward", pass.output_grad(), pass.input_grad(0)); }
 
+  OnnxValue to_onnx(OnnxBuilder& onnx) const override { return onnx.scale(onnx.input(), test_scale()); }
+
  private:
+  double test_scale() const { return scales_in_training_ ? 1 : keep_; }
+
   void apply(LayerPass& pass, const char* label, Tensor from, Target to) const {
     if (pass.training() && enabled_) {
       pass.add(label, Dropout{keep_, scales_in_training_ ? 1 / keep_ : 1, pass.random(""), from, to});
     } else {
-      pass.add_scaled(label, to, from, scales_in_training_ ? 1 : keep_);
+      pass.add_scaled(label, to, from, test_scale());
     }
   }
 

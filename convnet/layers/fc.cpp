@@ -1,5 +1,6 @@
 // fc, and sfc, which cuts its inputs and its outputs into parts and connects each part only to its own.
 #include "convnet/layers/layer_pass.h"
+#include "convnet/layers/onnx_builder.h"
 #include "convnet/layers/registry.h"
 #include "convnet/layers/weighted.h"
 #include "convnet/ops/matrix.h"
@@ -10,7 +11,7 @@ namespace {
 
 class FcLayer final : public WeightedLayer {
  public:
-  FcLayer(const LayerSetup& setup, bool split) : parts_(split ? setup.options.integer("parts") : 1) {
+  FcLayer(const LayerSetup& setup, bool split) : split_(split), parts_(split ? setup.options.integer("parts") : 1) {
     if (!setup.options.has("outputs")) {
       if (setup.classes < 1)
         setup.spec.fail_at("", "with no outputs= it needs the data's number of classes, which is not known");
@@ -60,7 +61,19 @@ class FcLayer final : public WeightedLayer {
     bias_backward(pass);
   }
 
+  OnnxValue to_onnx(OnnxBuilder& onnx) const override {
+    if (split_) onnx.refuse_type();
+    const Index units = info_.output.size();
+    std::vector<OnnxValue> terms;
+    for (int i = 0; i < input_count(); ++i) {
+      const OnnxValue x = onnx.flat_input(i);
+      terms.push_back(onnx.add("MatMul", {x, onnx.parameter(i, {x.size(), units})}, {}, {units}));
+    }
+    return sum_with_biases(onnx, terms);
+  }
+
  private:
+  bool split_;
   int parts_;
 };
 

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "convnet/layers/onnx_builder.h"
+
 namespace convnet {
 
 std::ostream& operator<<(std::ostream& out, const Shape& shape) {
@@ -43,6 +45,8 @@ int LayerSetup::checked_size(Index size) const {
     spec.fail_at("", "a case can have at most ", cudaconv::kMaxRows, " values, not ", size);
   return static_cast<int>(size);
 }
+
+OnnxValue Layer::to_onnx(OnnxBuilder& onnx) const { onnx.refuse_type(); }
 
 Key channels_key() {
   return Key::integer("channels",

@@ -13,6 +13,8 @@
 namespace convnet {
 
 class LayerPass;
+class OnnxBuilder;
+struct OnnxValue;
 
 /// Of one case.
 struct Shape {
@@ -128,6 +130,9 @@ class Layer {
 
   /// Called if the output has a gradient, and an input or a parameter wants one.
   virtual void backward(LayerPass& pass) const = 0;
+
+  /// What it computes in a test; the result may have any shape of the output's size. By default it is refused.
+  virtual OnnxValue to_onnx(OnnxBuilder& onnx) const;
 
  protected:
   LayerInfo info_;

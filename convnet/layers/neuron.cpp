@@ -5,8 +5,10 @@
 #include "convnet/config/text.h"
 #include "convnet/kernels/pointwise.h"
 #include "convnet/layers/layer_pass.h"
+#include "convnet/layers/onnx_builder.h"
 #include "convnet/layers/registry.h"
 #include "convnet/ops/pointwise.h"
+#include "cudaconv/neurons/registry.h"
 
 namespace convnet {
 namespace {
@@ -83,6 +85,15 @@ void NeuronLayer::backward(LayerPass& pass) const {
   if (noisy_) return add_noisy(pass, pass.as(pass.input(0), pass.storage()), pass.output_grad(), pass.input_grad(0));
   const Tensor saved = pass.as(neuron_.gradient_needs_input() ? pass.input(0) : pass.output(), pass.storage());
   pass.add("backward", op::Pointwise{pass.output_grad(), step::NeuronGrad{neuron_, saved}, pass.input_grad(0)});
+}
+
+OnnxValue NeuronLayer::to_onnx(OnnxBuilder& onnx) const {
+  std::optional<OnnxValue> y;
+  cudaconv::neurons::Registry::with<double>(neuron_.kind, {neuron_.a, neuron_.b}, [&](const auto& function) {
+    if constexpr (requires { function.to_onnx(onnx, onnx.input()); }) y = function.to_onnx(onnx, onnx.input());
+  });
+  if (!y) onnx.refuse(concat("the neuron ", cudaconv::form_of(neuron_.kind).name));
+  return *y;
 }
 
 LayerTypes neuron_types() {

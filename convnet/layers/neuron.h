@@ -20,6 +20,7 @@ class NeuronLayer final : public Layer {
 
   void forward(LayerPass& pass) const override;
   void backward(LayerPass& pass) const override;
+  OnnxValue to_onnx(OnnxBuilder& onnx) const override;
 
  private:
   static void add_noisy(LayerPass& pass, Tensor x, Tensor dy, Target result);

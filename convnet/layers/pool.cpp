@@ -1,7 +1,10 @@
 // pool, and cmpool, which is the same pooling with the channels taken as the image's rows.
 #include "convnet/ops/pool.h"
 
+#include <algorithm>
+
 #include "convnet/layers/layer_pass.h"
+#include "convnet/layers/onnx_windows.h"
 #include "convnet/layers/registry.h"
 #include "cudaconv/conv.h"
 
@@ -13,7 +16,8 @@ using cudaconv::PoolShape;
 
 class PoolLayer final : public Layer {
  public:
-  PoolLayer(const LayerSetup& setup, bool across_maps) : shares_ties_(setup.options.text("ties") == "all") {
+  PoolLayer(const LayerSetup& setup, bool across_maps)
+      : across_maps_(across_maps), shares_ties_(setup.options.text("ties") == "all") {
     const ImageShape image = setup.image();
     shape_ = across_maps ? cross_map_shape(setup, image) : spatial_shape(setup, image);
     shape_.validate();
@@ -38,7 +42,28 @@ class PoolLayer final : public Layer {
     }
   }
 
+  OnnxValue to_onnx(OnnxBuilder& onnx) const override {
+    if (across_maps_) onnx.refuse_type();
+    if (shape_.kind == PoolKind::kMaxAbs) onnx.refuse("pool=maxabs");
+    const bool is_sum = shape_.kind == PoolKind::kSum;
+    const double factor = is_sum ? static_cast<double>(shape_.window.area()) : 1;
+    const OnnxValue x = onnx.image_input(shape_.input);
+    const Dims output = onnx.output_shape();
+    if (is_global())
+      return onnx.scale(onnx.add(shape_.selects() ? "GlobalMaxPool" : "GlobalAveragePool", {x}, {}, output), factor);
+    const auto windows = OnnxWindows::over(onnx, x, shape_.start, shape_.window, shape_.stride);
+    if (std::ranges::max(windows.pads) >= shape_.window.x) onnx.refuse(kEmptyWindow);
+    if (shape_.selects()) return onnx.add("MaxPool", {windows.covered}, windows.attributes(), output);
+    const auto attributes = windows.attributes({{"count_include_pad", Index{is_sum}}});
+    return onnx.scale(onnx.add("AveragePool", {windows.covered}, attributes, output), factor);
+  }
+
  private:
+  bool is_global() const {
+    return shape_.window == Extent{shape_.input.height, shape_.input.width} && shape_.start == Extent{0, 0} &&
+           shape_.outputs.area() == 1;
+  }
+
   // Rounding to bfloat16 makes ties common, and sharing would then multiply the gradient.
   bool to_ties(const LayerPass& pass) const {
     return shape_.selects() && shares_ties_ && pass.storage() != DType::kBFloat16;
@@ -86,7 +111,7 @@ class PoolLayer final : public Layer {
   }
 
   PoolShape shape_;
-  bool shares_ties_;
+  bool across_maps_, shares_ties_;
 };
 
 Keys shared_keys() {

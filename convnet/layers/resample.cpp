@@ -1,8 +1,10 @@
 // The layers that are a fixed linear map: blur, nailbed, href, crop, resize, rgb2yuv and sum.
 #include <array>
 #include <cmath>
+#include <numeric>
 
 #include "convnet/layers/image_map.h"
+#include "convnet/layers/onnx_builder.h"
 #include "convnet/layers/registry.h"
 
 namespace convnet {
@@ -10,10 +12,13 @@ namespace {
 
 constexpr int kLargestBlur = 999;
 
+using MapExport = std::function<OnnxValue(OnnxBuilder& onnx, const OnnxValue& image)>;
+
 struct NamedMap {
   std::string title;
   ImageMap map;
   bool is_flat = false;
+  MapExport to_onnx = nullptr;
 };
 
 class MapLayer final : public Layer {
@@ -21,6 +26,7 @@ class MapLayer final : public Layer {
   MapLayer(const LayerSetup& setup, NamedMap (*describe)(const LayerSetup&)) {
     NamedMap described = describe(setup);
     map_ = std::move(described.map);
+    to_onnx_ = std::move(described.to_onnx);
     map_.output.validate();
     info_.title = described.title;
     info_.output = {map_.output, described.is_flat};
@@ -29,8 +35,14 @@ class MapLayer final : public Layer {
   void forward(LayerPass& pass) const override { map_.forward(pass, pass.input(0), {pass.output()}); }
   void backward(LayerPass& pass) const override { map_.backward(pass, pass.output_grad(), pass.input_grad(0)); }
 
+  OnnxValue to_onnx(OnnxBuilder& onnx) const override {
+    if (!to_onnx_) onnx.refuse_type();
+    return to_onnx_(onnx, onnx.image_input(map_.input));
+  }
+
  private:
   ImageMap map_;
+  MapExport to_onnx_;
 };
 
 // Output place i is input place first + i * step.
@@ -70,7 +82,13 @@ NamedMap nailbed(const LayerSetup& setup) {
 }
 
 NamedMap mirror(const LayerSetup& setup) {
-  return {"horizontal reflection", {setup.image(), setup.image(), {}, {}, pick(setup.image().width - 1, -1)}};
+  const ImageShape image = setup.image();
+  const MapExport to_onnx = [](OnnxBuilder& onnx, const OnnxValue& x) {
+    Dims columns(x.shape[2]);
+    std::iota(columns.rbegin(), columns.rend(), 0);
+    return onnx.add("Gather", {x, OnnxConstant::integers(columns)}, {{"axis", 3}});
+  };
+  return {"horizontal reflection", {image, image, {}, {}, pick(image.width - 1, -1)}, false, to_onnx};
 }
 
 NamedMap crop(const LayerSetup& setup) {
@@ -81,7 +99,8 @@ NamedMap crop(const LayerSetup& setup) {
   if (start.y + size > image.height || start.x + size > image.width) {
     options.fail("sizeX", "a square of ", size, " from ", start, " does not fit in its input of ", image);
   }
-  return {"cropping", {image, {image.channels, size, size}, {}, pick(start.y, 1), pick(start.x, 1)}};
+  const MapExport to_onnx = [=](OnnxBuilder& onnx, const OnnxValue& x) { return onnx.crop(x, start, {size, size}); };
+  return {"cropping", {image, {image.channels, size, size}, {}, pick(start.y, 1), pick(start.x, 1)}, false, to_onnx};
 }
 
 NamedMap resize(const LayerSetup& setup) {

@@ -1,6 +1,7 @@
 #include "convnet/kernels/softmax.h"
 
 #include "convnet/layers/layer_pass.h"
+#include "convnet/layers/onnx_builder.h"
 #include "convnet/layers/registry.h"
 
 namespace convnet {
@@ -40,6 +41,10 @@ class SoftmaxLayer final : public Layer {
   // The costs that take a softmax send their gradient straight to its input; this serves any other consumer.
   void backward(LayerPass& pass) const override {
     pass.add("backward", SoftmaxGrad{pass.output(), pass.output_grad(), pass.input_grad(0)});
+  }
+
+  OnnxValue to_onnx(OnnxBuilder& onnx) const override {
+    return onnx.add("Softmax", {onnx.flat_input()}, {{"axis", 1}});
   }
 };
 

@@ -7,6 +7,7 @@
 #include "convnet/kernels/pointwise.h"
 #include "convnet/layers/image_map.h"
 #include "convnet/layers/norm_keys.h"
+#include "convnet/layers/onnx_norm.h"
 #include "convnet/layers/registry.h"
 #include "convnet/ops/matrix.h"
 
@@ -39,8 +40,9 @@ class SpatialNormLayer final : public Layer {
  public:
   SpatialNormLayer(const LayerSetup& setup, bool centres)
       : centres_(centres),
-        sum_(window_map(setup.image(), setup.options.integer("size"), false)),
-        mean_(window_map(setup.image(), setup.options.integer("size"), true)),
+        size_(setup.options.integer("size")),
+        sum_(window_map(setup.image(), size_, false)),
+        mean_(window_map(setup.image(), size_, true)),
         scale_(setup.options.real("scale") / setup.options.real("size") / setup.options.real("size")),
         power_(setup.options.real("pow")),
         min_div_(setup.options.real("minDiv")) {
@@ -68,6 +70,16 @@ class SpatialNormLayer final : public Layer {
     pass.add_scaled("backward", pass.input_grad(0), at_x, -2 * scale_ * power_);
   }
 
+  OnnxValue to_onnx(OnnxBuilder& onnx) const override {
+    if (centres_) onnx.refuse_type();
+    const Index channels = sum_.input.channels;
+    const OnnxConstant window{{channels, 1, size_, size_},
+                              std::vector(channels * size_ * size_, static_cast<float>(scale_))};
+    const Dims pads{size_ / 2, size_ / 2, (size_ - 1) / 2, (size_ - 1) / 2};
+    return divide_by_norm(onnx, onnx.image_input(sum_.input), window, {{"group", channels}, {"pads", pads}}, min_div_,
+                          power_);
+  }
+
  private:
   static Tensor product(LayerPass& pass, Tensor a, Tensor b, nvmatrix::Binary function = nvmatrix::Binary::kMultiply) {
     const Tensor result = pass.temporary_like(a);
@@ -87,6 +99,7 @@ class SpatialNormLayer final : public Layer {
   }
 
   bool centres_;
+  int size_;
   ImageMap sum_, mean_;
   double scale_, power_, min_div_;
 };

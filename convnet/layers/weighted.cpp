@@ -7,6 +7,7 @@
 
 #include "convnet/config/text.h"
 #include "convnet/layers/layer_pass.h"
+#include "convnet/layers/onnx_builder.h"
 #include "convnet/ops/matrix.h"
 
 namespace convnet {
@@ -181,6 +182,14 @@ void WeightedLayer::bias_backward(LayerPass& pass) const {
   if (!has_biases() || !pass.learns(input_count_)) return;
   pass.add_parameter_grad("bias_grad", input_count_,
                           [&](Target sums) { return op::SumRows{pass.output_grad(), sums}; });
+}
+
+OnnxValue WeightedLayer::sum_with_biases(OnnxBuilder& onnx, const std::vector<OnnxValue>& terms) const {
+  OnnxValue total = onnx.sum(terms);
+  if (!has_biases()) return total;
+  const ParameterSpec& spec = info_.parameters[input_count_];
+  const Dims shape = spec.rows * spec.cols == total.size() ? total.shape : Dims{total.shape[0], 1, 1};
+  return onnx.add("Add", {total, onnx.parameter(input_count_, shape)});
 }
 
 }  // namespace convnet

@@ -26,6 +26,9 @@ class WeightedLayer : public Layer {
   /// Each bias takes the sum of an equal run of the output's rows.
   void bias_backward(LayerPass& pass) const;
 
+  /// The export of the output, from that of each input's product.
+  OnnxValue sum_with_biases(OnnxBuilder& onnx, const std::vector<OnnxValue>& terms) const;
+
  private:
   bool has_biases() const { return std::ssize(info_.parameters) > input_count_; }
 

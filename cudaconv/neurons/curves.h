@@ -14,6 +14,7 @@ struct Logistic : Function<T> {
 
   NVMATRIX_HD R value(R x) const { return 1 / (1 + std::exp(-x)); }
   NVMATRIX_HD R gradient(R s, R dy) const { return dy * s * (1 - s); }
+  auto to_onnx(auto& onnx, const auto& x) const { return onnx.add("Sigmoid", {x}); }
 };
 
 template <class T>
@@ -26,6 +27,9 @@ struct SoftRelu : Function<T> {
 
   NVMATRIX_HD R value(R x) const { return x > kKnee ? x : std::log1p(std::exp(x)); }
   NVMATRIX_HD R gradient(R s, R dy) const { return s > kKnee ? dy : -dy * std::expm1(-s); }
+  auto to_onnx(auto& onnx, const auto& x) const {
+    return onnx.add("Where", {onnx.add("Greater", {x, double{kKnee}}), x, onnx.add("Softplus", {x})});
+  }
 };
 
 template <class T>
@@ -35,6 +39,7 @@ struct Square : Function<T> {
 
   NVMATRIX_HD R value(R x) const { return x * x; }
   NVMATRIX_HD R gradient(R s, R dy) const { return dy * 2 * s; }
+  auto to_onnx(auto& onnx, const auto& x) const { return onnx.add("Mul", {x, x}); }
 };
 
 template <class T>
@@ -44,6 +49,7 @@ struct Sqrt : Function<T> {
 
   NVMATRIX_HD R value(R x) const { return std::sqrt(x); }
   NVMATRIX_HD R gradient(R s, R dy) const { return dy / (2 * s); }
+  auto to_onnx(auto& onnx, const auto& x) const { return onnx.add("Sqrt", {x}); }
 };
 
 template <class T>
@@ -53,6 +59,9 @@ struct Tanh : Function<T> {
 
   NVMATRIX_HD R value(R x) const { return this->a * std::tanh(this->b * x); }
   NVMATRIX_HD R gradient(R s, R dy) const { return dy * this->b * (this->a - s * s / this->a); }
+  auto to_onnx(auto& onnx, const auto& x) const {
+    return onnx.scale(onnx.add("Tanh", {onnx.scale(x, this->b)}), this->a);
+  }
 };
 
 template <class T>
@@ -62,6 +71,7 @@ struct Log : Function<T> {
 
   NVMATRIX_HD R value(R x) const { return std::log(this->a + x); }
   NVMATRIX_HD R gradient(R s, R dy) const { return dy / (this->a + s); }
+  auto to_onnx(auto& onnx, const auto& x) const { return onnx.add("Log", {onnx.shift(x, this->a)}); }
 };
 
 template <class T>
@@ -71,6 +81,9 @@ struct DoubleRelu : Function<T> {
 
   NVMATRIX_HD R value(R x) const { return x - this->a * std::tanh(x / this->a); }
   NVMATRIX_HD R gradient(R s, R dy) const { return dy * std::tanh(s / this->a) * std::tanh(s / this->a); }
+  auto to_onnx(auto& onnx, const auto& x) const {
+    return onnx.add("Sub", {x, Tanh<T>{{this->a, 1 / this->a}}.to_onnx(onnx, x)});
+  }
 };
 
 template <class T>
@@ -82,6 +95,7 @@ struct Silu : Function<T> {
   NVMATRIX_HD R gradient(R s, R dy) const {
     return dy * this->quick_logistic(s) * (1 + s * (1 - this->quick_logistic(s)));
   }
+  auto to_onnx(auto& onnx, const auto& x) const { return onnx.add("Mul", {x, onnx.add("Sigmoid", {x})}); }
 };
 
 template <class T>
@@ -95,6 +109,11 @@ struct Gelu : Function<T> {
   NVMATRIX_HD R value(R x) const { return x * normal_below(x); }
   NVMATRIX_HD R gradient(R s, R dy) const {
     return dy * (normal_below(s) + s * this->quick_exp(-s * s / 2) * kNormalPeak);
+  }
+  auto to_onnx(auto& onnx, const auto& x) const {
+    // The Gelu operator needs opset 20. Runtimes know this pattern, and fuse it.
+    const auto gate = onnx.shift(onnx.add("Erf", {onnx.add("Div", {x, std::numbers::sqrt2})}), 1);
+    return onnx.scale(onnx.add("Mul", {x, gate}), 0.5);
   }
 };
 

@@ -12,6 +12,7 @@ struct HardSwish : Function<T> {
 
   NVMATRIX_HD R value(R x) const { return x * smaller(rectify(x + 3), R{6}) * (R{1} / 6); }
   NVMATRIX_HD R gradient(R s, R dy) const { return s <= -3 ? 0 : s >= 3 ? dy : dy * (s * (R{1} / 3) + R{0.5}); }
+  auto to_onnx(auto& onnx, const auto& x) const { return onnx.add("HardSwish", {x}); }
 };
 
 }  // namespace cudaconv::neurons

@@ -12,6 +12,7 @@ struct Ident : Function<T> {
 
   NVMATRIX_HD R value(R x) const { return x; }
   NVMATRIX_HD R gradient(R /*s*/, R dy) const { return dy; }
+  auto to_onnx(auto& /*onnx*/, const auto& x) const { return x; }
 };
 
 template <class T>
@@ -21,6 +22,7 @@ struct Linear : Function<T> {
 
   NVMATRIX_HD R value(R x) const { return this->a * x + this->b; }
   NVMATRIX_HD R gradient(R /*s*/, R dy) const { return dy * this->a; }
+  auto to_onnx(auto& onnx, const auto& x) const { return onnx.shift(onnx.scale(x, this->a), this->b); }
 };
 
 template <class T>
@@ -30,6 +32,7 @@ struct Relu : Function<T> {
 
   NVMATRIX_HD R value(R x) const { return rectify(x); }
   NVMATRIX_HD R gradient(R s, R dy) const { return s > 0 ? dy : 0; }
+  auto to_onnx(auto& onnx, const auto& x) const { return onnx.add("Relu", {x}); }
 };
 
 template <class T>
@@ -42,6 +45,7 @@ struct BoundedRelu : Function<T> {
 
   NVMATRIX_HD R value(R x) const { return smaller(rectify(x), this->a); }
   NVMATRIX_HD R gradient(R s, R dy) const { return s > 0 && s < stored_bound() ? dy : 0; }
+  auto to_onnx(auto& onnx, const auto& x) const { return onnx.add("Clip", {x, 0.0, this->a}); }
 };
 
 template <class T>
@@ -51,6 +55,7 @@ struct LeakyRelu : Function<T> {
 
   NVMATRIX_HD R value(R x) const { return x > 0 ? x : this->a * x; }
   NVMATRIX_HD R gradient(R s, R dy) const { return s > 0 ? dy : this->a * dy; }
+  auto to_onnx(auto& onnx, const auto& x) const { return onnx.add("LeakyRelu", {x}, {{"alpha", this->a}}); }
 };
 
 template <class T>
@@ -60,6 +65,7 @@ struct Abs : Function<T> {
 
   NVMATRIX_HD R value(R x) const { return std::abs(x); }
   NVMATRIX_HD R gradient(R s, R dy) const { return s > 0 ? dy : -dy; }
+  auto to_onnx(auto& onnx, const auto& x) const { return onnx.add("Abs", {x}); }
 };
 
 }  // namespace cudaconv::neurons

@@ -74,6 +74,7 @@ void bind_image_files(py::module_& module);
 void bind_snapshot(py::module_& module);
 void bind_process_group(py::module_& module);
 void bind_net(py::module_& module);
+void bind_onnx(py::module_& module);
 void bind_trainer(py::module_& module);
 
 }  // namespace convnet::python

@@ -36,57 +36,91 @@ def randomise(net):
     return net
 
 
-@pytest.mark.parametrize(
-    "keys",
-    [
-        "type=conv filters=5 filterSize=3 padding=1",
-        "type=conv filters=5 filterSize=4 stride=3 padding=1 rounding=up sharedBiases=false",
-        "type=conv filters=5 filterSize=2 stride=2 modulesX=2",
-        "type=conv filters=2 groups=2 filterSize=3 filterSizeY=1 padding=1 paddingY=0 strideY=2 biases=false",
-        "type=conv filters=1 groups=4 filterSize=3 stride=2 padding=1",
-        "type=conv filters=2 groups=4 filterSize=3 randSparse=true filterChannels=2",
-        "type=conv inputs=data,data filters=3 filterSize=3,5 padding=0,1",
-        "type=conv channels=8 filters=3 filterSize=3",
-        "type=local filters=3 filterSize=3 padding=1 stride=2",
-        "type=local filters=3 groups=2 filterSize=3 stride=3 rounding=up",
-        "type=fc inputs=data,data outputs=7",
-        "type=fc outputs=7 biases=false",
-        "type=pool pool=max sizeX=3 stride=2 rounding=up",
-        "type=pool pool=max sizeX=3 stride=2 padding=1",
-        "type=pool pool=max sizeX=2 stride=2 start=1 outputsX=2",
-        "type=pool pool=avg sizeX=3 stride=2 start=-1 rounding=up",
-        "type=pool pool=avg sizeX=3 stride=3 padding=1 sum=true",
-        "type=pool pool=avg sizeX=0",
-        "type=pool pool=max sizeX=0",
-        "type=batchnorm epsilon=0.1",
-        "type=batchnorm scales=false",
-        "type=cmrnorm size=3 scale=0.5 pow=0.75 minDiv=2",
-        "type=cmrnorm size=2 scale=0.5 pow=0.6",
-        "type=cmrnorm size=3 scale=0.5 pow=0.75 blocked=true",
-        "type=rnorm size=4 scale=0.5 pow=0.75",
-        "type=dropout2 keep=0.7",
-        "type=eltsum inputs=data,other coeffs=2,-1",
-        "type=eltmax inputs=data,other",
-        "type=concat inputs=data,other",
-        "type=crop startX=1 startY=2 sizeX=4",
-        "type=href",
-        "type=softmax",
-    ],
-)
+EXPORTED = [
+    "type=conv filters=5 filterSize=3 padding=1",
+    "type=conv filters=5 filterSize=4 stride=3 padding=1 rounding=up sharedBiases=false",
+    "type=conv filters=5 filterSize=2 stride=2 modulesX=2",
+    "type=conv filters=2 groups=2 filterSize=3 filterSizeY=1 padding=1 paddingY=0 strideY=2 biases=false",
+    "type=conv filters=1 groups=4 filterSize=3 stride=2 padding=1",
+    "type=conv filters=2 groups=4 filterSize=3 randSparse=true filterChannels=2",
+    "type=conv inputs=data,data filters=3 filterSize=3,5 padding=0,1",
+    "type=conv channels=8 filters=3 filterSize=3",
+    "type=local filters=3 filterSize=3 padding=1 stride=2",
+    "type=local filters=3 groups=2 filterSize=3 stride=3 rounding=up",
+    "type=fc inputs=data,data outputs=7",
+    "type=fc outputs=7 biases=false",
+    "type=pool pool=max sizeX=3 stride=2 rounding=up",
+    "type=pool pool=max sizeX=3 stride=2 padding=1",
+    "type=pool pool=max sizeX=2 stride=2 start=1 outputsX=2",
+    "type=pool pool=avg sizeX=3 stride=2 start=-1 rounding=up",
+    "type=pool pool=avg sizeX=3 stride=3 padding=1 sum=true",
+    "type=pool pool=avg sizeX=0",
+    "type=pool pool=max sizeX=0",
+    "type=batchnorm epsilon=0.1",
+    "type=batchnorm scales=false",
+    "type=cmrnorm size=3 scale=0.5 pow=0.75 minDiv=2",
+    "type=cmrnorm size=2 scale=0.5 pow=0.6",
+    "type=cmrnorm size=3 scale=0.5 pow=0.75 blocked=true",
+    "type=rnorm size=4 scale=0.5 pow=0.75",
+    "type=dropout2 keep=0.7",
+    "type=eltsum inputs=data,other coeffs=2,-1",
+    "type=eltmax inputs=data,other",
+    "type=concat inputs=data,other",
+    "type=crop startX=1 startY=2 sizeX=4",
+    "type=href",
+    "type=softmax",
+    "type=dropout keep=0.7",
+    "type=pass inputs=data,flat",
+    "type=pool pool=avg sizeX=0 sum=true",
+    "type=batchnorm inputs=flat",
+    "type=neuron neuron=relu",
+    "type=data dataIdx=0 start=5 end=41 channels=4",
+]
+
+# With what the refusal names.
+REFUSED = {
+    "type=pool pool=maxabs sizeX=2 stride=2": "pool=maxabs",
+    "type=conv filters=2 filterSize=1 padding=9 modulesX=1": "a window that lies wholly outside the image",
+    "type=sfc outputs=2 parts=1": "the type sfc",
+    "type=cmpool size=2 stride=1": "the type cmpool",
+    "type=cnorm size=3 scale=0.5 pow=0.75": "the type cnorm",
+    "type=blur filterSize=3 stdev=1": "the type blur",
+    "type=nailbed stride=2": "the type nailbed",
+    "type=resize scale=2": "the type resize",
+    "type=rscale maxScale=2": "the type rscale",
+    "type=rgb2yuv": "the type rgb2yuv",
+    "type=rgb2lab": "the type rgb2lab",
+    "type=sum stride=2": "the type sum",
+}
+
+NEURONS = [usage.replace("[a", "[0.7").replace("b]", "1.5]") for usage in _core.declarations()["neurons"]]
+
+
+def net_with(keys):
+    others = ["other type=neuron inputs=data neuron=square", "flat type=data dataIdx=0 end=10"]
+    inputs = "" if "type=data" in keys else "inputs=data"
+    return randomise(make_net(*others, f"it {inputs} {keys}", inputs=[(4, 9, 8), 1]))
+
+
+def test_every_type_of_layer_is_compared_or_refused():
+    """A cost has no output that could be asked for."""
+    types = {kind["name"] for kind in _core.declarations()["types"] if not kind["name"].startswith("cost.")}
+    assert {keys.split()[0].removeprefix("type=") for keys in [*EXPORTED, *REFUSED]} == types
+
+
+@pytest.mark.parametrize("keys", EXPORTED)
 def test_each_layer_gives_our_outputs(keys):
-    layers = ["other type=neuron inputs=data neuron=square", f"it inputs=data {keys}"]
-    net = randomise(make_net(*layers, inputs=[(4, 9, 8), 1]))
+    net = net_with(keys)
     convnet.export_onnx(net, "net.onnx", layer="it")
     x = noise(3, 4, 9, 8)
     assert_close_to_scale(run_model(x), net.features(x, "it"), 1e-5)
 
 
-@pytest.mark.parametrize("usage", _core.declarations()["neurons"])
-def test_every_neuron_gives_our_outputs(usage):
-    neuron = usage.replace("[a", "[0.7").replace("b]", "1.5]")
+@pytest.mark.parametrize("neuron", [neuron for neuron in NEURONS if f"type=neuron neuron={neuron}" not in REFUSED])
+def test_every_neuron_gives_our_outputs(neuron):
     net = make_net(f"it type=neuron inputs=data neuron={neuron}", inputs=[50, 1])
     convnet.export_onnx(net, "net.onnx", layer="it")
-    x = np.linspace(0 if usage.startswith(("sqrt", "log[")) else -6, 6, 100).reshape(2, 50)
+    x = np.linspace(0 if neuron.startswith(("sqrt", "log[")) else -6, 6, 100).reshape(2, 50)
     assert_close_to_scale(run_model(x), net.features(x, "it"), 1e-5)
 
 
@@ -123,15 +157,44 @@ def test_v1_dropout_scales_before_the_neuron():
     np.testing.assert_allclose(run_model(x), net.predict(x), atol=1e-6)
 
 
-@pytest.mark.parametrize(
-    ("keys", "message"),
-    [("type=rgb2lab", "the type rgb2lab"), ("type=pool pool=maxabs sizeX=2 stride=2", "pool=maxabs")],
-)
+@pytest.mark.parametrize(("keys", "message"), REFUSED.items())
 def test_a_layer_with_no_translation_is_refused_by_name(refused, keys, message):
     make_net(f"odd inputs=data {keys}", *classifier("odd"), inputs=[(3, 6, 6), 1]).save("net.safetensors")
     Path("net.onnx").write_text("an earlier model")
     assert f"layer 'odd' cannot be exported: {message}" in refused("export", "net.safetensors", "net.onnx")
     assert Path("net.onnx").read_text() == "an earlier model"
+
+
+@pytest.fixture
+def translations():
+    from convnet.export.translations import TRANSLATIONS
+
+    ours = dict(TRANSLATIONS)
+    yield TRANSLATIONS
+    TRANSLATIONS.clear()
+    TRANSLATIONS.update(ours)
+
+
+@pytest.mark.parametrize("keys", EXPORTED)
+def test_a_program_can_call_the_entries_of_the_released_table(translations, keys):
+    net, called = net_with(keys), []
+    convnet.export_onnx(net, "direct.onnx", layer="it")
+    for kind, entry in dict(translations).items():
+        translations[kind] = lambda layer, entry=entry: called.append(layer.name) or entry(layer)
+    convnet.export_onnx(net, "net.onnx", layer="it")
+    assert called[-1] == "it"
+    assert Path("net.onnx").read_bytes() == Path("direct.onnx").read_bytes()
+
+
+def test_a_program_can_add_to_the_released_table(translations):
+    def sum_runs(layer):
+        runs = layer.graph.reshape(layer.flat(), (*layer.shape, layer.integer("stride")))
+        return layer.graph.add("ReduceSum", runs, np.array([2]), keepdims=0, shape=layer.shape)
+
+    translations["sum"] = sum_runs
+    net, x = net_with("type=sum stride=3"), noise(3, 4, 9, 8)
+    convnet.export_onnx(net, "net.onnx", layer="it")
+    assert_close_to_scale(run_model(x), net.features(x, "it"), 1e-5)
 
 
 def test_mistakes(refused, monkeypatch):

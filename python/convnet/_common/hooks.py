@@ -1,6 +1,7 @@
-"""Where the package calls on `legacy/` without importing it. `convnet.legacy.register` fills all of these in."""
+"""Where the package calls on `legacy/` without importing it. `convnet.legacy.register` fills in all but the last."""
 
 import pkgutil
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Generic, ParamSpec, TypeVar
 
@@ -31,3 +32,5 @@ make_old_provider: Hook[[str, Any], Any] = Hook()
 commands: dict[str, str] = {}
 # The module and name of each class whose objects a pickle may hold. They are read as dicts.
 pickled_classes: set[tuple[str, str]] = set()
+# Stands in for the exporter's `add_layer`, once a program has imported the table of translations and so may change it.
+export_layer: Callable[..., Any] | None = None

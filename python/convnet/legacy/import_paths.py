@@ -24,7 +24,8 @@ MODULES = {
         "datasets", "data", "arrays cases cifar downloads folders idx image_files moments npz recognition storage"
     ),
     "export": "interop.export",
-    **_moved("export", "interop.export", "builder layer model neurons translations windows"),
+    **_moved("export", "interop.export", "builder model"),
+    **{f"export.{module}": "legacy.export" for module in ("layer", "neurons", "translations", "windows")},
     "labelled_images": "data.labelled_images",
     "make_data": "legacy.make_data",
     **_moved("make_data", "legacy.make_data", "pictures sources"),

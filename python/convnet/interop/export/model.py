@@ -7,12 +7,11 @@ import numpy as np
 from onnx import ModelProto, TensorProto, ValueInfoProto, helper
 
 from convnet import _core
-from convnet._common.config import layer_keys
+from convnet._common import hooks
 from convnet.data.preprocessing import Preprocessing
 from convnet.errors import ConfigError
 from convnet.interop.export.builder import Builder, Value
-from convnet.interop.export.layer import Layer
-from convnet.interop.export.translations import TRANSLATIONS
+from convnet.interop.export.recorded import add_layer
 from convnet.net import Net
 
 # Old enough for every current runtime.
@@ -21,13 +20,13 @@ _IR_VERSION = 8
 _MOST_BYTES = 2**31 - 2**20  # what protobuf can hold, less room for the nodes
 
 
-def _needed_nodes(graph: _core.Graph, result: int) -> list[dict[str, Any]]:
+def _needed_nodes(graph: _core.Graph, result: int) -> dict[int, dict[str, Any]]:
     nodes = graph.nodes()[: result + 1]
     wanted = {nodes[-1]["name"]}
     for node in reversed(nodes):
         if node["name"] in wanted:
             wanted.update(node["inputs"])
-    return [node for node in nodes if node["name"] in wanted]
+    return {index: node for index, node in enumerate(nodes) if node["name"] in wanted}
 
 
 def _preprocess(graph: Builder, x: Value, preprocessing: Preprocessing) -> Value:
@@ -45,31 +44,24 @@ def _describe(value: Value) -> ValueInfoProto:
     return helper.make_tensor_value_info(value.name, TensorProto.FLOAT, ["cases", *value.shape])
 
 
-def _keys_of(node: dict[str, Any], keys: dict[str, dict[str, str]]) -> dict[str, str]:
-    if node["name"] in keys:
-        return keys[node["name"]]
-    return {"keep": str(1 - float(keys[node["inputs"][0]]["dropout"]))}  # the layer that v1's dropout= implies
-
-
 def build_model(net: Net, layer_name: str | None, preprocess: bool) -> ModelProto:
     source = net._core.graph
-    nodes = _needed_nodes(source, source.prediction() if layer_name is None else source.result_of(layer_name, False))
-    keys, state, graph = layer_keys(source.spec), net.state_dict(), Builder()
+    last = source.prediction() if layer_name is None else source.result_of(layer_name, False)
+    nodes, data_indices = _needed_nodes(source, last), _core.data_indices(source)
+    state, graph = net.state_dict(), Builder()
     inputs, data = [], {}
     values: dict[str, Value] = {}
-    for index in sorted({int(keys[node["name"]]["dataIdx"]) for node in nodes if node["type"] == "data"}):
+    for index in sorted({data_indices[node] for node in nodes if node in data_indices}):
         preprocessing = net.preprocessing if preprocess and index == 0 else None
         shape = source.inputs[index] if preprocessing is None else preprocessing.shape
         inputs.append(given := Value(f"input_{index}" if index else "input", tuple(shape)))
         data[index] = given if preprocessing is None else _preprocess(graph, given, preprocessing)
-    for node in nodes:
-        graph.scope, own_keys = node["name"], _keys_of(node, keys)
-        given_values = [values[name] for name in node["inputs"]] or [data[int(own_keys["dataIdx"])]]
-        layer = Layer(graph, node["name"], own_keys, given_values, tuple(node["shape"]), state)
-        if node["type"] not in TRANSLATIONS:
-            layer.refuse(f"the type {node['type']}")
-        values[layer.name] = graph.reshape(TRANSLATIONS[node["type"]](layer), layer.shape)
-    result = values[nodes[-1]["name"]]
+    for index, node in nodes.items():
+        graph.scope = node["name"]
+        operands = [values[name] for name in node["inputs"]] or [data[data_indices[index]]]
+        written = (hooks.export_layer or add_layer)(graph, source, index, operands, state)
+        values[node["name"]] = graph.reshape(written, tuple(node["shape"]))
+    result = values[nodes[last]["name"]]
     output = Value("probabilities" if layer_name is None else "features", (result.size,))
     graph.nodes.append(helper.make_node("Flatten", [result.name], [output.name], output.name))
     if sum(len(constant.raw_data) for constant in graph.constants) > _MOST_BYTES:
