@@ -56,9 +56,10 @@ struct NoisyRelu {
 const std::vector<NeuronForm>& neuron_forms() {
   static const std::vector<NeuronForm> forms = [] {
     std::vector<NeuronForm> all(cudaconv::registered_neurons().begin(), cudaconv::registered_neurons().end());
-    all.push_back(
+    std::ranges::sort(all, {}, &NeuronForm::kind);
+    all.insert(
+        std::ranges::find(all, Kind::kRelu, &NeuronForm::kind) + 1,
         {"nrelu", Kind::kRelu, 0, "max(0, x), in training with normal noise of variance logistic(x) added to x"});
-    std::ranges::stable_sort(all, {}, &NeuronForm::kind);
     return all;
   }();
   return forms;
