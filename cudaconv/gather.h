@@ -53,6 +53,10 @@ struct CaseSource {
   const std::int32_t* identities = nullptr;  // of the rows in the whole data set; if null, first_identity and up
   Index first_identity = 0;
   nvmatrix::kernel::AnyRef image_sizes;  // if given: each image's height and width, and channels are innermost
+
+  /// A mask takes the random numbers of its image, and so moves as that does. Whole numbers are never blended.
+  bool is_mask = false;
+  std::uint32_t image_stream = 0;
 };
 
 struct Gather {

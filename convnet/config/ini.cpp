@@ -16,6 +16,7 @@ constexpr int kMaxInterpolationDepth = 10;
 constexpr int kMaxInterpolations = 1000;
 constexpr std::size_t kMaxExpansionBytes = 1 << 16;
 constexpr std::size_t kQuotedLength = 60;
+constexpr std::size_t kMostRepeatsReported = 20;
 
 bool is_blank(char c) { return c == ' ' || c == '\t'; }
 
@@ -81,7 +82,12 @@ IniFile::IniFile(std::string name, std::string_view bytes) : name_(std::move(nam
       const std::string_view key = trim(line.substr(0, separator));
       in_brackets = false;
       const std::string_view value = without_comment(line.substr(separator + 1), in_brackets);
-      entry = &(section->entries[lower(key)] = {std::string(key), std::string(unquoted(value)), number});
+      entry = &section->entries[lower(key)];
+      if (entry->line > 0 && entry->value != unquoted(value) && repeats_.size() < kMostRepeatsReported) {
+        repeats_.push_back(concat(where(number), ": [", section == &defaults_ ? "DEFAULT" : section->name, "] gives '",
+                                  excerpt(key), "' again, so its value on line ", entry->line, " is not used"));
+      }
+      *entry = {std::string(key), std::string(unquoted(value)), number};
     }
   }
 }

@@ -44,6 +44,9 @@ class IniFile {
   /// The entry's value with each %(key)s replaced. The entries that it drew on are appended to `used`.
   std::string expand(const IniSection* section, const IniEntry& entry, std::vector<const IniEntry*>& used) const;
 
+  /// A message for each key that a section gives again with another value. The last value holds.
+  const std::vector<std::string>& repeats() const { return repeats_; }
+
   /// "file:line"
   std::string where(int line) const { return concat(name_, ':', line); }
 
@@ -54,6 +57,7 @@ class IniFile {
   std::vector<IniSection> sections_;
   std::map<std::string, std::size_t> places_;
   IniSection defaults_;
+  std::vector<std::string> repeats_;
 };
 
 }  // namespace convnet

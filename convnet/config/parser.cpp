@@ -17,6 +17,7 @@ class Parser {
 
   void read_net() {
     const IniSection* net = spec_.dialect == Dialect::kV3 ? net_section(definition_) : nullptr;
+    report_repeats();
     read_net_section(net);
     if (std::ssize(definition_.sections()) > kMaxLayers) {
       throw ConfigError(definition_.name(), ": a net can have at most ", kMaxLayers, " layers");
@@ -36,6 +37,7 @@ class Parser {
   }
 
   void reread() {
+    report_repeats();
     for (LayerSpec& layer : spec_.layers) read_parameter_keys(layer);
     // A whole net in one file also has the keys that cannot change.
     if (net_section(parameters_) == nullptr) report_unread(parameters_, nullptr);
@@ -192,6 +194,15 @@ class Parser {
   void complain(const std::string& message) const {
     if (options_.strict || spec_.dialect == Dialect::kV3) throw ConfigError(message);
     if (options_.warn) options_.warn(message);
+  }
+
+  void report_repeats() const {
+    for (const IniFile* file : {&definition_, &parameters_}) {
+      for (const std::string& message : file->repeats()) {
+        if (options_.strict) throw ConfigError(message);
+        if (options_.warn) options_.warn(message);
+      }
+    }
   }
 
   std::string why_unread(const IniEntry& entry, const LayerSchema& type, bool in_parameters) const {

@@ -32,8 +32,8 @@ struct DatasetOptions {
 
 class Dataset {
  public:
-  /// One matrix for each dataIdx, on the CPU, with one row a case. An empty matrix stands for an input that is left
-  /// out. The memory must not change while the data set is in use.
+  /// One matrix for each dataIdx, with one row a case. An empty matrix stands for an input that is left out. A matrix
+  /// that is on the net's GPU is read where it lies. The memory must not change while the data set is in use.
   explicit Dataset(std::vector<NVMatrix> matrices, DatasetOptions options = {});
 
   int views() const { return views_; }
@@ -47,7 +47,7 @@ class Dataset {
   /// The values that a case has in an input. 0 if that is left out.
   Index case_size(int index) const;
 
-  /// The inputs and then the image sizes, on the CPU.
+  /// The inputs and then the image sizes, as they were given.
   const std::vector<NVMatrix>& matrices() const { return matrices_; }
 
   /// The same on the context's device, or null if they have to be streamed.

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "convnet/layers/data.h"
+#include "convnet/random.h"
 #include "nvmatrix/copy.h"
 
 namespace convnet {
@@ -12,6 +13,22 @@ namespace {
 using nvmatrix::kernel::AnyRef;
 
 const DataLayer& data_layer(const Node& node) { return dynamic_cast<const DataLayer&>(*node.layer); }
+
+bool moves_at_random(const cudaconv::ImageTransform& t) {
+  return t.random_crop || t.random_flip || t.alternate_flip || t.random_resize > 0 || t.random_shift > 0;
+}
+
+// Only what moves pixels, and nothing that changes them.
+cudaconv::ImageTransform geometry_of(const cudaconv::ImageTransform& t, int channels) {
+  return {.stored = {channels, t.stored.height, t.stored.width},
+          .crop = t.crop,
+          .random_crop = t.random_crop,
+          .random_flip = t.random_flip,
+          .even_border = t.even_border,
+          .alternate_flip = t.alternate_flip,
+          .random_resize = t.random_resize,
+          .random_shift = t.random_shift};
+}
 
 }  // namespace
 
@@ -34,8 +51,29 @@ void Feeder::set_preprocessing(std::optional<Preprocessing> preprocessing) {
 }
 
 bool Feeder::is_raw(const Dataset& data) const {
-  return preprocessing_ && data.input_count() > 0 && data.views() == 1 &&
-         (data.image_sizes().size() > 0 || data.case_size(0) == preprocessing_->transform.stored.size());
+  if (!preprocessing_ || data.input_count() == 0 || data.views() != 1) return false;
+  const NVMatrix& images = data.input(0);
+  const bool is_whole = images.dtype() == DType::kUInt8 || images.dtype() == DType::kInt32;
+  return data.image_sizes().size() > 0 || data.case_size(0) == preprocessing_->transform.stored.size() ||
+         (is_whole && images.cols() == preprocessing_->output().size());
+}
+
+// Of raw data.
+ImageShape Feeder::stored_shape(const Dataset& data) const {
+  const Preprocessing& preprocessing = preprocessing_.value();  // NOLINT(bugprone-unchecked-optional-access)
+  const bool is_cropped = data.image_sizes().size() == 0 && data.case_size(0) == preprocessing.output().size();
+  return is_cropped ? preprocessing.output() : preprocessing.transform.stored;
+}
+
+// Whether it is an image that lies on input 0: the net takes it at the size of the crop.
+bool Feeder::is_mask(const Dataset& data, int index) const {
+  const Shape& shape = graph_.data()[index];
+  if (index == 0 || shape.is_flat || !preprocessing_ || !is_raw(data) || data.image_sizes().size() > 0) return false;
+  const cudaconv::ImageTransform& t = preprocessing_->transform;
+  // Where nothing moves, it may also come cropped.
+  const bool needs_cropping = moves_at_random(t) || data.case_size(index) != shape.size();
+  return Extent{shape.image.height, shape.image.width} == t.crop &&
+         (needs_cropping || stored_shape(data).pixels() == t.crop.area());
 }
 
 void Feeder::check_input(const Dataset& data, const Node& node) const {
@@ -48,6 +86,13 @@ void Feeder::check_input(const Dataset& data, const Node& node) const {
   if (index == 0 && data.image_sizes().size() > 0)
     throw DataError("images of their own sizes need preprocessing that crops them");
   const Shape& wanted = graph_.data()[index];
+  if (is_mask(data, index)) {
+    const ImageShape images = stored_shape(data);
+    const ImageShape whole{wanted.image.channels, images.height, images.width};
+    if (data.case_size(index) == whole.size()) return;
+    throw DataError("input ", index, " has ", data.case_size(index), " values a case, but it is cropped and moved ",
+                    "with the images, so layer '", node.name, "' takes ", whole);
+  }
   if (data.case_size(index) != wanted.size() * data.views()) {
     throw DataError(
         "input ", index, " has ", data.case_size(index) / data.views(), " values a case, but layer '", node.name,
@@ -72,7 +117,11 @@ void Feeder::check_image_sizes(const Dataset& data) const {
 void Feeder::check_labels(const Dataset& data, const Node& node, int classes) const {
   const DataLayer& layer = data_layer(node);
   if (layer.data_index() == 0 && (is_raw(data) || data.image_files())) return;
-  const AnyRef labels = AnyRef::of(data.input(layer.data_index()));
+  const NVMatrix& given = data.input(layer.data_index());
+  const NVMatrix on_host =
+      given.device().is_gpu() ? NVMatrix::dense(given.rows(), given.cols(), given.dtype()) : given.view();
+  if (given.device().is_gpu()) nvmatrix::copy(context_, given, on_host);
+  const AnyRef labels = AnyRef::of(on_host);
   for (Index i = 0; i < data.cases(); ++i) {
     const auto label = labels.get<double>(i, layer.first_row());
     if (label >= 0 && label < classes && label == std::trunc(label)) continue;
@@ -141,6 +190,7 @@ void Feeder::point_at(const Dataset& data, const std::vector<NVMatrix>& matrices
   if (preprocessing_ && is_raw(data)) {
     sources[0].is_image = true;
     sources[0].transform = preprocessing_->transform;
+    sources[0].transform.stored = stored_shape(data);
     if (pass_.boxes) {  // the images come cut and resized
       sources[0].transform.stored = preprocessing_->output();
       sources[0].transform.random_resize = 0;
@@ -152,6 +202,16 @@ void Feeder::point_at(const Dataset& data, const std::vector<NVMatrix>& matrices
     sources[0].first_identity = first;
     if (!resident_ && !order_.empty()) sources[0].identities = device_order_.data<std::int32_t>() + first;
     if (data.image_sizes().size() > 0) sources[0].image_sizes = AnyRef::of(matrices.back());
+    for (int i = 1; i < std::min<Index>(std::ssize(sources), data.input_count()); ++i) {
+      if (!is_mask(data, i)) continue;
+      if (pass_.boxes) throw DataError("masks cannot follow images that are resized as they are decoded");
+      cudaconv::CaseSource& mask = sources[i] = sources[0];
+      mask.cases = AnyRef::of(matrices[i]);
+      mask.transform = geometry_of(mask.transform, graph_.data()[i].image.channels);
+      mask.mean = mask.gains = nullptr;
+      mask.is_mask = true;
+      mask.image_stream = random_stream("data 0");  // as DataLayer names it
+    }
   }
   nvmatrix::copy(context_, nvmatrix::bytes_of(sources.data(), std::ssize(sources)), case_sources_);
 }

@@ -23,7 +23,8 @@ class Feeder {
   const std::optional<Preprocessing>& preprocessing() const { return preprocessing_; }
   void set_preprocessing(std::optional<Preprocessing> preprocessing);
 
-  /// Whether input 0 holds stored images, which are preprocessed, and not cases that are ready for the net.
+  /// Whether input 0 holds pixels, which are preprocessed, and not cases that are ready for the net. Pixels have the
+  /// size of the stored images, or are whole numbers at the size of the crop.
   bool is_raw(const Dataset& data) const;
 
   /// Throws DataError unless the data suits the marked nodes.
@@ -46,6 +47,8 @@ class Feeder {
   void finish();
 
  private:
+  ImageShape stored_shape(const Dataset& data) const;
+  bool is_mask(const Dataset& data, int index) const;
   void check_input(const Dataset& data, const Node& node) const;
   void check_labels(const Dataset& data, const Node& node, int classes) const;
   void check_image_sizes(const Dataset& data) const;

@@ -22,7 +22,7 @@ std::string fingerprint(const Dataset& data) {
   for (int input = 1; input < data.input_count(); ++input) {
     const NVMatrix& labels = data.input(input);
     const auto bytes = static_cast<std::size_t>(size_of(labels.dtype()));
-    for (Index row = 0; labels.cols() == 1 && row < labels.rows(); ++row)
+    for (Index row = 0; labels.cols() == 1 && !labels.device().is_gpu() && row < labels.rows(); ++row)
       crc = crc32({static_cast<const char*>(labels.bytes()) + row * labels.stride() * bytes, bytes}, crc);
   }
   return concat(data.cases(), ' ', crc);

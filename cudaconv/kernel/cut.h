@@ -117,7 +117,8 @@ NVMATRIX_HD void colours(const ImageTransform& t, const StepKey& key, Index plac
 
 }  // namespace draw
 
-NVMATRIX_HD Cut cut_of(const CaseSource& source, const Gather& request, Index col) {
+NVMATRIX_HD Cut cut_of(const CaseSource& source, Gather request, Index col) {
+  if (source.is_mask) request.key.stream = source.image_stream;
   const ImageTransform& t = source.transform;
   const Index place = request.key.first_case + col;
   const Index position = request.key.state->cursor + place;

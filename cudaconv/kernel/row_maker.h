@@ -25,6 +25,7 @@ class RowMaker {
         reflects_(is_image_ && source.transform.random_shift > 0),
         resamples_(is_image_ && request.training &&
                    (source.transform.random_resize > 0 || source.transform.saturation > 0)),
+        picks_nearest_(source.is_mask && (cases_.dtype == DType::kUInt8 || cases_.dtype == DType::kInt32)),
         saturates_(source.transform.saturation > 0),
         jitters_(is_image_ && request.training &&
                  (noise_ > 0 || cutout_ > 0 || source.transform.brightness > 0 || source.transform.contrast > 0)) {}
@@ -86,6 +87,10 @@ class RowMaker {
   NVMATRIX_HD float resample(const Cut& cut, int channel, int y, int x) const {
     const float down = cut.box_top + (static_cast<float>(y) + 0.5F) * cut.box_y_step - 0.5F;
     const float across = cut.box_left + (static_cast<float>(x) + 0.5F) * cut.box_x_step - 0.5F;
+    if (picks_nearest_) {
+      const auto nearest = [](float place) { return static_cast<int>(std::floor(place + 0.5F)); };
+      return cases_.get<float>(0, cut.reflected(channel, nearest(down), nearest(across)));
+    }
     const float top = std::floor(down);
     const float left = std::floor(across);
     float own = 0, grey = 0;
@@ -127,7 +132,7 @@ class RowMaker {
   Extent crop_;
   float scale_, shift_, noise_;
   int cutout_, first_row_;
-  bool is_image_, reflects_, resamples_, saturates_, jitters_;
+  bool is_image_, reflects_, resamples_, picks_nearest_, saturates_, jitters_;
 };
 
 }  // namespace cudaconv

@@ -1,13 +1,29 @@
 #include "nvmatrix/cpu/parallel.h"
 
+#include <pthread.h>
+
 #include <algorithm>
 #include <exception>
 
 namespace nvmatrix::cpu {
+namespace {
+
+// A forked child has none of its parent's threads, and OpenMP would wait for them for ever.
+bool has_threads() {
+  static bool is_forked = false;
+  [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] { is_forked = true; });
+  return !is_forked;
+}
+
+}  // namespace
 
 void parallel_for(Index count, Index grain, const std::function<void(Index, Index)>& body) {
   if (count <= grain) {
     if (count > 0) body(0, count);
+    return;
+  }
+  if (!has_threads()) {
+    for (Index begin = 0; begin < count; begin += grain) body(begin, std::min(begin + grain, count));
     return;
   }
   std::exception_ptr failure;
@@ -24,6 +40,7 @@ void parallel_for(Index count, Index grain, const std::function<void(Index, Inde
 }
 
 int thread_count() {
+  if (!has_threads()) return 1;
   int count = 0;
 #pragma omp parallel reduction(+ : count)
   count += 1;

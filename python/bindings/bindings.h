@@ -6,7 +6,10 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 #include <pybind11/stl/filesystem.h>
+#include <unistd.h>
 
+#include <atomic>
+#include <chrono>
 #include <mutex>
 
 #include "convnet/net.h"
@@ -36,6 +39,9 @@ using Sides = std::vector<int>;
 std::vector<Shape> shapes_from(const std::vector<Sides>& all);
 Sides sides_of(const Shape& shape);
 
+/// Raises KeyboardInterrupt, as an exception, if Ctrl-C was pressed.
+void check_signals(Index cases_done = 0);
+
 /// A value that threads take turns at. It is used without the GIL, so a callback has to take that.
 template <class Value>
 class Guarded {
@@ -46,7 +52,13 @@ class Guarded {
   template <class Action>
   auto use(const Action& action) {
     const py::gil_scoped_release release;
-    const std::scoped_lock lock(mutex_);
+    std::unique_lock lock(mutex_, std::defer_lock);
+    // On the system's clock, whose wait the thread sanitizer understands.
+    while (!lock.try_lock_until(std::chrono::system_clock::now() + std::chrono::milliseconds(50))) {
+      if (last_process_ != getpid()) throw DeviceError("this process was forked while another thread used the net");
+      check_signals();
+    }
+    last_process_ = getpid();
     return action(value_);
   }
 
@@ -55,7 +67,8 @@ class Guarded {
 
  private:
   Value value_;
-  std::recursive_mutex mutex_;
+  std::recursive_timed_mutex mutex_;
+  std::atomic<pid_t> last_process_ = getpid();
 };
 
 using GuardedNet = Guarded<Net>;
@@ -63,11 +76,9 @@ using GuardedNet = Guarded<Net>;
 /// The context of a device, for matrices and operations outside any net.
 Guarded<Context>& shared_context(Device device);
 
-/// Raises KeyboardInterrupt, as an exception, if Ctrl-C was pressed.
-void check_signals(Index cases_done = 0);
-
 void bind_matrix(py::module_& module);
 void bind_ops(py::module_& module);
+void bind_dlpack(py::module_& module);
 void bind_config(py::module_& module);
 void bind_data(py::module_& module);
 void bind_image_files(py::module_& module);

@@ -133,6 +133,12 @@ void bind_config(py::module_& module) {
                              })
       .def_property_readonly("parameter_count", &Graph::parameter_count)
       .def("nodes", describe_nodes)
+      .def("rates_at",
+           [](const Graph& graph, double progress) {
+             std::vector<double> rates;
+             for (const Parameter& parameter : graph.parameters()) rates.push_back(parameter.spec->rate.at(progress));
+             return rates;
+           })
       .def("plan", describe_step)
       .def("result_of", &Graph::result_of)
       .def("prediction", &Graph::prediction)

@@ -1,6 +1,7 @@
 // Data sets and preprocessing.
 #include <array>
 
+#include "convnet/config/encoding.h"
 #include "python/bindings/bindings.h"
 
 namespace convnet::python {
@@ -57,18 +58,43 @@ py::dict fields_of(const Preprocessing& preprocessing) {
   return fields;
 }
 
+// As training sees them, one column a case. Masks that are given the images' geometry move as the images do.
+py::array augment(const Preprocessing& preprocessing, const py::array& rows, bool is_mask) {
+  const NVMatrix cases = view_of(rows);
+  if (cases.cols() != preprocessing.transform.stored.size()) throw DataError("the images have another size");
+  std::vector<float> gains = preprocessing.deviations;
+  for (float& gain : gains) gain = 1 / gain;
+  cudaconv::CaseSource source;
+  source.cases = nvmatrix::kernel::AnyRef::of(cases);
+  source.is_image = true;
+  source.transform = preprocessing.transform;
+  source.mean = preprocessing.mean.empty() ? nullptr : preprocessing.mean.data();
+  source.gains = gains.empty() ? nullptr : gains.data();
+  source.is_mask = is_mask;
+  const cudaconv::StepState state;
+  const NVMatrix batch = NVMatrix::dense(preprocessing.output().size(), cases.rows(), DType::kFloat32);
+  Context host(Device::cpu());
+  cudaconv::gather(host, {.source = &source, .key = {.state = &state}, .training = true}, batch);
+  return array_of(batch);
+}
+
 }  // namespace
 
 void bind_data(py::module_& module) {
+  module.def("augment", augment);
+  module.def("decode_text", decode_text);
   py::class_<Dataset, std::shared_ptr<Dataset>>(module, "Dataset")
-      .def(py::init([](const std::vector<std::optional<py::array>>& arrays, bool stays_on_device,
+      .def(py::init([](const std::vector<py::object>& arrays, bool stays_on_device,
                        const std::optional<py::array>& image_sizes, int views, Index window_bytes) {
              const auto matrix = [](const std::optional<py::array>& array) {
                return array ? view_of(*array) : NVMatrix();
              };
              std::vector<NVMatrix> matrices;
              matrices.reserve(arrays.size());
-             for (const auto& array : arrays) matrices.push_back(matrix(array));
+             for (const py::object& array : arrays) {
+               matrices.push_back(py::isinstance<NVMatrix>(array) ? array.cast<const NVMatrix&>().view()
+                                                                  : matrix(array.cast<std::optional<py::array>>()));
+             }
              return std::make_shared<Dataset>(
                  std::move(matrices), DatasetOptions{stays_on_device, matrix(image_sizes), views, window_bytes});
            }),

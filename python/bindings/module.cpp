@@ -82,6 +82,7 @@ PYBIND11_MODULE(_core, module) {
   });
   bind_matrix(module);
   bind_ops(module);
+  bind_dlpack(module);
   bind_config(module);
   bind_data(module);
   bind_image_files(module);

@@ -69,6 +69,26 @@ void bind_net(py::module_& module) {
            [](const GuardedNet& self, Index cases, bool training) { return self.fixed().share_of(cases, training); })
       .def("counters", [](GuardedNet& self) { return self.use([](Net& n) { return n.counters(); }); })
       .def("record", [](GuardedNet& self) { return self.use([](Net& n) { return n.record(); }); })
+      .def("record_since",  // with only the entries after so many; the whole history can be long
+           [](GuardedNet& self, Index trained, Index tested) {
+             return self.use([&](Net& n) {
+               const RunRecord& all = n.record();
+               const auto tail = [](const std::vector<RunRecord::Entry>& history, Index skipped) {
+                 return std::vector(history.begin() + std::min(skipped, std::ssize(history)), history.end());
+               };
+               return RunRecord{
+                   all.position,    all.unfinished, tail(all.train_history, trained), tail(all.test_history, tested),
+                   all.class_names, all.flags};
+             });
+           })
+      .def("history_lengths",
+           [](GuardedNet& self) {
+             return self.use(
+                 [](Net& n) { return std::pair(n.record().train_history.size(), n.record().test_history.size()); });
+           })
+      .def("flags", [](GuardedNet& self) { return self.use([](Net& n) { return n.record().flags; }); })
+      .def("set_flags",
+           [](GuardedNet& self, const std::string& flags) { self.use([&](Net& n) { n.record().flags = flags; }); })
       .def("set_record",
            [](GuardedNet& self, const RunRecord& record) { self.use([&](Net& n) { n.record() = record; }); })
       .def("preprocessing", [](GuardedNet& self) { return self.use([](Net& n) { return n.preprocessing(); }); })
