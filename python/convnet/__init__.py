@@ -1,5 +1,8 @@
 """Trains convolutional nets from layer config files."""
 
+from convnet._common import start_up as _start_up  # noqa: F401
+
+# isort: split
 from convnet import _core, legacy, ops
 from convnet._common import libraries as _libraries
 from convnet._common.callbacks import Epoch

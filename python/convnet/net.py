@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict, dataclass, replace
@@ -13,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from convnet import _core
-from convnet._common.arguments import Array, ShapeLike, native, seed_from, sides, whole
+from convnet._common.arguments import Array, ShapeLike, Unset, native, seed_from, sides, whole
 from convnet._common.callbacks import Callback, Callbacks, checked
 from convnet._common.checkpoints import find_checkpoint, newest_in, read_snapshot
 from convnet._common.config import PathLike, graph_options, read_spec, reread_parameters
@@ -21,8 +22,11 @@ from convnet._common.devices import announced, chosen
 from convnet._common.progress import Costs, Observer, ProgressBar
 from convnet._common.run_folder import difference, has_passed, saving_in
 from convnet._common.signals import ending_after_save
-from convnet.data import Data, to_core
+from convnet.data import Data, Dataset, to_core
+from convnet.data.dataset import record_of
+from convnet.data.loose_images import Images, loose_images, stacked
 from convnet.data.preprocessing import Preprocessing
+from convnet.data.record import DataRecord
 from convnet.distributed.joining import current, join
 from convnet.errors import CheckpointError, ConfigError, DataError
 
@@ -158,7 +162,7 @@ class Net:
     @property
     def class_names(self) -> list[str]:
         """Empty if they are not known. They are saved with the net."""
-        return self._core.record().class_names
+        return self._recent().class_names
 
     @class_names.setter
     def class_names(self, names: Sequence[str]) -> None:
@@ -176,6 +180,9 @@ class Net:
     def preprocessing(self, preprocessing: Preprocessing | None) -> None:
         self._core.set_preprocessing(None if preprocessing is None else preprocessing._to_core())
         self._note_image_shapes()
+        if preprocessing is not None:
+            for message in preprocessing._idle_options(self._core.graph):
+                warnings.warn(message, stacklevel=2)
 
     def fit(
         self,
@@ -207,33 +214,56 @@ class Net:
         epochs = whole(epochs, "epochs")
         begin, end = progress
         observers: list[Observer] = [Callbacks(checked(callbacks), self)]
-        training = self._dataset(data, reused=True)
-        picked = [] if cases is None else _indices(cases, training.cases)
-        source = _core.ArraySource(training, None if validation is None else self._dataset(validation, reused=True))
         with ExitStack() as stack:
             folder = None if save_file is None else stack.enter_context(self._saving_in(save_file))
-            record = self._core.record()
-            before = record.position.epoch if folder is None else 0
-            if record.position.epoch > before + epochs:
+            self._note_data(data)
+            training = self._dataset(data, reused=True)
+            picked = [] if cases is None else _indices(cases, training.cases)
+            tests = None if validation is None else self._dataset(validation, reused=True)
+            done, lengths = self._recent().position.epoch, self._core.history_lengths()
+            before = done if folder is None else 0
+            if done > before + epochs:
                 raise ConfigError(
-                    f"with save_file, epochs={epochs} is the last epoch's number, but the net has had "
-                    f"{record.position.epoch}; raise it to go on"
+                    f"with save_file, epochs={epochs} is the last epoch's number, but the net has had {done}; "
+                    "raise it to go on"
                 )
+            if epochs == 1 and (len(picked) or training.cases) <= self.batch_size and progress == (0, 1):
+                self._warn_of_warm_up("the only step of this fit", "progress=(begin, end)")
             if self.rank == 0 and (sys.stderr.isatty() if verbose is None else verbose):
-                bar = ProgressBar(self._core.graph, before + epochs - record.position.epoch)
+                bar = ProgressBar(self._core.graph, before + epochs - done)
                 observers.insert(0, stack.enter_context(closing(bar)))
             options = _core.TrainerOptions(before + epochs, before, begin, end, shuffle, drop_last, picked)
-            _core.run_trainer(self._core, source, options, observers, folder)
-        return self._history(since=record if folder is None else None)
+            _core.run_trainer(self._core, _core.ArraySource(training, tests), options, observers, folder)
+        return self._history(*(lengths if folder is None else (0, 0)))
 
-    def _history(self, since: _core.RunRecord | None) -> list[dict[str, Any]]:
-        record, summarize = self._core.record(), self._core.graph.summarize
-        trained, tested = (len(since.train_history), len(since.test_history)) if since else (0, 0)
-        tests = {test.position.epoch: summarize(test.costs) for test in record.test_history[tested:]}
+    def _recent(self) -> _core.RunRecord:
+        """Without its history, which grows with every call."""
+        return self._core.record_since(*self._core.history_lengths())
+
+    def _history(self, trained: int, tested: int) -> list[dict[str, Any]]:
+        record, summarize = self._core.record_since(trained, tested), self._core.graph.summarize
+        tests = {test.position.epoch: summarize(test.costs) for test in record.test_history}
         return [
             {"epoch": done.position.epoch, "train": summarize(done.costs), "validation": tests.get(done.position.epoch)}
-            for done in record.train_history[trained:]
+            for done in record.train_history
         ]
+
+    def _data_record(self) -> DataRecord:
+        return DataRecord.read(self._core.flags(), is_trained=self._core.history_lengths()[0] > 0)
+
+    def _note_data(self, data: Data) -> None:
+        """Keeps how its first training images were read, so that files are later read alike."""
+        if DataRecord.is_in(flags := self._core.flags()):
+            return
+        record = self._data_record()
+        if not record.by_position:
+            record = record_of(data, self._core.preprocessing())
+        self._core.set_flags(record.added_to(flags))
+
+    def _warn_of_warm_up(self, step: str, cure: str) -> None:
+        at = self._core.graph.rates_at
+        if any(start <= 0 < later for start, later in zip(at(0), at(1e-6), strict=True)):
+            warnings.warn(f"{step} is at the start of a warm-up, where the rate is 0; pass {cure}", stacklevel=3)
 
     @contextmanager
     def _saving_in(self, save_file: PathLike) -> Iterator[_core.CheckpointFolder]:
@@ -264,8 +294,10 @@ class Net:
         """
         self._core.reset(graph_options(0, seed_from(seed)))
 
-    def train_step(self, data: Data, progress: float = 0.0) -> Costs:
-        """One update from one minibatch. Returns its costs from before the update."""
+    def train_step(self, data: Data, progress: float = Unset(0.0)) -> Costs:
+        """One update from one minibatch, with the schedules at `progress`. Returns its costs from before the update."""
+        if isinstance(progress, Unset):
+            self._warn_of_warm_up("a step without progress", "progress=step / steps")
         minibatch = self._dataset(data)
         if minibatch.cases > self.batch_size:
             raise DataError(
@@ -277,19 +309,35 @@ class Net:
         """Each cost layer's numbers, as means over the cases: {"logprob": [loss, top-1 error, top-k error]}."""
         return self._core.graph.summarize(self._core.evaluate(self._dataset(data), multiview))
 
-    def predict(self, data: Data, *, multiview: bool = False) -> Array:
-        """Class probabilities, (cases, classes). It needs no labels."""
-        return self._core.features(self._dataset(data), self._core.graph.prediction(), multiview)
+    def predict(self, data: Data | Images, *, multiview: bool = False) -> Array:
+        """Class probabilities, (cases, classes). It needs no labels.
 
-    def logits(self, data: Data, *, multiview: bool = False) -> Array:
+        Like logits() and features(), it also takes an image or a list of them: paths, PIL images, or arrays with the
+        channels last. They may be of any size, and are read as `convnet predict` reads files.
+        """
+        return self._outputs(data, self._core.graph.prediction(), multiview)
+
+    def logits(self, data: Data | Images, *, multiview: bool = False) -> Array:
         """The input of the softmax that predict() reads, (cases, classes); with `multiview`, the mean over views."""
         nodes = self._core.graph.nodes()
         source = [node["name"] for node in nodes].index(nodes[self._core.graph.prediction()]["inputs"][0])
-        return self._core.features(self._dataset(data), source, multiview)
+        return self._outputs(data, source, multiview)
 
-    def features(self, data: Data, layer: str, before_neuron: bool = False) -> Array:
+    def features(self, data: Data | Images, layer: str, before_neuron: bool = False) -> Array:
         """A layer's outputs in test mode, (cases, outputs). It needs only the inputs that the layer depends on."""
-        return self._core.features(self._dataset(data), self._core.graph.result_of(layer, before_neuron), False)
+        return self._outputs(data, self._core.graph.result_of(layer, before_neuron), False)
+
+    def _outputs(self, data: Any, node: int, multiview: bool) -> Array:
+        preprocessing = self._core.preprocessing()
+        images = loose_images(data, self._core.graph.inputs, self._image_shapes[0])
+        if images is None:
+            return self._core.features(self._dataset(data), node, multiview)
+        if (stack := stacked(images, self._image_shapes[0], preprocessing is not None)) is not None:
+            return self._core.features(self._dataset(stack), node, multiview)
+        from convnet.data.queries import batches_of, form_of, refuse  # Pillow is slow to import
+
+        batches = batches_of(images, form_of(preprocessing, self._data_record()), refuse)
+        return np.concatenate([self._core.features(batch, node, multiview) for _, batch in batches])
 
     def state_dict(self) -> dict[str, Array]:
         """Copies of "<layer>.weights.<input>" and "<layer>.biases". A shared matrix is listed under each user.
@@ -319,10 +367,15 @@ class Net:
     def _note_image_shapes(self) -> None:
         self._image_shapes = [[shape] if len(shape) == 3 else [] for shape in self._core.graph.inputs]
         if core := self._core.preprocessing():
-            self._image_shapes[0].append(list(core.fields()["shape"]))
+            stored, crop = core.fields()["shape"], list(core.fields()["crop"])
+            self._image_shapes[0].append(list(stored))
+            for shapes in self._image_shapes[1:]:  # masks
+                shapes += [[shape[0], *stored[1:]] for shape in shapes if shape[1:] == crop]
 
     def _dataset(self, data: Data, reused: bool = False) -> _core.Dataset:
-        return to_core(data, self._image_shapes, reused)
+        if isinstance(data, Dataset) and data._by_position is not None and self._data_record().by_position:
+            data = data._by_position()
+        return to_core(data, self._image_shapes, reused, self.device)
 
 
 def load(

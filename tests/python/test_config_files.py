@@ -46,7 +46,7 @@ TYPED = {
     "continued lines": CLEAN.replace("labels,probs", "labels,\n  probs").replace(";tgt", ";\n  tgt"),
     "trailing comma": CLEAN.replace("labels,probs", "labels,probs,").replace("filters=4", "filters=4,"),
     "no last newline": CLEAN.rstrip(),
-    "repeats": CLEAN.replace("filters=4", "filters=9") + "[conv]\nfilters=4\n",
+    "repeats": CLEAN + "[conv]\nfilters=4\n",
     "defaults and references": "[DEFAULT]\nn=4\nfilters=%(n)s\n"
     + CLEAN.replace("filters=4\n", "").replace("outputs=4", "outputs=%(filters)s"),
 }
@@ -55,6 +55,12 @@ TYPED = {
 @pytest.mark.parametrize("form", TYPED)
 def test_a_file_as_people_type_it_gives_the_same_net(form):
     assert trained_weights(TYPED[form]) == trained_weights(CLEAN)
+
+
+def test_the_last_value_of_a_repeated_key_holds():
+    with pytest.warns(convnet.ConfigWarning, match="gives 'filters' again"):
+        repeated = trained_weights(CLEAN.replace("filters=4", "filters=9") + "[conv]\nfilters=4\n")
+    assert repeated == trained_weights(CLEAN)
 
 
 @pytest.mark.parametrize(

@@ -47,7 +47,8 @@ def test_a_layer_of_another_shape_is_left_whole_and_reported():
     state["layer1.0.conv.weight"] = state["layer1.0.conv.weight"].reshape(4, 3, 3, 2)
     save_file(state | {"out.weight": np.ones((4, 61), np.float32)}, "model.safetensors")
     net = make_net(*BODY, *classifier("layer1.0.bn"))
-    before, report = net.state_dict(), convnet.init_from(net, ".")
+    with pytest.warns(convnet.CheckpointWarning, match="leaves the layers layer1.0.conv untrained"):
+        before, report = net.state_dict(), convnet.init_from(net, ".")
     changed = {name for name, values in net.state_dict().items() if (values != before[name]).any()}
     assert changed == {f"layer1.0.bn.{kind}" for kind in ("scales", "biases", "means", "variances")}
     assert report.unused == ["layer1.0.conv.weight", "out.bias", "out.weight"]

@@ -15,7 +15,12 @@ ShapeLike = int | Sequence[int]
 
 LARGEST_INT = 2**31 - 1
 LARGEST_IMAGE_SIDE = 4096
+MOST_CHANNELS = 1024
 _NATIVE_TYPES = tuple(np.dtype(name) for name in ("float32", "float64", "int32", "uint8"))
+
+
+class Unset(float):
+    """A default that can be told from the same number when it is given."""
 
 
 def whole(value: Any, what: str, least: int = 0, most: int = LARGEST_INT, error: type[Error] = ConfigError) -> int:

@@ -15,6 +15,16 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
+def encodable(text: str) -> str:
+    """With what standard output's encoding lacks spelt out."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    return text.encode(encoding, "backslashreplace").decode(encoding)
+
+
+def say(text: str, end: str = "\n", flush: bool = False) -> None:
+    print(encodable(text), end=end, flush=flush)
+
+
 def brief(costs: Costs) -> str:
     return " ".join(
         f"{printable(name)} {', '.join(f'{n:.4f}' for n in numbers[:3])}" for name, numbers in costs.items()
@@ -71,7 +81,8 @@ class ProgressBar(Observer):
         self._bar.set_postfix_str(brief(self._graph.summarize(costs)), refresh=False)
 
     def on_tested(self, costs: _core.CostReport) -> None:
-        self._bar.write(f"epoch {self._position.epoch}: test {brief(self._graph.summarize(costs))}", file=sys.stdout)
+        line = f"epoch {self._position.epoch}: test {brief(self._graph.summarize(costs))}"
+        self._bar.write(encodable(line), file=sys.stdout)
 
     def close(self) -> None:
         self._bar.close()

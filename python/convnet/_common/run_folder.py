@@ -2,14 +2,16 @@
 
 import sys
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
 from convnet import _core
+from convnet._common.checkpoints import read_snapshot
 from convnet._common.progress import printable
-from convnet.errors import CheckpointError, Error
+from convnet.errors import CheckpointError, CheckpointWarning, DamageError, Error
 
 
 def new_folder(parent: Path) -> Path:
@@ -27,6 +29,20 @@ def new_folder(parent: Path) -> Path:
     return folder
 
 
+def _set_aside_later(folder: Path, resumed: Path) -> None:
+    """A folder stands for its latest checkpoint, so those of a run that is abandoned must not stay in the way."""
+    files = _core.checkpoints_in(folder)
+    place = next((place for place, file in enumerate(files) if file.samefile(resumed)), 0)
+    for file in files[:place]:
+        with suppress(DamageError):  # which is passed over as it is
+            read_snapshot(file)
+            message = f"{file} is later than {resumed.name}, which this run goes on from"
+            if file.suffix == ".safetensors":
+                names = (file.with_name(f"{file.name}.replaced-{copy}") for copy in count(1))
+                message += f"; it is now {file.rename(next(name for name in names if not name.exists())).name}"
+            warnings.warn(message, CheckpointWarning, stacklevel=1)
+
+
 @contextmanager
 def saving_in(
     path: Path, resumed: Path | None, world: _core.ProcessGroup | None, kept_bytes: int = 0
@@ -35,6 +51,8 @@ def saving_in(
     with closing(_core.CheckpointFolder(path, kept_bytes, world)) as folder:
         if resumed is not None:
             folder.adopt(resumed)
+            if world is None or world.rank == 0:
+                _set_aside_later(path, resumed)
         try:
             yield folder
         except BaseException as error:

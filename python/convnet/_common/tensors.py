@@ -1,11 +1,46 @@
-"""Other libraries' tensors as NumPy arrays, through DLPack, without importing those libraries."""
+"""Other libraries' tensors through DLPack, without importing those libraries."""
 
+import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from convnet import _core
+
 _HOST_DEVICES = (1, 3)  # DLPack's kDLCPU and kDLCUDAHost
+_CUDA = 2
+
+
+@dataclass(frozen=True)
+class GpuTensor:
+    matrix: _core.Matrix  # one row a case
+    shape: tuple[int, ...]
+    device: str
+    source: Any
+
+
+def borrowed(values: Any, device: str | None) -> GpuTensor | None:
+    """A tensor on that GPU, or with None on any, as it lies there. None if it is to go through the host.
+
+    Labels do: they are checked there, and are few.
+    """
+    if device == "cpu" or isinstance(values, np.ndarray) or not hasattr(values, "__dlpack_device__"):
+        return None
+    kind, index = values.__dlpack_device__()
+    own = f"cuda:{index}"
+    if kind != _CUDA or device not in (None, own) or math.prod(getattr(values, "shape", ())[1:]) == 1:
+        return None
+    tensor = values.detach().contiguous() if hasattr(values, "detach") else values
+    lent = _core.borrow(tensor, own)
+    if lent is None and hasattr(tensor, "is_floating_point") and not tensor.is_complex():  # of a type that we lack
+        lent = _core.borrow(tensor.float() if tensor.is_floating_point() else tensor.int(), own)
+    elif lent is None and hasattr(tensor, "astype") and tensor.dtype.kind in "biuf":  # CuPy's, likewise or strided
+        is_ours = tensor.dtype.name in ("uint8", "float64")
+        dtype = tensor.dtype if is_ours else np.float32 if tensor.dtype.kind == "f" else np.int32
+        lent = _core.borrow(tensor.astype(dtype, order="C"), own)
+    return lent and GpuTensor(lent[0], tuple(lent[1]), own, values)
 
 
 def to_numpy(values: Any) -> NDArray[Any]:

@@ -3,6 +3,7 @@
 import argparse
 import difflib
 import importlib
+import io
 import os
 import signal
 import sys
@@ -12,7 +13,7 @@ from contextlib import suppress
 from typing import Any, NoReturn
 
 import convnet
-from convnet._common import hooks
+from convnet._common import hooks, start_up
 from convnet._common.progress import printable
 from convnet._common.signals import Stopped, stopping_gently
 from convnet.distributed import joining
@@ -30,6 +31,8 @@ _COMMANDS = {
     "doctor": "report the GPUs, the build, and what will run where",
 }
 
+_LATER_FLAGS = ("fit", "image_channels", "label_table", "target_columns", "task")
+
 USER_ERROR = 2
 DIVERGED = 1
 KILLED_BY = 128  # plus the signal's number, as shells report it
@@ -41,9 +44,15 @@ class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         if message.startswith("unrecognized arguments: -"):
             flag = message.split()[2].partition("=")[0]
-            for match in difflib.get_close_matches(flag, list(self._option_string_actions), n=1):
-                message += f"; did you mean {match}?"
+            options = {option.lstrip("-"): option for option in self._option_string_actions}
+            for match in difflib.get_close_matches(flag.lstrip("-"), options, n=1):  # the dashes are no likeness
+                message += f"; did you mean {options[match]}?"
         raise convnet.ConfigError(f"{message} (see '{self.prog} --help')")
+
+    def _get_option_tuples(self, option_string: str) -> Any:
+        """A prefix that was unique keeps its meaning when flags are added."""
+        matches = super()._get_option_tuples(option_string)
+        return [match for match in matches if match[0].dest not in _LATER_FLAGS] or matches
 
 
 def _overview() -> str:
@@ -101,6 +110,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(argv: Sequence[str] | None) -> int:
     try:
         with warnings.catch_warnings(), stopping_gently():
+            start_up.end()
+            if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+                sys.stdout.reconfigure(errors="backslashreplace")
             warnings.simplefilter("always", UserWarning)
             warnings.showwarning = _show_warning
             status = _dispatch(list(sys.argv[1:] if argv is None else argv))
@@ -121,6 +133,9 @@ def _run(argv: Sequence[str] | None) -> int:
     except Stopped as stop:
         _report("stopped", stop.signal.name)
         return KILLED_BY + stop.signal
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, ImportError) as error:
+        # An extension module turns Ctrl-C during its start into an ImportError.
+        if not any(isinstance(cause, KeyboardInterrupt) for cause in (error, error.__cause__, error.__context__)):
+            raise
         print("\nconvnet: interrupted", file=sys.stderr)
         return INTERRUPTED

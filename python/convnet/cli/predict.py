@@ -3,7 +3,6 @@
 import argparse
 import json
 from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -14,9 +13,10 @@ from convnet._common.checkpoints import find_checkpoint, read_snapshot
 from convnet._common.devices import announced
 from convnet._common.progress import printable
 from convnet.data.cases import Request
-from convnet.data.image_files import decode
-from convnet.data.images import image_files
-from convnet.errors import CheckpointError, DataError
+from convnet.data.folder_tree import image_files
+from convnet.data.queries import batches_of, form_of
+from convnet.data.record import DataRecord
+from convnet.errors import DataError
 from convnet.training.flags import DATA_FLAGS, DEVICE_FLAGS, add_flags, counting
 from convnet.training.recipe import Recipe
 from convnet.training.run_setup import run_options
@@ -58,21 +58,13 @@ def run(arguments: argparse.Namespace) -> None:
     checkpoint = find_checkpoint(arguments.checkpoint)
     snapshot = read_snapshot(checkpoint)
     settings = Recipe(arguments, snapshot.record.flags)
-    if snapshot.preprocessing is None:
-        raise CheckpointError(
-            f"{checkpoint} does not say how images are prepared for its net; in Python, set net.preprocessing and "
-            "save it again, or give net.predict() prepared arrays"
-        )
-    if not settings.white:
-        raise CheckpointError(f"{checkpoint} was trained on values that are not pixels, so it cannot take image files")
+    form = form_of(snapshot.preprocessing, DataRecord.read(snapshot.record.flags), str(checkpoint))
     files = list(_files(arguments.images))
     snapshot.batch_size = min(len(files), _MOST_AT_ONCE)
     net, names = announced(_core.Net(snapshot, run_options(settings))), snapshot.record.class_names
-    images = decode(files, snapshot.preprocessing.fields()["shape"], Request(skip_broken=arguments.skip_broken).reject)
-    while batch := list(islice(images, net.batch_size)):
-        rows = np.stack([pixels.ravel() for _, pixels in batch])
-        if settings.white != 255:
-            rows = rows * np.float32(settings.white / 255)
-        results = net.features(_core.Dataset([rows], False), net.graph.prediction(), arguments.multiview)
-        for (place, _), probabilities in zip(batch, results, strict=True):
+    request = Request(skip_broken=arguments.skip_broken)
+    for places, data in batches_of(files, form, request.reject):
+        results = net.features(data, net.graph.prediction(), arguments.multiview)
+        for place, probabilities in zip(places, results, strict=True):
             _print(files[place], probabilities, names, arguments)
+    request.count_left_out()

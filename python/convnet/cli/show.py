@@ -13,10 +13,11 @@ from convnet._common.arguments import Array
 from convnet._common.checkpoints import find_checkpoint, read_snapshot
 from convnet.cli import test
 from convnet.errors import ConfigError
-from convnet.plots.confusion import confusion_matrix, draw_confusion
+from convnet.plots.confusion import MOST_DRAWN, confusion_matrix, draw_confusion, most_confused, score_text
 from convnet.plots.costs import draw_cost
 from convnet.plots.filters import FilterView, draw_filters
 from convnet.plots.predictions import Predictions, draw_predictions, save_predictions
+from convnet.plots.text import fonts_for
 from convnet.training.flags import DATA_FLAGS, DEVICE_FLAGS, OUTPUT_FLAGS, SEED_FLAG, Flag, add_flags, counting, switch
 from convnet.training.recipe import Recipe
 from convnet.training.run_setup import require, start
@@ -63,17 +64,26 @@ def _predict(arguments: argparse.Namespace, layer: str) -> tuple[Predictions, in
         ), batch
 
 
-def _confusion(arguments: argparse.Namespace) -> tuple[Array, list[str]]:
+def _confusion(arguments: argparse.Namespace) -> tuple[Array, list[str], str]:
     with closing(start(arguments)) as started:
-        settings, net = started.settings, started.net
+        settings, net, names = started.settings, started.net, started.provider.class_names
         require(settings, "test_batch_range")
         started.provider.check_present(settings.test_batch_range)
-        matrices = []
+        pairs = []
         with closing(started.provider.test_batches(settings.test_batch_range)) as batches:
             for _, data in batches:
                 scores = net.features(data, net.graph.prediction(), settings.multiview_test)
-                matrices.append(confusion_matrix(data.input(1)[:, 0], scores.argmax(axis=1), scores.shape[1]))
-        return np.sum(matrices, axis=0), started.provider.class_names
+                pairs.append([data.input(1)[:, 0], scores.argmax(axis=1)])
+    (labels, guesses), classes = np.concatenate(pairs, axis=1).astype(np.int64), scores.shape[1]
+    if classes <= MOST_DRAWN:
+        return confusion_matrix(labels, guesses, classes), names, ""
+    drawn = most_confused(labels, guesses, classes)
+    title = (
+        f"{score_text(np.sum(labels == guesses), len(labels))}; the {MOST_DRAWN} most confused classes of {classes:,}"
+    )
+    is_drawn = np.isin(labels, drawn) & np.isin(guesses, drawn)
+    rows, columns = (np.searchsorted(drawn, each[is_drawn]) for each in (labels, guesses))
+    return confusion_matrix(rows, columns, MOST_DRAWN), [], title
 
 
 def _present(drawings: dict[str, Callable[[Figure], None]], output: str) -> None:
@@ -136,9 +146,10 @@ def run(arguments: argparse.Namespace) -> None:
                 figure, predictions, flags.only_errors, settings.seed
             )
     if flags.show_confusion:
-        counts, class_names = _confusion(arguments)
-        drawings["confusion"] = lambda figure: draw_confusion(figure, counts, class_names)
+        counts, class_names, title = _confusion(arguments)
+        drawings["confusion"] = lambda figure: draw_confusion(figure, counts, class_names, title)
     if writes:
         test.run(arguments)
-    with mpl.rc_context({"text.parse_math": False}):  # names are text, even with $ in them
+    fonts = fonts_for([*snapshot.record.class_names, flags.show_cost, flags.show_filters])
+    with mpl.rc_context({"text.parse_math": False, "font.family": fonts}):  # names are text, even with $ in them
         _present(drawings, flags.output)

@@ -1,19 +1,22 @@
 """From arrays of any type and layout to checked cases."""
 
-import math
 import warnings
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from convnet._common.arguments import Array
+from convnet.data.axes import channels_first
 from convnet.data.cases import Cases, Contents, Request
+from convnet.data.class_names import as_number, numbering
+from convnet.data.scales import Scale, depth_of
 from convnet.data.storage import case_runs, join, runs
 from convnet.errors import DataError
 
-_CHANNEL_COUNTS = (1, 3, 4)
 MOST_CLASSES = 1_000_000
+_MOST_RATIO_OF_RANGES = 16
 
 
 @dataclass(frozen=True)
@@ -23,20 +26,6 @@ class Part:
     name: str
     images: Array
     labels: Array
-
-
-def _channels_first(part: Part) -> Array:
-    images = part.images
-    if images.dtype.kind not in "biuf" or not 2 <= images.ndim <= 4 or images.size == 0:
-        raise DataError(f"{part.name}: expected images with the cases first, not {images.dtype} of {images.shape}")
-    if images.ndim == 2:
-        size = images.shape[1]
-        squares = [(channels, *[math.isqrt(size // channels)] * 2) for channels in (1, 3)]
-        return images.reshape(-1, *next((shape for shape in squares if math.prod(shape) == size), (1, 1, size)))
-    if images.ndim == 3:
-        return images[:, None]
-    is_channels_last = images.shape[3] in _CHANNEL_COUNTS and images.shape[1] not in _CHANNEL_COUNTS
-    return images.transpose(0, 3, 1, 2) if is_channels_last else images
 
 
 def _one_label_a_case(part: Part) -> Array:
@@ -68,17 +57,50 @@ def _class_names(parts: Sequence[Part], own: Sequence[str] | None, request: Requ
     return [str(label) for label in range(count)]
 
 
-def _by_name(part: Part, names: Sequence[str]) -> Part:
-    """For a net that numbers the same classes in another way."""
-    name_of = dict(enumerate(names))
-    return replace(part, labels=np.array([name_of.get(label, str(label)) for label in part.labels.tolist()]))
+def _as_names(part: Part, own: Sequence[str] | None, wanted: Sequence[str]) -> Part:
+    """Labels that are numbers become names where the net may number the same classes in another way."""
+    if part.labels.dtype.kind == "U" or list(own or ()) == list(wanted):
+        return part
+    labels = part.labels.tolist()
+    if own is None:  # folders named 0 to 10 are numbered in the order of their names
+        if not set(labels) <= set(map(as_number, wanted)):
+            return part
+        return replace(part, labels=np.array([str(int(label)) for label in labels]))
+    if not numbering(own, wanted):
+        if list(wanted) != [str(label) for label in range(len(wanted))]:
+            warnings.warn(f"{part.name}: none of its classes has a name of the net's; taking their order", stacklevel=1)
+        return part
+    name_of = dict(enumerate(own))
+    return replace(part, labels=np.array([name_of.get(label, str(label)) for label in labels]))
+
+
+def _warn_of_spare_names(parts: Sequence[Part], names: Sequence[str]) -> None:
+    """One name too many at the front would give every label the wrong name."""
+    used = 1 + max(int(part.labels.max()) for part in parts)
+    if 0 < used < len(names):
+        warnings.warn(
+            f"{parts[0].name}: there are {len(names)} class names, but no label is above {used - 1}; so label 0 is "
+            f"'{names[0]}', and '{names[-1]}' has no case",
+            stacklevel=1,
+        )
+
+
+def _warn_of_other_scales(parts: Sequence[Part]) -> None:
+    ranges = []
+    for part in parts:
+        first = next(case_runs(part.images))
+        values = part.images[first][part.labels[first] >= 0]
+        if values.size and (low := float(values.min())) < (high := float(values.max())):
+            ranges.append((high - low, f"{part.name} has values from {low:g} to {high:g}"))
+    if ranges and max(ranges)[0] > _MOST_RATIO_OF_RANGES * min(ranges)[0]:
+        warnings.warn(f"{max(ranges)[1]}, but {min(ranges)[1]}; they should be on one scale", stacklevel=1)
 
 
 def _numbered(part: Part, names: list[str], request: Request) -> Array:
     """The labels as int32, with -1 for the cases to leave out."""
     labels = part.labels
     if labels.dtype.kind == "U":
-        numbers = {name: number for number, name in enumerate(names)}
+        numbers = numbering(np.unique(labels).tolist(), names)
         labels = np.array([numbers.get(name, -1) for name in labels.tolist()])
     is_good = (labels >= 0) & (labels < len(names)) & (labels == np.trunc(labels))
     for case in np.flatnonzero(~is_good):
@@ -105,6 +127,12 @@ def _white(parts: Sequence[Part]) -> float:
     return next((top for top in (1, 255, 65535) if low >= -0.1 and high <= 1.1 * top), 0)
 
 
+def scale_of(images: Array) -> Scale:
+    """From the first few."""
+    first = images[next(case_runs(images))]
+    return Scale(depth_of(images.dtype), 0, _white([Part("", first, np.zeros(len(first)))]))
+
+
 def _gather(parts: Sequence[Part], wanted: Sequence[Array]) -> Cases | None:
     chosen = [np.flatnonzero(mask) for mask in wanted]
     if not (count := sum(map(len, chosen))):
@@ -123,20 +151,29 @@ def _gather(parts: Sequence[Part], wanted: Sequence[Array]) -> Cases | None:
 
 
 def from_parts(train: list[Part], tests: list[Part], own_names: Sequence[str] | None, request: Request) -> Contents:
-    parts = [Part(part.name, _channels_first(part), _one_label_a_case(part)) for part in train + tests]
+    parts = [
+        Part(part.name, channels_first(part.images, part.name, request), _one_label_a_case(part))
+        for part in train + tests
+    ]
     for part in parts:
         if part.images.shape[1:] != parts[0].images.shape[1:]:
             raise DataError(
                 f"{part.name} has images of {part.images.shape[1:]}, but {parts[0].name} of {parts[0].images.shape[1:]}"
             )
     names = _class_names(parts[: len(train)], own_names, request)
-    if own_names is not None and list(own_names) != names and set(own_names) <= set(names):
-        parts = [_by_name(part, own_names) for part in parts]
+    if isinstance(request.classes, Sequence):
+        parts = [_as_names(part, own_names, names) for part in parts]
     parts = [replace(part, labels=_numbered(part, names, request)) for part in parts]
+    if own_names is not None and not isinstance(request.classes, Sequence):
+        _warn_of_spare_names(parts, names)
+    _warn_of_other_scales(parts)
     train, tests = parts[: len(train)], parts[len(train) :]
     held_out = [(part.labels >= 0) & (not tests and request.validation_mask(part.labels)) for part in train]
     training = _gather(train, [(part.labels >= 0) & ~mask for part, mask in zip(train, held_out, strict=True)])
     if training is None:
         raise DataError(f"{train[0].name} has no case that can be used")
     validation = _gather(tests, [part.labels >= 0 for part in tests]) if tests else _gather(train, held_out)
-    return Contents(training, validation, names, _white(train), is_held_out=not tests)
+    scale = Scale(depth_of(np.result_type(*(part.images.dtype for part in train))), 0, _white(train))
+    labels = np.concatenate([part.labels for part in train])
+    fingerprint = "" if tests else f"{len(labels)} {zlib.crc32(labels.tobytes())}"
+    return Contents(training, validation, names, scale.white, not tests, scale=scale, fingerprint=fingerprint)

@@ -3,25 +3,34 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+import warnings
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from numpy.typing import ArrayLike
 
 from convnet import _core
-from convnet._common.arguments import Array, native
+from convnet._common.arguments import Array, host_array, native
+from convnet._common.tensors import GpuTensor, borrowed
+from convnet.data.record import DataRecord
 from convnet.errors import DataError
+
+_MEASURED_CASES = 256
+_Input = Array | GpuTensor | None
 
 
 class Dataset:
     """One array for each dataIdx, with the cases first. `None` stands for an input that is left out.
 
-    On first use it is copied to the GPU, if it fits, and stays there in its own type, so bytes stay bytes. The arrays
-    must not be changed after that.
+    On first use it is copied to the GPU, if it fits, and stays there in its own type, so bytes stay bytes. A tensor
+    that is on that GPU is read where it lies. The arrays must not be changed after that.
     """
 
+    _record: DataRecord | None = None  # of how open_data read it
+    _by_position: Callable[[], Dataset] | None = None  # the same part, as the first release held files out
+
     def __init__(self, arrays: Sequence[ArrayLike | None] | ArrayLike) -> None:
-        self._arrays = _arrays_of(arrays)
+        self._arrays: list[Any] = _arrays_of(arrays, None)
         self._core = _to_core(self._arrays, stays_on_device=True)
 
     def __len__(self) -> int:
@@ -31,29 +40,61 @@ class Dataset:
 Data = Dataset | Sequence[ArrayLike | None] | ArrayLike
 
 
-def _arrays_of(data: Sequence[ArrayLike | None] | ArrayLike) -> list[Array | None]:
+def _arrays_of(data: Sequence[Any] | ArrayLike, device: str | None) -> list[_Input]:
+    """Tensors on `device`, or with None on any GPU, stay there."""
     if hasattr(data, "train") and hasattr(data, "validation"):
         raise DataError("pass one part of what open_data() gave: its .train or its .validation")
     given: Sequence[Any] = data if isinstance(data, list | tuple) else [data]
-    return [None if item is None else native(item, f"input {index}") for index, item in enumerate(given)]
+    return [
+        None if item is None else borrowed(item, device) or native(item, f"input {index}")
+        for index, item in enumerate(given)
+    ]
 
 
-def _to_core(arrays: list[Array | None], stays_on_device: bool) -> _core.Dataset:
+def _to_core(arrays: list[_Input], stays_on_device: bool) -> _core.Dataset:
+    matrices: list[Array | _core.Matrix | None] = []
     for index, array in enumerate(arrays):
-        if array is not None and (array.ndim == 0 or array.size == 0):
+        if array is None or isinstance(array, GpuTensor):
+            matrices.append(array and array.matrix)
+        elif array.ndim == 0 or array.size == 0:
             raise DataError(f"input {index} has no cases; pass a list of arrays, one for each dataIdx")
-    return _core.Dataset(
-        [None if array is None else array.reshape(len(array), -1) for array in arrays], stays_on_device
-    )
+        else:
+            matrices.append(array.reshape(len(array), -1))
+    return _core.Dataset(matrices, stays_on_device)
 
 
-def to_core(data: Data, image_shapes: Sequence[Sequence[Sequence[int]]], reused: bool) -> _core.Dataset:
+def to_core(
+    data: Data, image_shapes: Sequence[Sequence[Sequence[int]]], reused: bool, device: str = "cpu"
+) -> _core.Dataset:
     """`image_shapes` has, for each input, the image shapes that the net takes there."""
-    arrays = data._arrays if isinstance(data, Dataset) else _arrays_of(data)
+    if isinstance(data, Dataset) and any(isinstance(a, GpuTensor) and a.device != device for a in data._arrays):
+        data = [array.source if isinstance(array, GpuTensor) else array for array in data._arrays]
+    arrays = data._arrays if isinstance(data, Dataset) else _arrays_of(data, device)
     for index, (array, shapes) in enumerate(zip(arrays, image_shapes, strict=False)):
         if array is not None:
             _check_axes(index, array.shape, shapes)
+    if any(array is not None for array in arrays[len(image_shapes) :]) and not isinstance(data, Dataset):
+        warnings.warn(
+            f"the net has {len(image_shapes)} inputs, so the last of {len(arrays)} arrays is not used", stacklevel=4
+        )
     return data._core if isinstance(data, Dataset) else _to_core(arrays, stays_on_device=reused)
+
+
+def record_of(data: Data, preprocessing: _core.Preprocessing | None) -> DataRecord:
+    """Of how training data was read, as far as that can be known."""
+    if isinstance(data, Dataset) and data._record is not None:
+        return data._record
+    given: Sequence[Any] = (
+        data._arrays if isinstance(data, Dataset) else data if isinstance(data, list | tuple) else [data]
+    )
+    images = given[0].source if given and isinstance(given[0], GpuTensor) else next(iter(given), None)
+    if preprocessing is None or len(getattr(images, "shape", ())) < 2 or 0 in images.shape:
+        return DataRecord()
+    if math.prod(images.shape[1:]) != math.prod(preprocessing.fields()["shape"]):
+        return DataRecord()
+    from convnet.data.arrays import scale_of  # only now, to keep `import convnet` quick
+
+    return DataRecord(scale_of(host_array(images[:_MEASURED_CASES], "input 0")))
 
 
 def _check_axes(index: int, shape: tuple[int, ...], wanted: Sequence[Sequence[int]]) -> None:

@@ -3,15 +3,28 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cache, cached_property
 from typing import Any
 
 from convnet import _core
-from convnet._common.arguments import LARGEST_IMAGE_SIDE, Array, host_array, whole
+from convnet._common.arguments import (
+    LARGEST_IMAGE_SIDE,
+    MOST_CHANNELS,
+    Array,
+    ShapeLike,
+    Unset,
+    host_array,
+    pair,
+    whole,
+)
 from convnet._common.config import PathLike
+from convnet._common.progress import printable
 from convnet.data.cases import Contents, Request
 from convnet.data.dataset import Dataset
+from convnet.data.record import FITS, DataRecord
 from convnet.errors import ConfigError, DataError
 
 
@@ -26,6 +39,7 @@ class LabelledImages:
         self.validation = None if tests is None else Dataset([tests.images, tests.labels])
         self.class_names = list(contents.class_names)
         self.shape: tuple[int, int, int] = train.images.shape[1:]
+        self.train._record = DataRecord(contents.scale, contents.fit, contents.task)
 
     def __repr__(self) -> str:
         return f"<convnet.LabelledImages: {self._summary()}>"
@@ -49,24 +63,37 @@ class LabelledImages:
     def _summary(self) -> str:
         tests = f"{len(self.validation or ()):,} {'held out ' * self._contents.is_held_out}to validate"
         shape = "x".join(map(str, self.shape))
-        return f"{len(self.train):,} images to train and {tests}, of {shape}, in {len(self.class_names)} classes"
+        passed_over = "".join(f"; passed over {note}" for note in self._contents.passed_over)
+        return printable(
+            f"{len(self.train):,} images to train and {tests}, of {shape}, in {len(self.class_names)} classes"
+            + passed_over
+        )
+
+    def _offer_earlier_split(self, read: Callable[[], Contents]) -> None:
+        """For a net that the first release trained, which must not be tested on its training images."""
+        earlier = cache(lambda: LabelledImages(read()))
+        self.train._by_position = lambda: earlier().train
+        if self.validation is not None:
+            self.validation._by_position = lambda: earlier().validation or earlier().train
 
 
 def open_data(
     source: PathLike | Sequence[Any] | Mapping[str, Any],
     *,
-    image_size: int | None = None,
+    image_size: ShapeLike | None = None,
     classes: int | Sequence[str] | None = None,
-    held_out: float = 0.1,
+    held_out: float = Unset(0.1),
     skip_broken: bool = False,
     parallel: bool = True,
+    fit: str | None = None,
+    channels: int | None = None,
 ) -> LabelledImages:
     """Opens class folders, CIFAR, IDX or .npz files, a set known by name, or arrays. docs/data.md has the formats.
 
-    Arrays are `(images, labels)`, or a dict with the keys of an .npz file. Image files are brought to squares of
-    `image_size`. `classes` fixes their number, or their names and order, as those of a trained net. Where the source
-    has no validation part, the share `held_out` of each class becomes one. With `skip_broken`, an unreadable image or
-    a label out of range gives a warning and is left out.
+    Arrays are `(images, labels)`, or a dict with the keys of an .npz file. Image files are brought to `image_size`, a
+    side or (height, width), by `fit`: "crop", "pad" or "stretch". `classes` fixes their number, or their names and
+    order, as those of a trained net. Where the source has no validation part, the share `held_out` becomes one. With
+    `skip_broken`, an unreadable image or a label out of range gives a warning and is left out.
 
     Under mpirun, srun or torchrun every rank makes this call, and they share the decoding of class folders, unless
     `parallel` is false.
@@ -75,17 +102,47 @@ def open_data(
 
     if not (isinstance(held_out, int | float) and 0 <= held_out < 1):
         raise ConfigError(f"held_out must be at least 0 and below 1, not {held_out!r}")
-    side = None if image_size is None else whole(image_size, "image_size", least=1, most=LARGEST_IMAGE_SIDE)
+    size = None if image_size is None else pair(image_size, "image_size", least=1)
+    for side in size or ():
+        whole(side, "image_size", least=1, most=LARGEST_IMAGE_SIDE)
+    if fit not in (None, *FITS):
+        raise ConfigError(f"fit must be one of {', '.join(FITS)}, not {fit!r}")
+    channels = None if channels is None else whole(channels, "channels", least=1, most=MOST_CHANNELS)
     if isinstance(classes, Sequence) and not isinstance(classes, str):
         classes = [str(name) for name in classes]
     elif classes is not None:
         classes = whole(classes, "classes", least=1, most=arrays.MOST_CLASSES)
-    request = Request(None if side is None else (3, side, side), classes, held_out, skip_broken, parallel=parallel)
+    request = Request(None, classes, held_out, skip_broken, False, parallel, size, channels, fit)
     if isinstance(source, str | os.PathLike):
-        return LabelledImages(recognition.read_source(source, request))
-    if isinstance(source, list | tuple) and len(source) == 2:
-        source = {"x": source[0], "y": source[1]}
-    if not isinstance(source, Mapping):
-        raise DataError(f"expected a path, a name, (images, labels) or a dict of arrays, not {type(source).__name__}")
-    named = {str(key): values for key, values in source.items()}
-    return LabelledImages(npz.from_named(named, lambda key: host_array(named[key], f"'{key}'"), "the data", request))
+        contents = recognition.read_source(source, request)
+    else:
+        if isinstance(source, list | tuple) and len(source) == 2:
+            source = {"x": source[0], "y": source[1]}
+        if not isinstance(source, Mapping):
+            kind = type(source).__name__
+            raise DataError(f"expected a path, a name, (images, labels) or a dict of arrays, not {kind}")
+        named = {str(key): values for key, values in source.items()}
+        contents = npz.from_named(named, lambda key: host_array(named[key], f"'{key}'"), "the data", request)
+        request.count_left_out()
+    data = LabelledImages(contents)
+    _warn_of_idle_options(data, request)
+    if isinstance(source, str | os.PathLike) and contents.train.names and contents.is_held_out and held_out:
+        path = source
+        data._offer_earlier_split(lambda: recognition.read_source(path, replace(request, by_position=True)))
+    return data
+
+
+def _warn_of_idle_options(data: LabelledImages, request: Request) -> None:
+    contents, idle = data._contents, []
+    if not contents.train.names:
+        given = {"image_size": request.image_size not in (None, data.shape[1:]), "fit": request.fit is not None}
+        given["channels"] = request.channels not in (None, data.shape[0])
+        idle += [
+            f"{name} has no effect on arrays, which stay {data.shape}" for name, is_idle in given.items() if is_idle
+        ]
+    if not contents.is_held_out and request.held_out and not isinstance(request.held_out, Unset):
+        idle.append("held_out has no effect, since the data has a part for tests")
+    if isinstance(request.classes, int) and request.classes != len(data.class_names):
+        idle.append(f"classes={request.classes} has no effect, since the data names {len(data.class_names)}")
+    for message in idle:
+        warnings.warn(message, stacklevel=3)

@@ -130,7 +130,7 @@ class _Builder:
             "dtype": lambda: _dtype(text(arguments[0]), text(state[1])),
             "scalar": lambda: _array((), arguments[0], False, arguments[1]).item(),
             "array": lambda: _array(*state[-4:]),
-            "buffer": lambda: _array(arguments[2], arguments[1], text(arguments[3]) == "F", arguments[0]),
+            "buffer": lambda: _from_buffer(*arguments),
         }
         return makers[record.kind]()
 
@@ -156,6 +156,12 @@ def _array(shape: tuple[int, ...], dtype: np.dtype[Any], fortran: bool, data: An
     if dtype.itemsize == 0 and math.prod(shape) <= 1:
         return np.zeros(shape, dtype)
     return np.frombuffer(_raw(data), dtype).reshape(shape, order="F" if fortran else "C")
+
+
+def _from_buffer(data: Any, dtype: np.dtype[Any], shape: tuple[int, ...], order: Any, axes: Any = None) -> Array:
+    """Protocol 5 keeps a transposed array as it lies in memory, with the order of its axes."""
+    array = _array(shape, dtype, text(order) == "F", data)
+    return array if axes is None else array.transpose(axes)
 
 
 def _open_inner(file: IO[bytes]) -> IO[bytes] | gzip.GzipFile:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
@@ -39,6 +39,9 @@ class Preprocessing:
     - `contrast` c multiplies the result by 1 + c * u, and `brightness` b then adds b * u.
     - `color_noise` c adds c * `color_basis` @ (3 normal numbers) to the channels, and divides by 1 + c.
     - `cutout` sets a square of that side to 0.
+
+    Any other input that the net takes as an image of the crop's size is a mask: it is given at the stored size, and is
+    cropped, flipped, shifted and resized with its image. Whole numbers in it are never blended.
     """
 
     shape: Sequence[int]
@@ -85,6 +88,24 @@ class Preprocessing:
             "cutout": whole(self.cutout, "cutout"),
         }
         return _core.Preprocessing({**vars(self), **checked})
+
+    def _idle_options(self, graph: _core.Graph) -> Iterator[str]:
+        """What it says that this net will not do."""
+        fields = self._to_core().fields()
+        crop, is_whole = list(fields["crop"]), fields["crop"] == fields["shape"][1:]
+        if self.random_crop and is_whole:
+            yield "random_crop has no effect without a crop that is smaller than the images"
+        moves = self.random_flip or self.alternate_flip or self.random_resize or self.random_shift
+        if moves or (self.random_crop and not is_whole):
+            for index, shape in enumerate(graph.inputs[1:], start=1):
+                is_map = (
+                    shape[1:] != crop and min(shape[1:]) > 1 if len(shape) == 3 else shape[0] == math.prod(crop) > 9
+                )
+                if is_map:
+                    yield (
+                        f"training moves the images, but not input {index}; a mask moves with its image only if the "
+                        f"net takes it as (channels, {crop[0]}, {crop[1]})"
+                    )
 
     def _cropped_mean(self, shape: list[int], crop: tuple[int, int]) -> list[float]:
         if self.mean is None:

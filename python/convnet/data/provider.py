@@ -11,6 +11,7 @@ import numpy as np
 from convnet import _core
 from convnet._common.arguments import Array
 from convnet.data.preprocessing import Preprocessing
+from convnet.data.record import DataRecord
 from convnet.errors import DataError
 
 
@@ -30,6 +31,9 @@ class Provider(ABC):
     class_names: list[str]
     preprocessing: Preprocessing | None = None
     white: float = 255  # the stored value of a white pixel, or 0 if the values are not pixels
+    record = DataRecord()  # of how the data is read
+    has_own_tests = False  # though the run could have held some cases out
+    case_counts = (0, 0)  # for training and for tests, if they are known
     summary = ""  # of the data, for the log
     tested_on = "test images"
 
@@ -75,4 +79,4 @@ class Provider(ABC):
             ]
         crops = np.stack([x[(len(x) - down) // 2 :, (x.shape[1] - across) // 2 :][:down, :across] for x in images])
         colours = crops[..., :3] if crops.shape[3] >= 3 else crops[..., :1].repeat(3, axis=3)
-        return np.asarray(colours / np.float32(self.white or 1), np.float16)
+        return np.asarray((colours - np.float32(self.record.scale.black)) / (self.record.scale.span or 1), np.float16)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from convnet._common.sizes import Size, both_sides, size_text
 from convnet.data import preprocessing
 from convnet.data.labelled_images import LabelledImages
 from convnet.data.preprocessing import Preprocessing
@@ -18,24 +19,27 @@ _SAME_NAMED = (
 _MOMENTS = ("mean", "std")
 
 
-def adjusted(base: Preprocessing, values: Mapping[str, Any], white: float = 255) -> Preprocessing:
-    """`base` with those of the flags that are set. `white` is the stored value that `mean` and `std` call 1."""
+def adjusted(base: Preprocessing, values: Mapping[str, Any], white: float = 255, black: float = 0) -> Preprocessing:
+    """`base` with those of the flags that are set. `mean` and `std` call the stored value `black` 0, and `white` 1."""
     changes = {name: values[name] for name in _SAME_NAMED if values.get(name) is not None}
     for name in _MOMENTS:
         if values.get(name) is not None:
             if len(values[name]) not in (1, base.shape[0]):
                 raise ConfigError(f"--{name} has {len(values[name])} numbers, for images of {base.shape[0]} channels")
-            changes[name] = np.array(values[name]) * (white or 1)
+            changes[name] = np.array(values[name]) * (white - black or 1) + (black if name == "mean" else 0)
     if values.get("views") is not None:
         changes["views"] = preprocessing.VIEWS[values["views"]]
     return replace(base, **changes) if changes else base
 
 
-def _crop(shape: tuple[int, int, int], values: Mapping[str, Any], typed: Collection[str]) -> int | None:
-    crop, side = values.get("inner_size") or None, min(shape[1:])
-    if crop is not None and crop > side and "inner_size" in typed:
-        raise ConfigError(f"--inner-size={crop} exceeds the images' side of {side}")
-    return None if crop is None or crop > side else crop
+def _crop(shape: tuple[int, int, int], values: Mapping[str, Any], typed: Collection[str]) -> Size | None:
+    crop: Size | None = values.get("inner_size") or None
+    if crop is None or all(side <= room for side, room in zip(both_sides(crop), shape[1:], strict=True)):
+        return crop
+    if "inner_size" in typed:
+        sides = f"side of {min(shape[1:])}" if isinstance(crop, int) else size_text(shape[1:])
+        raise ConfigError(f"--inner-size={size_text(crop)} exceeds the images' {sides}")
+    return None
 
 
 def preprocessing_for(data: LabelledImages, values: Mapping[str, Any], typed: Collection[str] = ()) -> Preprocessing:
@@ -49,7 +53,9 @@ def preprocessing_for(data: LabelledImages, values: Mapping[str, Any], typed: Co
         for name, value in values.items()
         if value is not None and (name not in _MOMENTS or name in typed or len(value) in (1, data.shape[0]))
     }
+    if data.shape[0] != 3 and "saturation" not in typed:
+        usable.pop("saturation", None)
     own: dict[str, Any] = {name: getattr(data, name) for name in _MOMENTS if name not in usable}
     crop = _crop(data.shape, values, typed)
     base = Preprocessing(data.shape, crop=crop, random_crop=crop is not None, **own)
-    return adjusted(base, usable, data._contents.white)
+    return adjusted(base, usable, data._contents.white, data._contents.scale.black)

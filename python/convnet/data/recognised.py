@@ -3,20 +3,50 @@
 import math
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 
 from convnet import _core
 from convnet._common import hooks
 from convnet._common.arguments import image_shape
+from convnet._common.sizes import both_sides
 from convnet.data.cases import Request
 from convnet.data.labelled_images import LabelledImages
 from convnet.data.preprocessing import Preprocessing
 from convnet.data.provider import Provider, ProviderOptions
 from convnet.data.recipe import preprocessing_for
-from convnet.data.recognition import read_source
+from convnet.data.recognition import contents_of, find_source
+from convnet.data.record import DataRecord
 from convnet.distributed import joining
 from convnet.errors import ConfigError, DataError
 
 RECOGNISED = "auto"
+
+
+def request_for(options: ProviderOptions) -> Request:
+    """A stored net has its data read as its own was."""
+    flags, stored = options.flags, options.stored
+    request = Request(
+        None,
+        options.classes,
+        flags.held_out,
+        flags.skip_broken,
+        only_tests=flags.test_only,
+        parallel=joining.current() is not None,
+        image_size=flags.image_size and both_sides(flags.image_size),
+        channels=flags.image_channels,
+        fit=flags.fit,
+    )
+    if stored is None:
+        return request
+    record = DataRecord.read(stored.record.flags, bool(stored.record.train_history) or bool(stored.record.flags))
+    sides = stored.preprocessing.fields()["shape"] if stored.preprocessing else stored.graph().inputs[0]
+    return replace(
+        request,
+        image_shape=image_shape(sides, "the net's input") if len(sides) == 3 else None,
+        fit=record.fit,
+        scale=record.scale,
+        by_position=record.by_position and flags.held_out > 0,
+    )
 
 
 class RecognisedProvider(Provider):
@@ -24,38 +54,39 @@ class RecognisedProvider(Provider):
 
     def __init__(self, options: ProviderOptions) -> None:
         flags, stored = options.flags, options.stored
-        shape = None if flags.image_size is None else (3, flags.image_size, flags.image_size)
         if stored is not None:
             self.inputs = stored.graph().inputs
             if stored.preprocessing is not None:
                 self.preprocessing = Preprocessing._from_core(stored.preprocessing)
-            sides = self.preprocessing.shape if self.preprocessing else self.inputs[0]
-            shape = image_shape(sides, "the net's input") if len(sides) == 3 else None
-        request = Request(
-            shape,
-            options.classes,
-            flags.held_out,
-            flags.skip_broken,
-            only_tests=flags.test_only,
-            parallel=joining.current() is not None,
-        )
-        contents = read_source(flags.data_path, request)
+        request = request_for(options)
+        contents = contents_of(find_source(flags.data_path, request), request)
         self._data = LabelledImages(contents)
         self._data._world = contents.readers
         self.class_names, self.white, self.summary = contents.class_names, contents.white, self._data._summary()
+        self.record = DataRecord(contents.scale, contents.fit, contents.task, cases=contents.fingerprint)
+        self.has_own_tests = not contents.is_held_out
+        self.case_counts = len(self._data.train), len(self._data.validation or ())
         if contents.validation is not None:
             self.tested_on = "held-out images" if contents.is_held_out else "validation images"
         else:
             self.tested_on = "images" if flags.test_only else "training images"
         if stored is None:
             self._fit_net(options)
-        elif shape is not None and math.prod(shape) != math.prod(self._data.shape):
-            raise DataError(f"{flags.data_path} has images of {self._data.shape}, but the net takes {shape}")
+        elif request.image_shape is not None and math.prod(request.image_shape) != math.prod(self._data.shape):
+            raise DataError(
+                f"{flags.data_path} has images of {self._data.shape}, but the net takes {request.image_shape}"
+            )
 
     def _fit_net(self, options: ProviderOptions) -> None:
         flags, shape = options.flags, self._data.shape
-        if "image_size" in flags.given and shape[1:] != (flags.image_size,) * 2:
+        if "image_size" in flags.given and shape[1:] != both_sides(flags.image_size):
             raise ConfigError(f"--image-size resizes only image files, and {flags.data_path} holds arrays of {shape}")
+        if flags.image_channels not in (None, shape[0]) or (
+            "fit" in flags.given and not self._data._contents.train.names
+        ):
+            raise ConfigError(
+                f"--channels and --fit change only image files, and {flags.data_path} holds arrays of {shape}"
+            )
         self.preprocessing = preprocessing_for(self._data, vars(flags), flags.given)
         self.inputs = [[shape[0], *self.preprocessing._to_core().fields()["crop"]], [1]]
 

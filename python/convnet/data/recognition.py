@@ -1,8 +1,11 @@
 """From a path or a name to the reader of its format."""
 
+from __future__ import annotations
+
 import os
 import zipfile
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from convnet._common.config import PathLike
 from convnet.data import cifar, idx, npz
@@ -10,12 +13,15 @@ from convnet.data.cases import Contents, Request
 from convnet.data.downloads import NAMED, fetch
 from convnet.errors import DataError
 
+if TYPE_CHECKING:
+    from convnet.data.listing import Listing
+
 # Where the official archives, and torchvision, put the files.
 _INNER_FOLDERS = ("cifar-10-batches-py", "cifar-10-batches-bin", "cifar-100-python", "cifar-100-binary", "raw")
 _FORMATS = "a folder of images for each class, CIFAR's files, IDX files or an .npz file"
 
 
-def _read_path(path: Path, request: Request) -> Contents:
+def _find_at(path: Path, request: Request) -> Contents | Listing:
     for place in filter(Path.exists, (path, *(path / inner for inner in _INNER_FOLDERS))):
         if cifar.is_at(place):
             return cifar.read(place, request)
@@ -28,23 +34,42 @@ def _read_path(path: Path, request: Request) -> Contents:
     if (path / "batches.meta").exists():
         raise DataError(f"{path} holds numbered batches, which need --data-provider, --train-range and --test-range")
 
-    from convnet.data import folders  # Pillow is slow to import
+    from convnet.data import folder_tree, folders  # Pillow is slow to import
 
-    training, validation = folders.find_classes(path)
-    if not training:
-        raise DataError(f"{path} holds no data: expected {_FORMATS}")
-    return folders.read(path, training, validation, request)
+    tree = folder_tree.walk(path)
+    if (listing := folders.list_classes(tree, request)) is not None:
+        return listing
+    if tree.images:
+        raise DataError(f"the images in {path} have no labels; put them in a folder for each class, or pass --labels")
+    if len(tree.folders) == 1 and not tree.others:  # as unpacking an archive leaves
+        return _find_at(tree.folders[0].path, request)
+    folder_tree.warn_of_other_files(tree.all_folders())
+    raise DataError(f"{path} holds no data: expected {_FORMATS}")
 
 
-def read_source(source: PathLike, request: Request) -> Contents:
+def find_source(source: PathLike, request: Request) -> Contents | Listing:
+    """Arrays are read. Image files are only listed."""
     path, name = Path(source).expanduser(), os.fspath(source).lower().replace("_", "-").replace("cifar-", "cifar")
     try:
         if path.exists():
-            return _read_path(path, request)
+            return _find_at(path, request)
         if name not in NAMED:
             raise DataError(
                 f"there is no folder {path} and no such file; the sets known by name are {', '.join(NAMED)}"
             )
-        return _read_path(fetch(name), request)
+        return _find_at(fetch(name), request)
     except OSError as error:
         raise DataError(f"cannot open {error.filename or path}: {error.strerror or error}") from None
+
+
+def contents_of(found: Contents | Listing, request: Request) -> Contents:
+    if not isinstance(found, Contents):
+        from convnet.data.decoded import decode_listing
+
+        found = decode_listing(found, request)
+    request.count_left_out()
+    return found
+
+
+def read_source(source: PathLike, request: Request) -> Contents:
+    return contents_of(find_source(source, request), request)

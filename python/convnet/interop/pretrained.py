@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import re
-from dataclasses import dataclass
+import warnings
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,7 +17,7 @@ from convnet._common.checkpoints import find_checkpoint, is_safetensors, named_t
 from convnet._common.config import PathLike, layer_keys
 from convnet._common.extras import import_extra
 from convnet._common.progress import printable
-from convnet.errors import CheckpointError, DamageError
+from convnet.errors import CheckpointError, CheckpointWarning, DamageError
 
 if TYPE_CHECKING:
     from convnet.net import Net
@@ -33,6 +34,7 @@ _TORCH_KINDS = {
     "means": "running_mean",
     "variances": "running_var",
 }
+_PARTS = re.compile(r"\.(?=weights\.\d+$|[a-z_]+$)")  # a layer's name from its tensor's
 _MOST_LISTED = 8
 
 
@@ -43,9 +45,11 @@ class InitReport:
     loaded: list[str]  # layers
     left: dict[str, str]  # the layers that keep their own values, each with the reason
     unused: list[str]  # tensors of the source
+    adapted: dict[str, str] = field(default_factory=dict)  # those of the loaded layers that had to be changed, and how
 
     def __str__(self) -> str:
         lines = [f"Loaded {len(self.loaded)} of {len(self.loaded) + len(self.left)} layers: {_listed(self.loaded)}"]
+        lines += [f"Adapted '{layer}' {change}" for layer, change in self.adapted.items()]
         lines += [f"Left '{layer}' as it was: {reason}" for layer, reason in self.left.items()]
         lines += [f"Did not use {_listed(self.unused)}"] if self.unused else []
         return "\n".join(map(printable, lines))
@@ -113,16 +117,61 @@ def _torch_shape(kind: str, own: Array, keys: dict[str, str]) -> tuple[int, ...]
     return own.shape[1], own.shape[0] // (height * width), height, width
 
 
+def _with_channels(filters: Array, channels: int) -> Array:
+    """Of (filters, channels, taps). An image whose channels are all alike gets the response that it had."""
+    had = filters.shape[1]
+    wide = filters.astype(np.float32)
+    if channels < had:
+        return np.stack([wide[:, first::channels].sum(axis=1) for first in range(channels)], axis=1)
+    sources = np.arange(channels) % had
+    return np.asarray(wide[:, sources] / np.bincount(sources)[sources, None].astype(np.float32))
+
+
+def _adapt_first_layers(net: _core.Net, tensors: dict[str, Array], is_foreign: bool) -> dict[str, str]:
+    """Changes the filters of each convolution on the data to its number of channels."""
+    nodes, keys, adapted = {node["name"]: node for node in net.graph.nodes()}, layer_keys(net.graph.spec), {}
+    for layer, node in nodes.items():
+        name = f"{layer}.weight" if is_foreign else f"{layer}.weights.0"
+        if node["type"] != "conv" or nodes[node["inputs"][0]]["type"] != "data" or name not in tensors:
+            continue
+        size, outputs = node["parameters"][0]["size"], node["shape"][0]
+        _, channels, *kernel = _torch_shape("weights.0", np.broadcast_to(0, (size // outputs, outputs)), keys[layer])
+        filters = tensors[name] if is_foreign else tensors[name].T
+        taps = kernel[0] * kernel[1]
+        is_alike = list(filters.shape[2:]) == kernel if is_foreign else filters.shape[1] % taps == 0
+        if is_alike and len(filters) == outputs and (had := filters[0].size // taps) != channels:
+            changed = _with_channels(filters.reshape(outputs, had, taps), channels)
+            tensors[name] = (
+                changed.reshape(outputs, channels, *kernel) if is_foreign else changed.reshape(outputs, -1).T
+            )
+            adapted[layer] = f"from {had} channels to {channels}"
+    return adapted
+
+
+def _warn_of_misfit(report: InitReport, head: str, source: PathLike) -> None:
+    """Only a new last layer is to be expected, in place of the source's own."""
+    spare = list(dict.fromkeys(_PARTS.split(name)[0] for name in report.unused))
+    spare = [layer for layer in spare if layer not in report.left]
+    if head in report.left and len(spare) == 1 and spare[0] not in report.loaded:
+        spare = []
+    faults = [f"it has tensors that the net lacks, of {_listed(spare)}"] if spare else []
+    if untrained := [layer for layer in report.left if layer != head]:
+        faults.append(f"it leaves the layers {_listed(untrained)} untrained: {report.left[untrained[0]]}")
+    if faults:
+        warnings.warn(f"{source} does not fit this net: {'; '.join(faults)}", CheckpointWarning, stacklevel=4)
+
+
 def load_matching(net: _core.Net, source: PathLike) -> InitReport:
     file = _find_file(source)
     foreign = _read_foreign(file)
     tensors = named_tensors(read_snapshot(file)) if foreign is None else foreign
     keys = layer_keys(net.graph.spec)
+    adapted = _adapt_first_layers(net, tensors, foreign is not None)
     taken: dict[str, dict[str, str]] = {layer: {} for layer in keys}  # each layer's names, ours to theirs
     left: dict[str, str] = {}
     state = net.state_dict()
     for name, own in state.items():
-        layer, kind = re.split(r"\.(?=weights\.\d+$|[a-z]+$)", name, maxsplit=1)
+        layer, kind = _PARTS.split(name, maxsplit=1)
         theirs = name if foreign is None else f"{layer}.{_TORCH_KINDS.get(kind, kind)}"
         shape = own.shape if foreign is None else _torch_shape(kind, own, keys[layer])
         taken[layer][name] = theirs
@@ -144,13 +193,21 @@ def load_matching(net: _core.Net, source: PathLike) -> InitReport:
     net.load_state_dict(new, False)
     used = {theirs for names in loaded.values() for theirs in names.values()}
     unused = [name for name in tensors if name not in used]
-    return InitReport(list(loaded), {layer: left[layer] for layer in keys if layer in left}, unused)
+    report = InitReport(
+        list(loaded),
+        {layer: left[layer] for layer in keys if layer in left},
+        unused,
+        {layer: change for layer, change in adapted.items() if layer in loaded},
+    )
+    _warn_of_misfit(report, [layer for layer, names in taken.items() if names][-1], source)
+    return report
 
 
 def init_from(net: Net, source: PathLike) -> InitReport:
     """Copies into `net` each layer that `source` has under the same name and in the same shape.
 
     `source` is a checkpoint, a run's folder, a safetensors file with torchvision's and timm's names, or the name of
-    such a model on Hugging Face. Momentum, position and preprocessing are not copied.
+    such a model on Hugging Face. A first convolution is adapted to the net's number of channels. Momentum,
+    position and preprocessing are not copied.
     """
     return load_matching(net._core, source)

@@ -6,9 +6,14 @@ from matplotlib.figure import Figure
 from convnet._common.arguments import Array
 from convnet._common.progress import printable
 
+MOST_DRAWN = 500  # a picture has no room for more
 _MOST_NAMED = 40  # with more classes, the names and counts could not be read
 _MOST_WITH_COUNTS = 20
 _LONGEST_NAME = 24
+
+
+def score_text(right: int, cases: int) -> str:
+    return f"{right:,} of {cases:,} test images right ({right / max(cases, 1):.1%})"
 
 
 def confusion_matrix(labels: Array, guesses: Array, classes: int) -> Array:
@@ -19,10 +24,19 @@ def confusion_matrix(labels: Array, guesses: Array, classes: int) -> Array:
     return counts
 
 
-def draw_confusion(figure: Figure, counts: Array, class_names: list[str]) -> None:
+def most_confused(labels: Array, guesses: Array, classes: int) -> Array:
+    """The classes to draw: all, or those that take part in the most errors, in their order."""
+    is_labelled = (labels >= 0) & (labels < classes)
+    pairs = np.stack([labels, guesses]).astype(np.int64)[:, is_labelled]
+    errors = np.bincount(pairs[:, pairs[0] != pairs[1]].ravel(), minlength=classes)
+    cases = np.bincount(pairs[0], minlength=classes)
+    return np.sort(np.lexsort((-cases, -errors))[:MOST_DRAWN])
+
+
+def draw_confusion(figure: Figure, counts: Array, class_names: list[str], title: str = "") -> None:
     classes = len(counts)
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
-    title = f"{counts.trace():,} of {counts.sum():,} test images right ({counts.trace() / max(counts.sum(), 1):.1%})"
+    title = title or score_text(counts.trace(), counts.sum())
     axes = figure.add_subplot(title=title, xlabel="predicted class", ylabel="true class")
     picture = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="nearest")
     figure.colorbar(picture, label="share of the true class")

@@ -8,6 +8,7 @@ from matplotlib.ticker import MaxNLocator
 
 from convnet import _core
 from convnet._common.arguments import Array
+from convnet._common.progress import printable
 from convnet.errors import ConfigError
 
 _NUMBER_NAMES = {
@@ -61,7 +62,9 @@ def draw_cost(
     if len(tests[0]):
         axes.plot(*tests, color="red", label="test", drawstyle="steps-post", marker="." if len(tests[0]) < 30 else "")
     axes.set(
-        xlabel="epoch", ylabel=dict(enumerate(_NUMBER_NAMES.get(kind, []))).get(index, f"number {index}"), title=name
+        xlabel="epoch",
+        ylabel=dict(enumerate(_NUMBER_NAMES.get(kind, []))).get(index, f"number {index}"),
+        title=printable(name),
     )
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.set_xlim(left=0)

@@ -10,6 +10,7 @@ from convnet import _core
 from convnet._common.arguments import Array
 from convnet._common.checkpoints import named_tensors
 from convnet._common.config import layer_keys
+from convnet._common.progress import printable
 from convnet.errors import ConfigError
 
 _PER_ROW = 16
@@ -89,5 +90,5 @@ def draw_filters(figure: Figure, snapshot: _core.Snapshot, name: str, view: Filt
     axes = figure.subplots()
     axes.imshow(tile(filters, per_row, view), interpolation="nearest")
     shown = f"the first {_MOST_FILTERS} of " if len(filters) > _MOST_FILTERS else ""
-    axes.set_title(f"{name}: {shown}{len(filters)} filters of {'x'.join(map(str, filters.shape[1:]))}")
+    axes.set_title(f"{printable(name)}: {shown}{len(filters)} filters of {'x'.join(map(str, filters.shape[1:]))}")
     axes.set_axis_off()

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from convnet._common.arguments import Array
+from convnet._common.progress import printable
 
 _ROWS, _COLUMNS = 2, 4
 _TOP_CLASSES = 5
@@ -26,7 +27,8 @@ class Predictions:
         return np.flatnonzero(self.probabilities.argmax(axis=1) != self.labels)
 
     def name(self, label: int) -> str:
-        return self.class_names[label].partition(",")[0] if 0 <= label < len(self.class_names) else str(label)
+        is_named = 0 <= label < len(self.class_names)
+        return printable(self.class_names[label].partition(",")[0]) if is_named else str(label)
 
 
 def draw_predictions(figure: Figure, predictions: Predictions, only_errors: bool, seed: int | None) -> None:

@@ -7,7 +7,9 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
-from convnet._common.arguments import LARGEST_IMAGE_SIDE, LARGEST_INT
+from convnet._common.arguments import LARGEST_IMAGE_SIDE, LARGEST_INT, MOST_CHANNELS
+from convnet._common.sizes import Size, size_text
+from convnet.data.record import FITS
 from convnet.errors import ConfigError
 
 MOST_BATCHES = 1_000_000
@@ -18,6 +20,15 @@ def counting(least: int, most: int = LARGEST_INT) -> Callable[[str], int]:
         if not re.fullmatch(r"\s*[-+]?\d{1,20}\s*", text) or not least <= int(text) <= most:
             raise argparse.ArgumentTypeError(f"expected a whole number from {least} to {most}, not '{text}'")
         return int(text)
+
+    return parse
+
+
+def size(least: int, most: int = LARGEST_INT) -> Callable[[str], Size]:
+    def parse(text: str) -> Size:
+        sides = re.split("[xX\N{MULTIPLICATION SIGN}]", text, maxsplit=1)
+        height, width = (counting(max(least, len(sides) - 1), most)(side) for side in (sides[0], sides[-1]))
+        return height if height == width else (height, width)
 
     return parse
 
@@ -97,6 +108,8 @@ class Flag:
             return ""
         if self.parse is batch_range:
             return f"{value[0]}-{value[-1]}"
+        if isinstance(value, tuple):
+            return size_text(value)
         return (
             ",".join(map(str, value)) if isinstance(value, list) else str(int(value) if self.parse is switch else value)
         )
@@ -136,18 +149,31 @@ DATA_FLAGS = [
     ),
     Flag("--train-range", "train_batch_range", batch_range, None, "training batches, such as 1-5"),
     Flag("--test-range", "test_batch_range", batch_range, None, "test batches"),
-    Flag("--inner-size", "inner_size", counting(0), 0, "side of the crop; 0 for the whole image"),
+    Flag("--inner-size", "inner_size", size(0), 0, "side of the crop, or HxW; 0 for the whole image"),
     Flag("--crop-border", "crop_border", counting(0), 4, "border that cifar-cropped leaves out"),
     Flag("--color-noise", "color_noise", number, 0.0, "strength of the image provider's colour noise"),
     Flag("--scalar-mean", "scalar_mean", number, -1.0, "a constant to subtract; negative for none"),
     Flag("--multiview-test", "multiview_test", switch, False, "average predictions over the provider's views"),
     Flag("--logreg-name", "logreg_name", str, "", "the cost whose predictions --test-out writes"),
-    Flag("--image-size", "image_size", counting(1, LARGEST_IMAGE_SIDE), None, "side that image files are brought to"),
-    Flag("--held-out", "held_out", share, 0.1, "share of each class to validate on, if the data has no such part"),
+    Flag(
+        "--image-size", "image_size", size(1, LARGEST_IMAGE_SIDE), None, "side, or HxW, that image files are brought to"
+    ),
+    Flag("--held-out", "held_out", share, 0.1, "share of the cases to validate on, if the data has no such part"),
     Flag("--skip-broken", "skip_broken", switch, False, "warn of a broken image or a label out of range, and go on"),
     Flag("--views", "views", one_of("ten", "mirror", "shifts"), None, "of --multiview-test: ten, mirror or shifts"),
     Flag("--mini", "minibatch_size", counting(1), 128, "cases in a minibatch"),
     Flag("--gpu", "gpu", gpu_list, None, "CUDA device numbers; training starts a rank on each", stored=False),
+]
+# A run fixes these when it starts.
+FORM_FLAGS = [
+    Flag("--fit", "fit", one_of(*FITS), None, "how files come to --image-size: crop (for classes), pad or stretch"),
+    Flag(
+        "--channels",
+        "image_channels",
+        counting(1, MOST_CHANNELS),
+        None,
+        "1 for grey; by default 3, or the files' bands",
+    ),
 ]
 IMAGE_FLAGS = [
     Flag("--mean", "mean", numbers, None, "of each channel, for pixels from 0 to 1; by default the data's"),
@@ -222,6 +248,7 @@ RUN_FLAGS = [
 ALL_FLAGS = [
     *CONFIG_FLAGS,
     *DATA_FLAGS,
+    *FORM_FLAGS,
     *IMAGE_FLAGS,
     *RUN_FLAGS,
     *OUTPUT_FLAGS,

@@ -27,6 +27,8 @@ def _text(flag: Flag, value: Any) -> str:
         return os.fsdecode(value)
     if flag.parse is str:
         raise argparse.ArgumentTypeError(f"expected a string or a path, not {value!r}")
+    if flag.name in ("image_size", "inner_size") and isinstance(value, list | tuple):
+        return "x".join(map(str, value))
     if not isinstance(value, Iterable) or flag.parse not in (batch_range, gpu_list, names, numbers):
         return str(value)
     items = [str(item) for item in islice(value, MOST_BATCHES + 1)]

@@ -8,7 +8,7 @@ from operator import add
 from pathlib import Path
 
 from convnet import _core
-from convnet._common.progress import Observer, printable
+from convnet._common.progress import Observer, printable, say
 from convnet.net import PRECISIONS
 from convnet.training.flags import ALL_FLAGS
 from convnet.training.run_setup import Run
@@ -146,16 +146,16 @@ class TrainingLog(Observer):
         print(f"{position.epoch}.{position.batch}{share}...", end=" ", flush=True)
 
     def on_trained(self, costs: _core.CostReport) -> None:
-        print(self._printer.costs(costs), end=" ")
+        say(self._printer.costs(costs), end=" ")
         if costs.diverged:
             print("^ got nan or inf!" if self._is_v1 else "<- error nan or inf!")
 
     def on_tested(self, costs: _core.CostReport) -> None:
         self._recent_tests.append(costs)
-        print(f"\n{self._printer.test_block(costs, reduce(add, self._recent_tests))}")
+        say(f"\n{self._printer.test_block(costs, reduce(add, self._recent_tests))}")
 
     def on_saved(self, file: Path) -> None:
-        print(f"{'-' * _RULE}\nSaved checkpoint to {file.parent}\n{'=' * _RULE}", end=" ")
+        say(f"{'-' * _RULE}\nSaved checkpoint to {file.parent}\n{'=' * _RULE}", end=" ")
 
     def on_end(self) -> None:
         print(f"({time.perf_counter() - self._start:.3f} sec)", flush=True)

@@ -13,7 +13,7 @@ from convnet.training.flags import ALL_FLAGS, DEVICE_FLAGS, IMAGE_FLAGS, number
 # A config file says how its net is trained. Which files are read and written, and on what device, is the user's to say.
 _RECIPE_KEYS = (
     *("epochs", "mini", "drop-last", "test-freq", "test-one", "multiview-test", "views", "precision", "seed"),
-    *("image-size", "inner-size", "crop-border", "held-out", "color-noise", "scalar-mean"),
+    *("image-size", "inner-size", "crop-border", "held-out", "color-noise", "scalar-mean", "fit", "channels"),
     *(flag.option[2:] for flag in IMAGE_FLAGS),
 )
 
@@ -46,6 +46,10 @@ class Recipe(SimpleNamespace):
     def typed(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.given}
 
+    def given_options(self) -> set[str]:
+        """As the keys of a [run] section."""
+        return {flag.option[2:] for flag in ALL_FLAGS if flag.name in self.given}
+
     def device_options(self) -> dict[str, Any]:
         """As `Net` takes them."""
         return {flag.name: getattr(self, flag.name) for flag in DEVICE_FLAGS}
@@ -55,17 +59,18 @@ class Recipe(SimpleNamespace):
         return json.dumps(
             {flag.name: flag.show(getattr(self, flag.name)) for flag in kept}
             | {"extra": self.extra, "pixel_shift": self.pixel_shift, "own_preprocessing": self.own_preprocessing}
-            | {"white": self.white}
+            | {"white": self.white, "run_section": self.run_section, "started_from": self.started_from}
         )
 
 
 def _parse_stored(stored: str) -> dict[str, Any]:
     """Stored flags are text, and pass the same checks as typed ones.
 
-    Four entries are not flags. From the originals' checkpoints, `extra` has the options of a user's fork, and
+    Some entries are not flags. From the originals' checkpoints, `extra` has the options of a user's fork, and
     `pixel_shift` is what cuda-convnet2's cifar provider added to every pixel by mistake. `own_preprocessing` marks a
     net that was given its preprocessing in Python, which a provider's must not replace. `white` is the
-    value of a white pixel in the training data, or 0 if that was not pixels.
+    value of a white pixel in the training data, or 0 if that was not pixels. `run_section` and `started_from` are the
+    [run] section and --init-from as they were when the run started, if that is known.
     """
     try:
         texts = json.loads(stored or "{}")
@@ -77,6 +82,8 @@ def _parse_stored(stored: str) -> dict[str, Any]:
             "pixel_shift": number(texts.get("pixel_shift", 0)),
             "own_preprocessing": bool(texts.get("own_preprocessing")),
             "white": number(texts.get("white", 255)),
+            "run_section": None if texts.get("run_section") is None else dict(texts["run_section"]),
+            "started_from": texts.get("started_from"),
         }
     except (ValueError, TypeError, AttributeError, argparse.ArgumentTypeError) as error:
         raise CheckpointError(f"the checkpoint's stored flags are damaged: {error}") from None

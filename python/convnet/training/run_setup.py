@@ -4,25 +4,33 @@ import argparse
 import json
 import sys
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from convnet import _core
-from convnet._common.checkpoints import find_checkpoint, newest_in, read_snapshot
+from convnet._common.checkpoints import find_checkpoint, read_snapshot
 from convnet._common.config import find_definition, graph_options, layer_keys, read_spec, reread_parameters
 from convnet._common.devices import announced, chosen
+from convnet._common.progress import say
+from convnet._common.sizes import both_sides
 from convnet.data.provider import Provider, ProviderOptions
 from convnet.data.recipe import adjusted
 from convnet.data.recognised import RECOGNISED, make_provider
+from convnet.data.record import DataRecord, has_command_flags
+from convnet.data.scales import BYTES, WORDS
 from convnet.distributed import joining
 from convnet.errors import ConfigError, ConfigWarning, DataError
 from convnet.interop.pretrained import load_matching
 from convnet.net import Net, Placing
-from convnet.training.flags import ALL_FLAGS, IMAGE_FLAGS
+from convnet.training.flags import ALL_FLAGS
+from convnet.training.idle_flags import refuse_idle_flags, warn_of_idle_flags
 from convnet.training.recipe import Recipe, run_defaults
+from convnet.training.resuming import checkpoint_to_load, warn_of_edits
 
-_ONLY_FOR_BATCHES = ("crop_border", "color_noise", "scalar_mean")
-_ONLY_FOR_RECOGNISED_DATA = ("image_size", "held_out", "skip_broken")
+__all__ = ["Run", "checkpoint_to_load", "listed_gpus", "read_config", "require", "run_options", "start"]
+
+_FIXED_FLAGS = ("inner_size", "crop_border", "image_size")
 
 
 @dataclass(frozen=True)
@@ -43,7 +51,7 @@ class Run:
 
     def say(self, text: str, flush: bool = False) -> None:
         if self.verbose:
-            print(text, flush=flush)
+            say(text, flush=flush)
 
     def as_net(self) -> Net:
         settings, parallel = self.settings, joining.current() is not None
@@ -105,15 +113,10 @@ def _reread_parameters(spec: _core.NetSpec, settings: Recipe) -> None:
             warnings.warn(f"{path} is not there, so the checkpoint's own rates are kept", ConfigWarning, stacklevel=1)
 
 
-def checkpoint_to_load(settings: Recipe) -> Path | None:
-    # A run that has saved goes on from there, even if it first started from --load-file.
-    folder = Path(settings.save_file_override).expanduser() if settings.save_file_override else None
-    saved = newest_in(folder) if folder is not None and folder.is_dir() else None
-    return saved or (find_checkpoint(settings.load_file) if settings.load_file else None)
-
-
 def _choose_provider(settings: Recipe) -> None:
     if settings.dp_type not in (None, RECOGNISED):
+        if isinstance(settings.inner_size, tuple):
+            raise ConfigError(f"the data provider '{settings.dp_type}' takes one side for --inner-size")
         return
     require(settings, "data_path")
     if settings.given & {"train_batch_range", "test_batch_range"}:
@@ -128,7 +131,15 @@ def _choose_provider(settings: Recipe) -> None:
 def _take_recipe(settings: Recipe, spec: _core.NetSpec) -> None:
     defaults = run_defaults(spec.run)
     if "image_size" in settings.given and defaults.get("image_size") and defaults.get("inner_size"):
-        defaults["inner_size"] = max(1, defaults["inner_size"] * settings.image_size // defaults["image_size"])
+        sides = zip(
+            *map(both_sides, (defaults["inner_size"], settings.image_size, defaults["image_size"])), strict=True
+        )
+        height, width = (max(1, crop * wanted // usual) for crop, wanted, usual in sides)
+        defaults["inner_size"] = height if height == width else (height, width)
+    if "fit" in settings.given and settings.fit != "crop":  # which asks for the whole image
+        defaults.pop("inner_size", None)
+    settings.run_section = {key: text for key, (text, _) in spec.run.items()}
+    settings.started_from = settings.init_from
     settings.take_defaults(defaults)
 
 
@@ -150,12 +161,15 @@ def _new_run(settings: Recipe, verbose: bool) -> Run:
     wanted = _provider_options(settings, spec, settings.seed or 0, _core.Position(0, -1))
     provider = make_provider(settings.dp_type, replace(wanted, classes=_fixed_classes(spec)))
     settings.white = provider.white
+    provider.record = replace(provider.record, averages_boxes=settings.dp_type == "image")
+    if settings.dp_type == RECOGNISED and len(provider.class_names) == 1:
+        warnings.warn(f"{settings.data_path} has only the class '{provider.class_names[0]}'", stacklevel=1)
     options = graph_options(len(provider.class_names), settings.seed or 0)
     net = _core.Net(spec, provider.inputs, settings.minibatch_size, options, run_options(settings))
     if settings.init_from:
         report = load_matching(net, settings.init_from)
         if verbose:
-            print(report)
+            say(str(report))
     if settings.unshare_weights or settings.conv_to_local:
         _operate(snapshot := net.snapshot(), settings)
         net = _core.Net(snapshot, run_options(settings))
@@ -180,38 +194,86 @@ def _operate(snapshot: _core.Snapshot, settings: Recipe) -> None:
         snapshot.conv_to_local(settings.conv_to_local)
 
 
-def _scale(white: float) -> str:
-    return f"pixels from 0 to {white:g}" if white else "values that are not pixels"
-
-
 def _is_same_path(first: str | None, second: str | None) -> bool:
     return Path(first or "").expanduser().resolve() == Path(second or "").expanduser().resolve()
 
 
+def _refuse_changes(settings: Recipe, stored: Recipe, snapshot: _core.Snapshot, record: DataRecord) -> None:
+    """Of what the net was made for."""
+    fixed = {name: getattr(stored, name) for name in _FIXED_FLAGS} if has_command_flags(snapshot.record.flags) else {}
+    if snapshot.preprocessing is not None:
+        fixed |= {"fit": record.fit, "image_channels": snapshot.preprocessing.fields()["shape"][0]}
+    for flag in ALL_FLAGS:
+        if flag.name in fixed.keys() & settings.given and getattr(settings, flag.name) != fixed[flag.name]:
+            made_for = flag.show(fixed[flag.name] or None) or "its data"
+            raise ConfigError(f"{flag.option} cannot be changed: the net was made for {made_for}")
+
+
+def _check_split(
+    settings: Recipe, stored: Recipe, provider: Provider, snapshot: _core.Snapshot, old: DataRecord
+) -> None:
+    """No case that the net was trained on may pass for held out."""
+    history = snapshot.record
+    if provider.has_own_tests or not provider.case_counts[1] or not history.train_history:
+        return
+    by_position = bool(provider.record.cases)
+    if settings.held_out != stored.held_out:
+        if by_position or settings.held_out > stored.held_out:
+            warnings.warn(
+                f"the run had --held-out {stored.held_out:g}, so it has trained on some cases that are now held out",
+                stacklevel=1,
+            )
+        return
+    # The first release kept no fingerprint, but its history has the number of cases.
+    trained, tested = provider.case_counts
+    counts = [(entry.costs.cases, tested) for entry in history.test_history[-1:]]
+    counts += [] if stored.drop_last or settings.test_only else [(history.train_history[-1].costs.cases, trained)]
+    if by_position and (old.cases != provider.record.cases if old.cases else any(a != b for a, b in counts)):
+        raise DataError(
+            f"{settings.data_path} has changed, and this run holds cases out by their position, so some that it has "
+            "trained on would now be held out; restore the data, pass --held-out 0, or start anew with --init-from"
+        )
+
+
+def _check_scale(settings: Recipe, provider: Provider, old: DataRecord) -> None:
+    now, then = provider.record.scale, old.scale
+    is_measured = then.depth == WORDS or (then.depth != BYTES and then.white not in (0, 1, 255, 65535))
+    if now.white != then.white and not (is_measured and now.depth == then.depth):
+        raise DataError(f"the net was trained on {then}, but {settings.data_path} holds {now}")
+
+
+def _warn_of_edits(settings: Recipe, spec: _core.NetSpec) -> None:
+    if settings.init_from and settings.started_from not in (None, settings.init_from):
+        warnings.warn("--init-from has no effect, since --save-file holds a run to go on with", stacklevel=1)
+    wanted = None
+    # Any fault of the parameter keys has been reported, and the checkpoint needs no definition.
+    with suppress(ConfigError), warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConfigWarning)
+        wanted = read_config(settings)
+    if wanted is not None:
+        warn_of_edits(wanted, spec, settings)
+    elif "layer_def" in settings.given:
+        warnings.warn(f"--layer-def {settings.layer_def} is not used, and cannot be read", ConfigWarning, stacklevel=1)
+
+
 def _stored_run(arguments: argparse.Namespace, checkpoint: Path) -> Run:
     snapshot = read_snapshot(checkpoint)
-    stored = Recipe(argparse.Namespace(), snapshot.record.flags)
-    settings = Recipe(arguments, snapshot.record.flags)
-    for name, option in (
-        ("inner_size", "--inner-size"),
-        ("crop_border", "--crop-border"),
-        ("image_size", "--image-size"),
-    ):
-        if snapshot.record.flags and getattr(settings, name) != getattr(stored, name):
-            raise ConfigError(f"{option} cannot be changed: the net was made for {getattr(stored, name) or 'its data'}")
+    flags = snapshot.record.flags
+    stored, settings = Recipe(argparse.Namespace(), flags), Recipe(arguments, flags)
+    record = DataRecord.read(flags, bool(snapshot.record.train_history or flags))
+    _refuse_changes(settings, stored, snapshot, record)
     if settings.init_from and settings.load_file:
         raise ConfigError("--init-from starts a new run and --load-file goes on with an old one; give only one")
     _choose_provider(settings)
-    if (
-        settings.test_only
-        and not _is_same_path(settings.data_path, stored.data_path)
-        and "held_out" not in settings.given
-    ):
+    is_same_data = _is_same_path(settings.data_path, stored.data_path)
+    if settings.test_only and not is_same_data and "held_out" not in settings.given:
         settings.held_out = 0  # none of this data was trained on, so all of it is tested
-    if not snapshot.record.flags and snapshot.preprocessing is not None:
+    if not has_command_flags(flags) and snapshot.preprocessing is not None:
         settings.own_preprocessing = True
         settings.inner_size = snapshot.preprocessing.fields()["crop"][0]
     _reread_parameters(snapshot.spec, settings)
+    if not settings.test_only:
+        _warn_of_edits(settings, snapshot.spec)
     if "minibatch_size" in settings.given:
         snapshot.batch_size = settings.minibatch_size
     settings.minibatch_size = snapshot.batch_size
@@ -220,27 +282,19 @@ def _stored_run(arguments: argparse.Namespace, checkpoint: Path) -> Run:
     wanted = _provider_options(settings, snapshot.spec, snapshot.seed, snapshot.record.position)
     classes = snapshot.record.class_names or _fixed_classes(snapshot.spec)
     provider = make_provider(settings.dp_type, replace(wanted, classes=classes, stored=snapshot))
-    if snapshot.record.flags and provider.white != settings.white:
-        raise DataError(
-            f"the net was trained on {_scale(settings.white)}, but {settings.data_path} holds {_scale(provider.white)}"
-        )
-    settings.white = provider.white
+    if has_command_flags(flags) or DataRecord.is_in(flags):
+        _check_scale(settings, provider, record)
+        provider.record = replace(provider.record, scale=record.scale)
+    if is_same_data and settings.dp_type == RECOGNISED:
+        _check_split(settings, stored, provider, snapshot, record)
+    provider.record = replace(record, scale=provider.record.scale, cases=provider.record.cases)
+    settings.white = provider.white = provider.record.scale.white
     snapshot.set_inputs(provider.inputs)
 
     has_surgery = settings.unshare_weights or settings.conv_to_local
     if has_surgery and (not settings.load_file or checkpoint == find_checkpoint(settings.load_file)):  # and only once
         _operate(snapshot, settings)
     return Run(settings, _core.Net(snapshot, run_options(settings)), provider, checkpoint)
-
-
-def _refuse_idle_flags(run: Run) -> None:
-    """A flag that is typed and would do nothing is a mistake. One in a net's [run] section is not."""
-    idle = set(_ONLY_FOR_BATCHES if run.has_recognised_data else _ONLY_FOR_RECOGNISED_DATA)
-    if run.provider.preprocessing is None or (run.settings.own_preprocessing and not run.has_recognised_data):
-        idle |= {flag.name for flag in IMAGE_FLAGS}
-    if typed := [flag.option for flag in ALL_FLAGS if flag.name in idle & run.settings.given]:
-        run.close()
-        raise ConfigError(f"{typed[0]} does not apply to this net with the data provider '{run.settings.dp_type}'")
 
 
 def _set_preprocessing(run: Run) -> None:
@@ -250,7 +304,7 @@ def _set_preprocessing(run: Run) -> None:
     if provider.preprocessing is not None:
         # Recognised data comes with the stored flags and the net's defaults already in its preprocessing.
         values = settings.typed() if run.has_recognised_data else vars(settings)
-        provider.preprocessing = adjusted(provider.preprocessing, values, provider.white)
+        provider.preprocessing = adjusted(provider.preprocessing, values, provider.white, provider.record.scale.black)
     run.net.set_preprocessing(None if provider.preprocessing is None else provider.preprocessing._to_core())
 
 
@@ -259,12 +313,17 @@ def start(arguments: argparse.Namespace, verbose: bool = True) -> Run:
     run = _new_run(Recipe(arguments), verbose) if checkpoint is None else _stored_run(arguments, checkpoint)
     run = replace(run, verbose=verbose)
     announced(run.net)
-    _refuse_idle_flags(run)
-    _set_preprocessing(run)
+    try:
+        refuse_idle_flags(run.settings, run.provider)
+        _set_preprocessing(run)
+        warn_of_idle_flags(run.settings, run.provider)
+    except BaseException:
+        run.close()
+        raise
     if run.settings.testing_freq is None:
         run.settings.testing_freq = 1 if run.has_recognised_data else 50 if run.dialect == "v1" else 57
     record = run.net.record()
     record.class_names = run.provider.class_names
-    record.flags = run.settings.to_json()
+    record.flags = run.provider.record.added_to(run.settings.to_json())
     run.net.set_record(record)
     return run

@@ -6,7 +6,8 @@ import numpy as np
 from PIL import Image
 
 from convnet._common.arguments import Array
-from convnet.data.images import centre, opened, to_rgb
+from convnet.data.images import centre, to_rgb
+from convnet.data.opening import opened
 from convnet.legacy.make_data.sources import Picture
 
 _QUALITY = 95
