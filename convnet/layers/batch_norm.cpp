@@ -49,7 +49,7 @@ class BatchNormLayer final : public Layer {
     }
     pass.add("finish", finish);
     pass.add("forward", op::BatchNormApply{normalisation(pass), x, pass.output()});
-    if (finish.norm.statistics != Statistics::kOfBatchAndStored) return;
+    if (!pass.training() || frozen_ || !pass.updates()) return;  // alike on all ranks, whatever their cases
     pass.note_moved(kMeans);
     pass.note_moved(kVariances);
   }
@@ -97,9 +97,11 @@ class BatchNormLayer final : public Layer {
     return {norm_.image, pass.kept(0), has_scales_ ? pass.parameter(kScales) : Tensor{}, pass.parameter(kBiases)};
   }
 
-  cudaconv::BatchNorm norm_for(const LayerPass& pass) const {
+  cudaconv::BatchNorm norm_for(LayerPass& pass) const {
     cudaconv::BatchNorm norm = norm_;
-    if (pass.training() && !frozen_)
+    // One value has no variance, so it is normalised as in a test.
+    const bool is_lone = pass.tensors()[pass.input(0)].cols * norm_.image.pixels() == 1;
+    if (pass.training() && !frozen_ && !is_lone)
       norm.statistics = pass.updates() ? Statistics::kOfBatchAndStored : Statistics::kOfBatch;
     return norm;
   }

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import sys
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,16 +19,20 @@ from convnet import _core
 from convnet._common.arguments import Array, ShapeLike, Unset, native, seed_from, sides, whole
 from convnet._common.callbacks import Callback, Callbacks, checked
 from convnet._common.checkpoints import find_checkpoint, newest_in, read_snapshot
-from convnet._common.config import PathLike, graph_options, read_spec, reread_parameters
+from convnet._common.config import PathLike, graph_options, is_shipped, read_spec, reread_parameters
 from convnet._common.devices import announced, chosen
+from convnet._common.minibatch_loop import MinibatchLoop
 from convnet._common.progress import Costs, Observer, ProgressBar
 from convnet._common.run_folder import difference, has_passed, saving_in
 from convnet._common.signals import ending_after_save
 from convnet.data import Data, Dataset, to_core
-from convnet.data.dataset import record_of
+from convnet.data.dataset import record_of, with_targets_for
+from convnet.data.heads import answer_of, with_head
 from convnet.data.loose_images import Images, loose_images, stacked
+from convnet.data.minibatches import Minibatches, are_minibatches, each_minibatch, joined, length_of
 from convnet.data.preprocessing import Preprocessing
 from convnet.data.record import DataRecord
+from convnet.data.tasks import CLASSIFY, KINDS, MULTILABEL, REGRESS, SEGMENT, Task
 from convnet.distributed.joining import current, join
 from convnet.errors import CheckpointError, ConfigError, DataError
 
@@ -67,7 +73,8 @@ class Net:
 
     `layers` is a definition file or the name of a net that ships; `params` is its parameter file, if it has one.
     `inputs` has one size or (channels, height, width) for each dataIdx. `classes` is the size of an fc layer that has
-    no `outputs`. docs/python.md explains the options.
+    no `outputs`. With `task` "multilabel" or "regress", a classifier gets the last layers and the cost for that, with
+    as many outputs as input 1 has values. docs/python.md explains the options.
 
     Data is a list of arrays with the cases first, one for each dataIdx, or a `Dataset`.
 
@@ -93,18 +100,30 @@ class Net:
         strict: bool = False,
         classes: int | None = None,
         parallel: bool = True,
+        task: str = CLASSIFY,
     ) -> None:
         if not isinstance(inputs, Sequence) or not inputs:
             raise ConfigError(f"inputs must list a shape for each dataIdx, such as [(3, 32, 32), 1], not {inputs!r}")
         self._placing = Placing(device, precision, backend, read_path, fuse, parallel)
-        self._core = _core.Net(
+        if task not in KINDS:
+            raise ConfigError(f"task must be one of {', '.join(KINDS)}, not {task!r}")
+        spec, shapes = (
             read_spec(layers, params, dialect, strict),
-            [sides(shape, f"input {index}") for index, shape in enumerate(inputs)],
+            [sides(x, f"input {n}") for n, x in enumerate(inputs)],
+        )
+        classes = 0 if classes is None else whole(classes, "classes", least=1)
+        if task in (MULTILABEL, REGRESS):
+            classes = classes or math.prod(shapes[-1])
+        self._core = _core.Net(
+            with_head(spec, shapes, task, classes, str(layers), resizes=bool(classes) and is_shipped(layers)),
+            shapes,
             whole(batch_size, "batch_size", least=1),
-            graph_options(0 if classes is None else whole(classes, "classes", least=1), seed_from(seed)),
+            graph_options(classes, seed_from(seed)),
             self._placing.to_core(),
         )
         announced(self._core)
+        if task != CLASSIFY:
+            self._core.set_flags(DataRecord(task=Task(task), is_settled=False).added_to(""))
         self.preprocessing = preprocessing
 
     @classmethod
@@ -186,9 +205,9 @@ class Net:
 
     def fit(
         self,
-        data: Data,
+        data: Data | Minibatches,
         epochs: int = 1,
-        validation: Data | None = None,
+        validation: Data | Minibatches | None = None,
         *,
         shuffle: bool = True,
         progress: tuple[float, float] = (0.0, 1.0),
@@ -209,6 +228,9 @@ class Net:
         If it holds a checkpoint, the net goes on from that. `epochs` is then the last epoch's number, and all epochs
         are returned, so one call both starts and continues a run.
 
+        `data` and `validation` may also be iterables of minibatches, such as PyTorch's DataLoader, which are gone
+        through once an epoch and in their own order. Only whole epochs of those are saved.
+
         Each callback is called with an `Epoch` after every epoch, and can stop the run.
         """
         epochs = whole(epochs, "epochs")
@@ -216,10 +238,6 @@ class Net:
         observers: list[Observer] = [Callbacks(checked(callbacks), self)]
         with ExitStack() as stack:
             folder = None if save_file is None else stack.enter_context(self._saving_in(save_file))
-            self._note_data(data)
-            training = self._dataset(data, reused=True)
-            picked = [] if cases is None else _indices(cases, training.cases)
-            tests = None if validation is None else self._dataset(validation, reused=True)
             done, lengths = self._recent().position.epoch, self._core.history_lengths()
             before = done if folder is None else 0
             if done > before + epochs:
@@ -227,14 +245,47 @@ class Net:
                     f"with save_file, epochs={epochs} is the last epoch's number, but the net has had {done}; "
                     "raise it to go on"
                 )
-            if epochs == 1 and (len(picked) or training.cases) <= self.batch_size and progress == (0, 1):
-                self._warn_of_warm_up("the only step of this fit", "progress=(begin, end)")
             if self.rank == 0 and (sys.stderr.isatty() if verbose is None else verbose):
                 bar = ProgressBar(self._core.graph, before + epochs - done)
                 observers.insert(0, stack.enter_context(closing(bar)))
-            options = _core.TrainerOptions(before + epochs, before, begin, end, shuffle, drop_last, picked)
-            _core.run_trainer(self._core, _core.ArraySource(training, tests), options, observers, folder)
+            if self._are_minibatches(data):
+                if cases is not None or drop_last:
+                    raise ConfigError("cases and drop_last are for arrays; minibatches are taken as they come")
+                loop = self._loop_over(data, validation, before + epochs - done, observers, folder)
+                loop.run(done + 1, before, before + epochs, progress)
+            else:
+                self._note_data(data)
+                training = self._dataset(data, reused=True)
+                picked = [] if cases is None else _indices(cases, training.cases)
+                if epochs == 1 and (len(picked) or training.cases) <= self.batch_size and (begin, end) == (0, 1):
+                    self._warn_of_warm_up("the only step of this fit", "progress=(begin, end)")
+                tests = None if validation is None else self._dataset(self._joined(validation), reused=True)
+                options = _core.TrainerOptions(before + epochs, before, begin, end, shuffle, drop_last, picked)
+                _core.run_trainer(self._core, _core.ArraySource(training, tests), options, observers, folder)
         return self._history(*(lengths if folder is None else (0, 0)))
+
+    def _are_minibatches(self, data: Any) -> bool:
+        return are_minibatches(
+            data, [math.prod(shape) for shape in (self._core.graph.inputs[0], *self._image_shapes[0])]
+        )
+
+    def _joined(self, data: Any) -> Any:
+        """The Trainer tests on one data set."""
+        return joined(data) if self._are_minibatches(data) else data
+
+    def _loop_over(
+        self, data: Any, validation: Any, epochs: int, observers: list[Observer], folder: _core.CheckpointFolder | None
+    ) -> MinibatchLoop:
+        if epochs > 1 and any(isinstance(each, Iterator) for each in (data, validation)):
+            raise DataError("a generator lasts for one epoch; pass a list or a DataLoader, or call fit for each epoch")
+
+        def minibatches() -> Iterator[_core.Dataset]:
+            for minibatch in each_minibatch(data):
+                self._note_data(minibatch)
+                yield self._dataset(minibatch)
+
+        test = None if validation is None else partial(self._costs, validation, False)
+        return MinibatchLoop(self._core, minibatches, length_of(data), test, observers, folder)
 
     def _recent(self) -> _core.RunRecord:
         """Without its history, which grows with every call."""
@@ -251,13 +302,13 @@ class Net:
     def _data_record(self) -> DataRecord:
         return DataRecord.read(self._core.flags(), is_trained=self._core.history_lengths()[0] > 0)
 
-    def _note_data(self, data: Data) -> None:
+    def _note_data(self, data: Any) -> None:
         """Keeps how its first training images were read, so that files are later read alike."""
-        if DataRecord.is_in(flags := self._core.flags()):
+        flags, record = self._core.flags(), self._data_record()
+        if DataRecord.is_in(flags) and record.is_settled:
             return
-        record = self._data_record()
         if not record.by_position:
-            record = record_of(data, self._core.preprocessing())
+            record = record_of(data, self._core.preprocessing(), record.task)
         self._core.set_flags(record.added_to(flags))
 
     def _warn_of_warm_up(self, step: str, cure: str) -> None:
@@ -298,6 +349,7 @@ class Net:
         """One update from one minibatch, with the schedules at `progress`. Returns its costs from before the update."""
         if isinstance(progress, Unset):
             self._warn_of_warm_up("a step without progress", "progress=step / steps")
+        self._note_data(data)
         minibatch = self._dataset(data)
         if minibatch.cases > self.batch_size:
             raise DataError(
@@ -305,23 +357,35 @@ class Net:
             )
         return self._core.graph.summarize(self._core.train(minibatch, progress))
 
-    def evaluate(self, data: Data, *, multiview: bool = False) -> Costs:
+    def evaluate(self, data: Data | Minibatches, *, multiview: bool = False) -> Costs:
         """Each cost layer's numbers, as means over the cases: {"logprob": [loss, top-1 error, top-k error]}."""
-        return self._core.graph.summarize(self._core.evaluate(self._dataset(data), multiview))
+        return self._core.graph.summarize(self._costs(data, multiview))
+
+    def _costs(self, data: Any, multiview: bool) -> _core.CostReport:
+        parts = each_minibatch(data) if self._are_minibatches(data) else [data]
+        return sum((self._core.evaluate(self._dataset(part), multiview) for part in parts), _core.CostReport([], 0))
 
     def predict(self, data: Data | Images, *, multiview: bool = False) -> Array:
         """Class probabilities, (cases, classes). It needs no labels.
 
+        For several labels, each has a probability of its own. Regression gives the targets in their own units, and a
+        net of masks its maps, (cases, maps, height, width).
+
         Like logits() and features(), it also takes an image or a list of them: paths, PIL images, or arrays with the
         channels last. They may be of any size, and are read as `convnet predict` reads files.
         """
-        return self._outputs(data, self._core.graph.prediction(), multiview)
+        graph, task = self._core.graph, self._data_record().task
+        if multiview and task.kind == SEGMENT:
+            raise ConfigError("multiview cannot average masks, whose views do not lie on each other")
+        answers = task.in_users_units(self._outputs(data, node := answer_of(graph, task.kind), multiview))
+        return answers.reshape(-1, *graph.nodes()[node]["shape"]) if task.kind == SEGMENT else answers
 
     def logits(self, data: Data | Images, *, multiview: bool = False) -> Array:
         """The input of the softmax that predict() reads, (cases, classes); with `multiview`, the mean over views."""
-        nodes = self._core.graph.nodes()
-        source = [node["name"] for node in nodes].index(nodes[self._core.graph.prediction()]["inputs"][0])
-        return self._outputs(data, source, multiview)
+        nodes, answer = self._core.graph.nodes(), answer_of(self._core.graph, self._data_record().task.kind)
+        if nodes[answer]["type"] in ("softmax", "neuron"):
+            answer = [node["name"] for node in nodes].index(nodes[answer]["inputs"][0])
+        return self._outputs(data, answer, multiview)
 
     def features(self, data: Data | Images, layer: str, before_neuron: bool = False) -> Array:
         """A layer's outputs in test mode, (cases, outputs). It needs only the inputs that the layer depends on."""
@@ -372,9 +436,12 @@ class Net:
             for shapes in self._image_shapes[1:]:  # masks
                 shapes += [[shape[0], *stored[1:]] for shape in shapes if shape[1:] == crop]
 
-    def _dataset(self, data: Data, reused: bool = False) -> _core.Dataset:
-        if isinstance(data, Dataset) and data._by_position is not None and self._data_record().by_position:
+    def _dataset(self, data: Any, reused: bool = False) -> _core.Dataset:
+        record = self._data_record()
+        if isinstance(data, Dataset) and data._by_position is not None and record.by_position:
             data = data._by_position()
+        if record.task.kind == REGRESS:
+            data = with_targets_for(data, record.task)
         return to_core(data, self._image_shapes, reused, self.device)
 
 

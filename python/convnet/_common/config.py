@@ -29,6 +29,10 @@ def find_definition(name: PathLike) -> Path:
     return path
 
 
+def is_shipped(name: PathLike) -> bool:
+    return find_definition(name).parent == _SHIPPED
+
+
 def _warn(message: bytes) -> None:
     warnings.warn(message.decode(errors="replace"), ConfigWarning, stacklevel=4)
 

@@ -22,7 +22,8 @@ _COMMANDS = {
     "demo": "train a small net on real images, with no download",
     "train": "train a net, or go on with one; flags with no command mean this",
     "test": "measure a checkpoint's errors",
-    "predict": "print the likeliest classes of image files",
+    "predict": "print the classes or values of image files, or write their masks",
+    "check-data": "say what a data set is taken for, and what is odd about it",
     "export": "write a checkpoint's net as an ONNX model",
     "describe": "list a net's layers, shapes, parameters and FLOPs",
     "show": "plot a checkpoint's costs, filters, predictions or confusion matrix",
@@ -67,7 +68,7 @@ def _dispatch(words: list[str]) -> int:
     command = "train" if words[0].startswith("-") else words.pop(0)
     if command not in _COMMANDS:
         raise convnet.ConfigError(f"unknown command '{command}'; the commands are {', '.join(_COMMANDS)}")
-    module = importlib.import_module(hooks.commands.get(command, f"convnet.cli.{command}"))
+    module = importlib.import_module(hooks.commands.get(command, f"convnet.cli.{command.replace('-', '_')}"))
     parser = _Parser(prog=f"convnet {command}", description=module.__doc__)
     module.add_arguments(parser)
     arguments = parser.parse_intermixed_args(words)

@@ -12,6 +12,8 @@ from matplotlib.figure import Figure
 from convnet._common.arguments import Array
 from convnet._common.checkpoints import find_checkpoint, read_snapshot
 from convnet.cli import test
+from convnet.data.record import DataRecord
+from convnet.data.tasks import CLASSIFY
 from convnet.errors import ConfigError
 from convnet.plots.confusion import MOST_DRAWN, confusion_matrix, draw_confusion, most_confused, score_text
 from convnet.plots.costs import draw_cost
@@ -122,6 +124,9 @@ def run(arguments: argparse.Namespace) -> None:
         raise ConfigError(
             "choose what to show: --show-cost LAYER, --show-filters LAYER, --show-preds LAYER or --show-confusion"
         )
+    kind = DataRecord.read(snapshot.record.flags).task.kind
+    if kind != CLASSIFY and (flags.show_preds or flags.save_preds or flags.show_confusion):
+        raise ConfigError(f"predictions and confusion are drawn for classes, and this net's task is {kind}")
     drawings: dict[str, Callable[[Figure], None]] = {}
     if flags.show_cost:
         smoothing = len(settings.test_batch_range or [0]) if flags.smooth_test_errors and settings.test_one else 1

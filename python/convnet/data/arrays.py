@@ -8,11 +8,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from convnet._common.arguments import Array
+from convnet.data.array_targets import checked_targets, kind_of, target_names
 from convnet.data.axes import channels_first
 from convnet.data.cases import Cases, Contents, Request
 from convnet.data.class_names import as_number, numbering
 from convnet.data.scales import Scale, depth_of
 from convnet.data.storage import case_runs, join, runs
+from convnet.data.tasks import CLASSIFY, Task
 from convnet.errors import DataError
 
 MOST_CLASSES = 1_000_000
@@ -107,7 +109,10 @@ def _numbered(part: Part, names: list[str], request: Request) -> Array:
         request.reject(
             f"{part.name}: case {case} has the label {part.labels[case]}, but the classes are 0 to {len(names) - 1}"
         )
-    numbered = np.where(is_good, labels.astype(np.float64), -1).astype(np.int32)
+    return _finite_only(part, np.where(is_good, labels.astype(np.float64), -1).astype(np.int32), request)
+
+
+def _finite_only(part: Part, numbered: Array, request: Request) -> Array:
     for run in case_runs(part.images) if part.images.dtype.kind == "f" else ():
         for case in run.start + np.flatnonzero(~np.isfinite(part.images[run]).all(axis=(1, 2, 3))):
             request.reject(f"{part.name}: case {case} holds NaN or infinity")
@@ -133,11 +138,11 @@ def scale_of(images: Array) -> Scale:
     return Scale(depth_of(images.dtype), 0, _white([Part("", first, np.zeros(len(first)))]))
 
 
-def _gather(parts: Sequence[Part], wanted: Sequence[Array]) -> Cases | None:
+def _gather(parts: Sequence[Part], wanted: Sequence[Array], targets: Sequence[Array]) -> Cases | None:
     chosen = [np.flatnonzero(mask) for mask in wanted]
     if not (count := sum(map(len, chosen))):
         return None
-    labels = np.concatenate([part.labels[rows] for part, rows in zip(parts, chosen, strict=True)])
+    labels = np.concatenate([own[rows] for own, rows in zip(targets, chosen, strict=True)])
     first = parts[0].images
     dtype = np.dtype(np.uint8 if all(part.images.dtype == np.uint8 for part in parts) else np.float32)
     if len(parts) == 1 and count == len(first) and first.dtype == dtype and first.flags.c_contiguous:
@@ -150,30 +155,54 @@ def _gather(parts: Sequence[Part], wanted: Sequence[Array]) -> Cases | None:
     return Cases(join(pieces, count, first.shape[1:], dtype), labels)
 
 
+def _as_classes(
+    parts: list[Part], trained: int, own: Sequence[str] | None, request: Request
+) -> tuple[list[Part], list[str]]:
+    parts = [replace(part, labels=_one_label_a_case(part)) for part in parts]
+    names = _class_names(parts[:trained], own, request)
+    if isinstance(request.classes, Sequence):
+        parts = [_as_names(part, own, names) for part in parts]
+    parts = [replace(part, labels=_numbered(part, names, request)) for part in parts]
+    if own is not None and not isinstance(request.classes, Sequence):
+        _warn_of_spare_names(parts, names)
+    return parts, names
+
+
 def from_parts(train: list[Part], tests: list[Part], own_names: Sequence[str] | None, request: Request) -> Contents:
-    parts = [
-        Part(part.name, channels_first(part.images, part.name, request), _one_label_a_case(part))
-        for part in train + tests
-    ]
+    parts = [replace(part, images=channels_first(part.images, part.name, request)) for part in train + tests]
     for part in parts:
         if part.images.shape[1:] != parts[0].images.shape[1:]:
             raise DataError(
                 f"{part.name} has images of {part.images.shape[1:]}, but {parts[0].name} of {parts[0].images.shape[1:]}"
             )
-    names = _class_names(parts[: len(train)], own_names, request)
-    if isinstance(request.classes, Sequence):
-        parts = [_as_names(part, own_names, names) for part in parts]
-    parts = [replace(part, labels=_numbered(part, names, request)) for part in parts]
-    if own_names is not None and not isinstance(request.classes, Sequence):
-        _warn_of_spare_names(parts, names)
+    task = request.task or Task(kind_of(parts[0].labels, parts[0].images))
+    if task.kind == CLASSIFY:
+        parts, names = _as_classes(parts, len(train), own_names, request)
+        targets = [part.labels for part in parts]
+    else:  # the parts' labels then only say which cases are kept, as those of one class
+        checked = [checked_targets(part.name, part.labels, part.images, task.kind, request) for part in parts]
+        targets = [values for values, _ in checked]
+        names = target_names(parts[0].name, targets, own_names, task.kind, request)
+        parts = [
+            replace(part, labels=_finite_only(part, is_good.astype(np.int32) - 1, request))
+            for part, (_, is_good) in zip(parts, checked, strict=True)
+        ]
     _warn_of_other_scales(parts)
     train, tests = parts[: len(train)], parts[len(train) :]
     held_out = [(part.labels >= 0) & (not tests and request.validation_mask(part.labels)) for part in train]
-    training = _gather(train, [(part.labels >= 0) & ~mask for part, mask in zip(train, held_out, strict=True)])
-    if training is None:
+    kept = [(part.labels >= 0) & ~mask for part, mask in zip(train, held_out, strict=True)]
+    if (training := _gather(train, kept, targets[: len(train)])) is None:
         raise DataError(f"{train[0].name} has no case that can be used")
-    validation = _gather(tests, [part.labels >= 0 for part in tests]) if tests else _gather(train, held_out)
+    task = task.fitted_to(training.labels)
+    training = replace(training, labels=task.standardised(training.labels))
+    targets = [task.standardised(values) for values in targets]
+    if tests:
+        validation = _gather(tests, [part.labels >= 0 for part in tests], targets[len(train) :])
+    else:
+        validation = _gather(train, held_out, targets)
     scale = Scale(depth_of(np.result_type(*(part.images.dtype for part in train))), 0, _white(train))
     labels = np.concatenate([part.labels for part in train])
     fingerprint = "" if tests else f"{len(labels)} {zlib.crc32(labels.tobytes())}"
-    return Contents(training, validation, names, scale.white, not tests, scale=scale, fingerprint=fingerprint)
+    return Contents(
+        training, validation, names, scale.white, not tests, scale=scale, task=task, fingerprint=fingerprint
+    )

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 
@@ -24,6 +25,9 @@ class Request:
     image_size: tuple[int, int] | None = None  # that image files are brought to; by default their own
     channels: int | None = None
     fit: str | None = None  # by default as the task has it
+    labels: Path | None = None  # a table
+    targets: Sequence[str] = ()  # its columns
+    task: Task | None = None  # by default as the labels have it
     scale: Scale | None = None  # that the net has fixed
     by_position: bool = False  # files are held out as arrays are, which the first release did
     left_out: list[int] = field(default_factory=list, compare=False)  # the cases of each fault that was skipped

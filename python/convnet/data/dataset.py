@@ -5,14 +5,18 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from convnet import _core
 from convnet._common.arguments import Array, host_array, native
 from convnet._common.tensors import GpuTensor, borrowed
 from convnet.data.record import DataRecord
+from convnet.data.scales import Scale
+from convnet.data.tasks import CLASSIFY, REGRESS, Task
 from convnet.errors import DataError
 
 _MEASURED_CASES = 256
@@ -55,7 +59,7 @@ def _to_core(arrays: list[_Input], stays_on_device: bool) -> _core.Dataset:
     matrices: list[Array | _core.Matrix | None] = []
     for index, array in enumerate(arrays):
         if array is None or isinstance(array, GpuTensor):
-            matrices.append(array and array.matrix)
+            matrices.append(None if array is None else array.matrix)
         elif array.ndim == 0 or array.size == 0:
             raise DataError(f"input {index} has no cases; pass a list of arrays, one for each dataIdx")
         else:
@@ -80,21 +84,52 @@ def to_core(
     return data._core if isinstance(data, Dataset) else _to_core(arrays, stays_on_device=reused)
 
 
-def record_of(data: Data, preprocessing: _core.Preprocessing | None) -> DataRecord:
-    """Of how training data was read, as far as that can be known."""
+def _inputs_of(data: Data) -> list[Any]:
+    """As they were given."""
+    given = data._arrays if isinstance(data, Dataset) else data if isinstance(data, list | tuple) else [data]
+    return [item.source if isinstance(item, GpuTensor) else item for item in given]
+
+
+def _targets_in(data: Data) -> Array | None:
+    """In the user's units."""
+    given = _inputs_of(data)
+    if len(given) < 2 or given[1] is None or (targets := native(given[1], "input 1")).ndim == 0 or not len(targets):
+        return None
+    own = data._record.task if isinstance(data, Dataset) and data._record is not None else Task()
+    return own.in_users_units(targets.reshape(len(targets), -1))
+
+
+def with_targets_for(data: Data, task: Task) -> Data:
+    """Standardised as a net of that task has them."""
+    own = data._record.task if isinstance(data, Dataset) and data._record is not None else Task()
+    if (own.centres, own.spreads) == (task.centres, task.spreads) or (targets := _targets_in(data)) is None:
+        return data
+    images, _, *others = _inputs_of(data)
+    is_fitting = targets.shape[1] == len(task.centres)  # or else the net says what it takes
+    return [images, task.standardised(targets) if is_fitting else targets, *others]
+
+
+def record_of(data: Data, preprocessing: _core.Preprocessing | None, task: Task) -> DataRecord:
+    """Of how training data was read, as far as that can be known. `task` is what the net was made for."""
     if isinstance(data, Dataset) and data._record is not None:
-        return data._record
-    given: Sequence[Any] = (
-        data._arrays if isinstance(data, Dataset) else data if isinstance(data, list | tuple) else [data]
-    )
-    images = given[0].source if given and isinstance(given[0], GpuTensor) else next(iter(given), None)
-    if preprocessing is None or len(getattr(images, "shape", ())) < 2 or 0 in images.shape:
-        return DataRecord()
-    if math.prod(images.shape[1:]) != math.prod(preprocessing.fields()["shape"]):
-        return DataRecord()
+        return data._record if task.kind in (CLASSIFY, data._record.task.kind) else replace(data._record, task=task)
+    if task.kind == REGRESS and (targets := _targets_in(data)) is not None:
+        if not np.isfinite(targets).all():
+            raise DataError("input 1 holds NaN or infinity, where the targets belong")
+        task = task.fitted_to(targets)
+    images = next(iter(_inputs_of(data)), None)
+    shape = tuple(getattr(images, "shape", ()))
+    if (
+        images is None
+        or preprocessing is None
+        or 0 in shape
+        or math.prod(shape[1:]) != math.prod(preprocessing.fields()["shape"])
+    ):
+        return DataRecord(task=task)
     from convnet.data.arrays import scale_of  # only now, to keep `import convnet` quick
 
-    return DataRecord(scale_of(host_array(images[:_MEASURED_CASES], "input 0")))
+    first = host_array(images[:_MEASURED_CASES], "input 0")
+    return DataRecord(scale_of(first) if first.dtype.kind in "biuf" else Scale(), task=task)
 
 
 def _check_axes(index: int, shape: tuple[int, ...], wanted: Sequence[Sequence[int]]) -> None:

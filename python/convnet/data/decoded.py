@@ -1,8 +1,12 @@
 """From a listing to all its images, decoded ahead."""
 
+import os
 import sys
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
+import numpy as np
 from tqdm import tqdm
 
 from convnet import _core
@@ -11,8 +15,9 @@ from convnet.data.cases import Cases, Contents, Request
 from convnet.data.image_files import decode_in_shares
 from convnet.data.images import Form
 from convnet.data.listing import Files, Listing
+from convnet.data.masks import MaskCodes, class_names_of, read_mask
 from convnet.data.sampling import usual_form
-from convnet.data.storage import join
+from convnet.data.storage import case_runs, join, runs
 from convnet.distributed import joining
 from convnet.errors import DataError
 
@@ -29,12 +34,59 @@ def _cases(files: Files, form: Form, request: Request, world: _core.ProcessGroup
                 yield pixels
 
     images = join(pieces(), len(files), form.shape, form.scale.dtype, world)
-    return Cases(images, files.labels[kept], [files.names[place] for place in kept])
+    return Cases(
+        images, files.labels if len(kept) == len(files) else files.labels[kept], [files.names[place] for place in kept]
+    )
+
+
+def _coded_masks(files: Files, form: Form, request: Request, codes: MaskCodes) -> Files:
+    """Those whose masks can be read, with them as labels. Every rank reads them all: they are small."""
+    assert files.masks is not None
+    is_good, masks = np.ones(len(files), bool), [files.root / name for name in files.masks]
+
+    def attempt(place: int) -> tuple[Array, bool] | DataError:
+        try:
+            return read_mask(masks[place], files[place], form)
+        except DataError as error:
+            return error
+
+    def pieces() -> Iterator[Array]:
+        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+            for run in runs(len(files), form.shape[1] * form.shape[2]):
+                for place, result in enumerate(pool.map(attempt, range(len(files))[run]), run.start):
+                    try:
+                        if isinstance(result, DataError):
+                            raise result
+                        yield codes.coded(*result, masks[place])[None]
+                    except DataError as error:
+                        request.reject(str(error))
+                        is_good[place] = False
+
+    coded = join(pieces(), len(files), (1, *form.shape[1:]), np.dtype(np.uint8))
+    return replace(files.where(is_good), labels=coded)
+
+
+def _with_masks(listing: Listing, form: Form, request: Request) -> Listing:
+    codes, train = MaskCodes(listing.task.mask_values), listing.train
+    if request.only_tests and listing.validation:
+        train = train.where(np.zeros(len(train), bool))
+    parts = [_coded_masks(files, form, request, codes) for files in (train, listing.validation)]
+    values, class_of = codes.finish()
+
+    def numbered(files: Files) -> Files:
+        pieces = (class_of[files.labels[run]] for run in case_runs(files.labels))
+        return replace(files, labels=join(pieces, len(files), files.labels.shape[1:], np.dtype(np.uint8)))
+
+    train, tests = map(numbered, parts)
+    task = replace(listing.task, mask_values=values)
+    return replace(listing, train=train, validation=tests, class_names=class_names_of(values), task=task)
 
 
 def decode_listing(listing: Listing, request: Request) -> Contents:
+    form = usual_form(listing.train or listing.validation, request, listing.task)
+    if listing.train.masks is not None:
+        listing = _with_masks(listing, form, request)
     train, tests = listing.train, listing.validation
-    form = usual_form(train or tests, request, listing.task)
     world = (joining.for_data() if request.parallel else None) or _core.ProcessGroup.alone()
     if world.size > 1:
         files, options = train.fingerprint() + tests.fingerprint(), (request.skip_broken, request.only_tests)

@@ -61,9 +61,13 @@ def read_tiff(file: Path, most_values: int) -> tuple[Array, bool]:
     return (np.iinfo(values.dtype).max - values if is_inverted and values.dtype.kind == "u" else values), has_alpha
 
 
+def _stored_mode(image: Image.Image) -> object:
+    return next((tile[3] for tile in getattr(image, "tile", ())), None)
+
+
 def is_deep_colour_png(image: Image.Image) -> bool:
     """Before it is loaded."""
-    return image.format == "PNG" and bool(image.tile) and image.tile[0][3] in ("RGB;16B", "RGBA;16B", "LA;16B")
+    return image.format == "PNG" and _stored_mode(image) in ("RGB;16B", "RGBA;16B", "LA;16B")
 
 
 def read_deep_colour_png(file: Path) -> tuple[Array, bool]:
@@ -77,7 +81,7 @@ def read_deep_colour_png(file: Path) -> tuple[Array, bool]:
             return np.asarray(image).astype(np.uint16)
 
     with Image.open(file, formats=["PNG"]) as header:
-        is_grey = header.tile[0][3] == "LA;16B"
+        is_grey = _stored_mode(header) == "LA;16B"
     if is_grey:
         four = unpacked({"LA;16B": "RGBA"})
         return four[..., ::2] << 8 | four[..., 1::2], True

@@ -1,5 +1,6 @@
 """A folder of images for each class, there or within parts such as train/ and val/."""
 
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,6 +12,8 @@ from convnet.data.decoded import decode_listing
 from convnet.data.folder_tree import Folder, walk
 from convnet.data.layouts import ClassFolders, Layout, account_for, find_layout
 from convnet.data.listing import Files, Listing, split
+from convnet.data.tasks import CLASSIFY
+from convnet.errors import DataError
 
 Classes = dict[str, list[Path]]
 # For each class, each of its folders with the names within that.
@@ -63,6 +66,14 @@ def list_classes(tree: Folder, request: Request) -> Listing | None:
     layout = find_layout(tree, request.classes if isinstance(request.classes, Sequence) else (), request.by_position)
     if not layout.training:
         return None
+    if request.task is not None and request.task.kind != CLASSIFY:
+        raise DataError(f"{tree.path} has one class for each image; the task {request.task.kind} needs --labels")
+    tables = [name for name in tree.others if name.lower().endswith((".csv", ".tsv"))]
+    if tables and len(layout.training) == 1 and not isinstance(request.classes, Sequence):
+        warnings.warn(
+            f"{tree.path} has only one folder of images; if {tables[0]} has their labels, pass it as --labels",
+            stacklevel=1,
+        )
     training, validation = (_names_in(part, not request.by_position) for part in (layout.training, layout.validation))
     return _listing(tree.path, training, validation, request, _account_for(tree, layout))
 

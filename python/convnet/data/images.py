@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,13 +12,14 @@ from PIL import Image, UnidentifiedImageError
 
 from convnet._common.arguments import Array
 from convnet.data import deep_images
-from convnet.data.opening import MOST_PIXELS, naming, open_within_limits, orientation_of
+from convnet.data.opening import MOST_PIXELS, naming, open_within_limits, opened, orientation_of
 from convnet.data.scales import BYTES, Scale
+from convnet.errors import DataError
 
 Shape = tuple[int, int, int]
 
 _MODES = {1: "L", 3: "RGB"}
-_LUMA = np.float32([0.299, 0.587, 0.114])
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _TURNS = dict(
     enumerate(
         (
@@ -87,12 +88,22 @@ def picture_in(file: Path, least_side: int | None = None, only_pillow: bool = Fa
         elif not only_pillow and deep_images.is_deep_colour_png(image):
             values, has_alpha = deep_images.read_deep_colour_png(file)
             if (turn := _TURNS.get(orientation_of(image))) is not None:
-                values = np.dstack([Image.fromarray(band).transpose(turn) for band in values.transpose(2, 0, 1)])
+                bands = (Image.fromarray(band).transpose(turn) for band in values.transpose(2, 0, 1))
+                values = np.dstack([np.asarray(band) for band in bands])
             yield Bands(values, has_alpha)
         else:
             if least_side is not None:
                 image.draft(None, (least_side, least_side))
             yield as_picture(image)
+
+
+def upright_size(file: Path) -> tuple[int, int]:
+    """Width and height."""
+    with suppress(DataError), opened(file, str(file)) as image:
+        if image.format == "JPEG" and "exif" not in image.info and "xmp" not in image.info:
+            return image.size
+    with picture_in(file) as picture:
+        return picture.size if isinstance(picture, Image.Image) else (picture.values.shape[1], picture.values.shape[0])
 
 
 def _on_white(image: Image.Image) -> Image.Image:

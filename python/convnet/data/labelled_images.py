@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, cached_property
+from pathlib import Path
 from typing import Any
 
 from convnet import _core
@@ -25,11 +26,15 @@ from convnet._common.progress import printable
 from convnet.data.cases import Contents, Request
 from convnet.data.dataset import Dataset
 from convnet.data.record import FITS, DataRecord
+from convnet.data.tasks import KINDS, SEGMENT, Task
 from convnet.errors import ConfigError, DataError
 
 
 class LabelledImages:
-    """What `open_data` gives. `train` and `validation` are for `Net.fit` and `Net.evaluate`."""
+    """What `open_data` gives. `train` and `validation` are for `Net.fit` and `Net.evaluate`.
+
+    `task` is for `Net`. For regression, `class_names` are those of the targets.
+    """
 
     def __init__(self, contents: Contents) -> None:
         self._contents = contents
@@ -39,7 +44,9 @@ class LabelledImages:
         self.validation = None if tests is None else Dataset([tests.images, tests.labels])
         self.class_names = list(contents.class_names)
         self.shape: tuple[int, int, int] = train.images.shape[1:]
-        self.train._record = DataRecord(contents.scale, contents.fit, contents.task)
+        self.task = contents.task.kind
+        for part in (self.train, self.validation or self.train):
+            part._record = DataRecord(contents.scale, contents.fit, contents.task)
 
     def __repr__(self) -> str:
         return f"<convnet.LabelledImages: {self._summary()}>"
@@ -65,7 +72,8 @@ class LabelledImages:
         shape = "x".join(map(str, self.shape))
         passed_over = "".join(f"; passed over {note}" for note in self._contents.passed_over)
         return printable(
-            f"{len(self.train):,} images to train and {tests}, of {shape}, in {len(self.class_names)} classes"
+            f"{len(self.train):,} images to train and {tests}, of {shape}, "
+            + self._contents.task.describe(self.class_names)
             + passed_over
         )
 
@@ -87,6 +95,9 @@ def open_data(
     parallel: bool = True,
     fit: str | None = None,
     channels: int | None = None,
+    labels: PathLike | None = None,
+    target: str | Sequence[str] | None = None,
+    task: str | None = None,
 ) -> LabelledImages:
     """Opens class folders, CIFAR, IDX or .npz files, a set known by name, or arrays. docs/data.md has the formats.
 
@@ -94,6 +105,9 @@ def open_data(
     side or (height, width), by `fit`: "crop", "pad" or "stretch". `classes` fixes their number, or their names and
     order, as those of a trained net. Where the source has no validation part, the share `held_out` becomes one. With
     `skip_broken`, an unreadable image or a label out of range gives a warning and is left out.
+
+    `labels` is a CSV or TSV file with a row for each image of the folder, and `target` its column or columns to learn.
+    `task` is "classify", "multilabel", "regress" or "segment"; by default the labels decide.
 
     Under mpirun, srun or torchrun every rank makes this call, and they share the decoding of class folders, unless
     `parallel` is false.
@@ -112,9 +126,18 @@ def open_data(
         classes = [str(name) for name in classes]
     elif classes is not None:
         classes = whole(classes, "classes", least=1, most=arrays.MOST_CLASSES)
-    request = Request(None, classes, held_out, skip_broken, False, parallel, size, channels, fit)
+    if task not in (None, "auto", *KINDS):
+        raise ConfigError(f"task must be one of auto, {', '.join(KINDS)}, not {task!r}")
+    request = replace(
+        Request(None, classes, held_out, skip_broken, False, parallel, size, channels, fit),
+        labels=None if labels is None else Path(labels).expanduser(),
+        targets=[name.strip() for name in (target.split(",") if isinstance(target, str) else map(str, target or ()))],
+        task=Task(task) if task in KINDS else None,
+    )
     if isinstance(source, str | os.PathLike):
         contents = recognition.read_source(source, request)
+    elif labels is not None or target is not None:
+        raise ConfigError("labels and target are for a folder of image files")
     else:
         if isinstance(source, list | tuple) and len(source) == 2:
             source = {"x": source[0], "y": source[1]}
@@ -126,7 +149,15 @@ def open_data(
         request.count_left_out()
     data = LabelledImages(contents)
     _warn_of_idle_options(data, request)
-    if isinstance(source, str | os.PathLike) and contents.train.names and contents.is_held_out and held_out:
+    if data.task == SEGMENT and task is None:
+        warnings.warn("this is taken for images with masks, and not for classes; task='segment' says so", stacklevel=2)
+    if (
+        isinstance(source, str | os.PathLike)
+        and contents.train.names
+        and contents.is_held_out
+        and held_out
+        and contents.task == Task()
+    ):
         path = source
         data._offer_earlier_split(lambda: recognition.read_source(path, replace(request, by_position=True)))
     return data

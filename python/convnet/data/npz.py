@@ -19,7 +19,7 @@ from convnet.data.storage import read_array
 from convnet.errors import DataError
 
 _IMAGES = ("x", "images", "image", "imgs", "data")
-_LABELS = ("y", "labels", "label", "targets", "target")
+_LABELS = ("y", "labels", "label", "targets", "target", "masks", "mask")
 _CLASS_NAMES = ("class_names", "classes", "label_names")
 _UNNAMED = ("arr_0", "arr_1")
 

@@ -10,6 +10,7 @@ from convnet._common.sizes import Size, both_sides, size_text
 from convnet.data import preprocessing
 from convnet.data.labelled_images import LabelledImages
 from convnet.data.preprocessing import Preprocessing
+from convnet.data.tasks import REGRESS, SEGMENT
 from convnet.errors import ConfigError
 
 _SAME_NAMED = (
@@ -17,6 +18,7 @@ _SAME_NAMED = (
     *("cutout", "brightness", "contrast", "saturation"),
 )
 _MOMENTS = ("mean", "std")
+_CHANGE_TARGETS = ("inner_size", *_SAME_NAMED)
 
 
 def adjusted(base: Preprocessing, values: Mapping[str, Any], white: float = 255, black: float = 0) -> Preprocessing:
@@ -53,9 +55,12 @@ def preprocessing_for(data: LabelledImages, values: Mapping[str, Any], typed: Co
         for name, value in values.items()
         if value is not None and (name not in _MOMENTS or name in typed or len(value) in (1, data.shape[0]))
     }
+    # A flip or a crop may change a count or a place, and a mask is wanted of the whole image.
+    unsuited = {REGRESS: _CHANGE_TARGETS, SEGMENT: ("inner_size",)}.get(data.task, ())
+    usable = {name: value for name, value in usable.items() if name in typed or name not in unsuited}
     if data.shape[0] != 3 and "saturation" not in typed:
         usable.pop("saturation", None)
     own: dict[str, Any] = {name: getattr(data, name) for name in _MOMENTS if name not in usable}
-    crop = _crop(data.shape, values, typed)
+    crop = _crop(data.shape, usable, typed)
     base = Preprocessing(data.shape, crop=crop, random_crop=crop is not None, **own)
     return adjusted(base, usable, data._contents.white, data._contents.scale.black)

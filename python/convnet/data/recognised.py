@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from pathlib import Path
 
 from convnet import _core
 from convnet._common import hooks
@@ -16,6 +17,7 @@ from convnet.data.provider import Provider, ProviderOptions
 from convnet.data.recipe import preprocessing_for
 from convnet.data.recognition import contents_of, find_source
 from convnet.data.record import DataRecord
+from convnet.data.tasks import CLASSIFY, KINDS, SEGMENT, Task
 from convnet.distributed import joining
 from convnet.errors import ConfigError, DataError
 
@@ -35,6 +37,9 @@ def request_for(options: ProviderOptions) -> Request:
         image_size=flags.image_size and both_sides(flags.image_size),
         channels=flags.image_channels,
         fit=flags.fit,
+        labels=Path(flags.label_table).expanduser() if flags.label_table else None,
+        targets=flags.target_columns,
+        task=Task(flags.task) if flags.task in KINDS else None,
     )
     if stored is None:
         return request
@@ -44,6 +49,8 @@ def request_for(options: ProviderOptions) -> Request:
         request,
         image_shape=image_shape(sides, "the net's input") if len(sides) == 3 else None,
         fit=record.fit,
+        targets=flags.target_columns or (record.task.columns if flags.label_table else ()),
+        task=record.task,
         scale=record.scale,
         by_position=record.by_position and flags.held_out > 0,
     )
@@ -88,7 +95,9 @@ class RecognisedProvider(Provider):
                 f"--channels and --fit change only image files, and {flags.data_path} holds arrays of {shape}"
             )
         self.preprocessing = preprocessing_for(self._data, vars(flags), flags.given)
-        self.inputs = [[shape[0], *self.preprocessing._to_core().fields()["crop"]], [1]]
+        crop = self.preprocessing._to_core().fields()["crop"]
+        labels = {CLASSIFY: [1], SEGMENT: [1, *crop]}.get(self.record.task.kind, [len(self.class_names)])
+        self.inputs = [[shape[0], *crop], labels]
 
     def source(self, train: Sequence[int], test: Sequence[int]) -> AbstractContextManager[_core.DataSource]:
         return nullcontext(_core.ArraySource(self.load(1, 1, False), self.load(1, 1, True), batch=1))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,7 +12,7 @@ from convnet._common.config import PathLike
 from convnet.data import cifar, idx, npz
 from convnet.data.cases import Contents, Request
 from convnet.data.downloads import NAMED, fetch
-from convnet.errors import DataError
+from convnet.errors import ConfigError, DataError
 
 if TYPE_CHECKING:
     from convnet.data.listing import Listing
@@ -22,6 +23,16 @@ _FORMATS = "a folder of images for each class, CIFAR's files, IDX files or an .n
 
 
 def _find_at(path: Path, request: Request) -> Contents | Listing:
+    if request.labels is not None:
+        if not path.is_dir():
+            raise DataError(f"--labels is for a folder of image files, which {path} is not")
+        from convnet.data import folder_tree, table_sets
+
+        is_inside = not request.labels.exists() and (path / request.labels).exists()
+        request = replace(request, labels=path / request.labels) if is_inside else request
+        return table_sets.list_table(folder_tree.walk(path), request)
+    if request.targets:
+        raise ConfigError("--target names columns of a table; name that with --labels")
     for place in filter(Path.exists, (path, *(path / inner for inner in _INNER_FOLDERS))):
         if cifar.is_at(place):
             return cifar.read(place, request)
@@ -30,14 +41,16 @@ def _find_at(path: Path, request: Request) -> Contents | Listing:
     if not path.is_dir():
         if path.suffix.lower() == ".npz" or zipfile.is_zipfile(path):
             return npz.read(path, request)
+        if path.suffix.lower() in (".csv", ".tsv"):
+            raise DataError(f"{path} is a table; pass it as --labels, and the folder of its images as the data")
         raise DataError(f"{path} is in no known format: expected {_FORMATS}; an archive must be unpacked first")
     if (path / "batches.meta").exists():
         raise DataError(f"{path} holds numbered batches, which need --data-provider, --train-range and --test-range")
 
-    from convnet.data import folder_tree, folders  # Pillow is slow to import
+    from convnet.data import folder_tree, folders, mask_sets  # Pillow is slow to import
 
     tree = folder_tree.walk(path)
-    if (listing := folders.list_classes(tree, request)) is not None:
+    if listing := mask_sets.list_masks(tree, request) or folders.list_classes(tree, request):
         return listing
     if tree.images:
         raise DataError(f"the images in {path} have no labels; put them in a folder for each class, or pass --labels")

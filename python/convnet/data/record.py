@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from dataclasses import asdict, dataclass, field
+from functools import lru_cache
 from typing import Any
 
 from convnet.data.scales import BYTES, DEPTHS, NUMBERS, WORDS, Scale
@@ -22,12 +23,14 @@ class DataRecord:
     by_position: bool = False  # files are held out as the first release did it
     averages_boxes: bool = False  # images were shrunk by make-data
     cases: str = ""  # a fingerprint, where cases are held out by position
+    is_settled: bool = True  # or else only the kind of task is known, until the net meets its data
 
     @classmethod
     def is_in(cls, flags: str) -> bool:
         return _KEY in _parsed(flags)
 
     @classmethod
+    @lru_cache(maxsize=8)  # each call on a net asks
     def read(cls, flags: str, is_trained: bool = True) -> DataRecord:
         """From a run record's flags. A trained net that has none is of the first release."""
         stored = _parsed(flags)
@@ -52,6 +55,7 @@ class DataRecord:
                 bool(own["by_position"]),
                 bool(own["averages_boxes"]),
                 str(own["cases"]),
+                bool(own["is_settled"]),
             )
             if record.scale.depth not in DEPTHS or record.fit not in FITS or record.task.kind not in KINDS:
                 raise ValueError("an unknown depth, fit or task; a later release may have written it")

@@ -13,7 +13,8 @@ from PIL import Image
 
 from convnet import _core
 from convnet._common.arguments import Array
-from convnet.data.images import centre, opened, to_rgb
+from convnet.data.images import centre, to_rgb
+from convnet.data.opening import opened
 from convnet.errors import DataError
 
 Shape = tuple[int, int, int]

@@ -10,6 +10,7 @@ from typing import Any
 from convnet._common.arguments import LARGEST_IMAGE_SIDE, LARGEST_INT, MOST_CHANNELS
 from convnet._common.sizes import Size, size_text
 from convnet.data.record import FITS
+from convnet.data.tasks import KINDS
 from convnet.errors import ConfigError
 
 MOST_BATCHES = 1_000_000
@@ -147,6 +148,9 @@ DATA_FLAGS = [
         None,
         "auto (the default), cifar, cifar-cropped, image, dummy-lr-N or module:Class",
     ),
+    Flag("--labels", "label_table", str, "", "CSV or TSV file with a row for each image of --data-path"),
+    Flag("--target", "target_columns", names, [], "its column, or columns, to learn"),
+    Flag("--task", "task", one_of("auto", *KINDS), "auto", f"auto, {', '.join(KINDS[:-1])} or {KINDS[-1]}"),
     Flag("--train-range", "train_batch_range", batch_range, None, "training batches, such as 1-5"),
     Flag("--test-range", "test_batch_range", batch_range, None, "test batches"),
     Flag("--inner-size", "inner_size", size(0), 0, "side of the crop, or HxW; 0 for the whole image"),

@@ -8,10 +8,15 @@ from typing import Any
 
 from convnet import _core
 from convnet._common.extras import import_extra
-from convnet._common.progress import Observer
+from convnet._common.progress import Costs, Observer
 from convnet.training.run_setup import Run
 
 _NUMBER_NAMES = ("loss", "error")  # what the first two numbers of every cost are
+
+
+def finite(costs: Costs) -> dict[str, list[float | None]]:
+    """JSON has no NaN or infinity."""
+    return {name: [n if math.isfinite(n) else None for n in numbers] for name, numbers in costs.items()}
 
 
 class Metrics(Observer):
@@ -55,7 +60,7 @@ class Metrics(Observer):
                 "batch": self._position.batch,
                 "cases": report.cases,
                 "seconds": round(time.perf_counter() - self._began, 6),
-                "costs": {name: [n if math.isfinite(n) else None for n in numbers] for name, numbers in costs.items()},
+                "costs": finite(costs),
             }
             with self._lines.open("a") as file:
                 file.write(json.dumps(row) + "\n")

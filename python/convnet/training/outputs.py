@@ -7,6 +7,7 @@ import numpy as np
 
 from convnet import _core
 from convnet._common.config import layer_keys
+from convnet.data.heads import answer_of
 from convnet.data.pickles import write_pickle
 from convnet.errors import ConfigError
 from convnet.training.run_setup import Run
@@ -67,11 +68,14 @@ class PredictionWriter:
         if name and name not in softmaxes:
             raise ConfigError(f"--logreg-name: '{name}' is not a cost.logreg layer; there are: {', '.join(softmaxes)}")
         self._run = started
-        self._node = graph.result_of(softmaxes[name], True) if name else graph.prediction()
+        self._node = (
+            graph.result_of(softmaxes[name], True) if name else answer_of(graph, started.provider.record.task.kind)
+        )
         self._folder = _output_folder(started, started.settings.test_out)
 
     def write(self, batch: int, data: _core.Dataset) -> None:
         probabilities = self._run.net.features(data, self._node, self._run.settings.multiview_test)
+        probabilities = self._run.provider.record.task.in_users_units(probabilities)
         source = self._run.checkpoint.parent if self._run.checkpoint else "a new net"
         write_pickle(
             self._folder / f"test_preds_{batch}",

@@ -13,7 +13,7 @@ from convnet.training.flags import ALL_FLAGS, DEVICE_FLAGS, IMAGE_FLAGS, number
 # A config file says how its net is trained. Which files are read and written, and on what device, is the user's to say.
 _RECIPE_KEYS = (
     *("epochs", "mini", "drop-last", "test-freq", "test-one", "multiview-test", "views", "precision", "seed"),
-    *("image-size", "inner-size", "crop-border", "held-out", "color-noise", "scalar-mean", "fit", "channels"),
+    *("image-size", "inner-size", "crop-border", "held-out", "color-noise", "scalar-mean", "fit", "channels", "task"),
     *(flag.option[2:] for flag in IMAGE_FLAGS),
 )
 

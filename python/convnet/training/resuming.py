@@ -2,7 +2,7 @@
 
 import json
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from convnet import _core
@@ -56,11 +56,13 @@ def _differences(wanted: _core.NetSpec, stored: _core.NetSpec) -> Iterator[str]:
     yield from (f"layer '{name}' is gone" for name in old if name not in new)
 
 
-def warn_of_edits(wanted: _core.NetSpec, stored: _core.NetSpec, settings: Recipe) -> None:
+def warn_of_edits(
+    wanted: _core.NetSpec, section: Mapping[str, tuple[str, str]], stored: _core.NetSpec, settings: Recipe
+) -> None:
     """`stored` has already taken the parameter keys of `wanted`."""
     edits = list(_differences(wanted, stored))
     if settings.run_section is not None:
-        now = {key: text for key, (text, _) in wanted.run.items()}
+        now = {key: text for key, (text, _) in section.items()}
         changed = sorted({key for key, _ in now.items() ^ settings.run_section.items()} - settings.given_options())
         edits += [f"[run] has another {key}, which only --{key} can change now" for key in changed]
     if edits:

@@ -10,15 +10,17 @@ from pathlib import Path
 
 from convnet import _core
 from convnet._common.checkpoints import find_checkpoint, read_snapshot
-from convnet._common.config import find_definition, graph_options, layer_keys, read_spec, reread_parameters
+from convnet._common.config import find_definition, graph_options, is_shipped, layer_keys, read_spec, reread_parameters
 from convnet._common.devices import announced, chosen
 from convnet._common.progress import say
 from convnet._common.sizes import both_sides
+from convnet.data.heads import with_head
 from convnet.data.provider import Provider, ProviderOptions
 from convnet.data.recipe import adjusted
 from convnet.data.recognised import RECOGNISED, make_provider
 from convnet.data.record import DataRecord, has_command_flags
 from convnet.data.scales import BYTES, WORDS
+from convnet.data.tasks import CLASSIFY
 from convnet.distributed import joining
 from convnet.errors import ConfigError, ConfigWarning, DataError
 from convnet.interop.pretrained import load_matching
@@ -28,7 +30,7 @@ from convnet.training.idle_flags import refuse_idle_flags, warn_of_idle_flags
 from convnet.training.recipe import Recipe, run_defaults
 from convnet.training.resuming import checkpoint_to_load, warn_of_edits
 
-__all__ = ["Run", "checkpoint_to_load", "listed_gpus", "read_config", "require", "run_options", "start"]
+__all__ = ["Run", "checkpoint_to_load", "listed_gpus", "read_config", "require", "run_options", "start", "take_recipe"]
 
 _FIXED_FLAGS = ("inner_size", "crop_border", "image_size")
 
@@ -126,9 +128,14 @@ def _choose_provider(settings: Recipe) -> None:
     settings.dp_type, settings.train_batch_range, settings.test_batch_range = RECOGNISED, [1], [2]
     if (path := Path(settings.data_path).expanduser()).exists():
         settings.data_path = str(path.absolute())  # so that the checkpoint finds it from any folder
+    if settings.label_table:
+        table = Path(settings.label_table).expanduser()
+        settings.label_table = str(
+            (table if table.exists() or not (path / table).exists() else path / table).absolute()
+        )
 
 
-def _take_recipe(settings: Recipe, spec: _core.NetSpec) -> None:
+def take_recipe(settings: Recipe, spec: _core.NetSpec) -> None:
     defaults = run_defaults(spec.run)
     if "image_size" in settings.given and defaults.get("image_size") and defaults.get("inner_size"):
         sides = zip(
@@ -153,17 +160,28 @@ def _fixed_classes(spec: _core.NetSpec) -> int | None:
     return int(outputs) if outputs.isdecimal() and len(outputs) < 7 else None
 
 
+def _with_head(
+    spec: _core.NetSpec, inputs: list[list[int]], settings: Recipe, record: DataRecord, outputs: int
+) -> _core.NetSpec:
+    """A net that ships takes any number of classes. A user's file means the number that it gives."""
+    definition = _in_layer_path(settings, settings.layer_def)
+    if settings.dp_type != RECOGNISED or definition is None:
+        return spec
+    return with_head(spec, inputs, record.task.kind, outputs, settings.layer_def, resizes=is_shipped(definition))
+
+
 def _new_run(settings: Recipe, verbose: bool) -> Run:
     require(settings, "layer_def")
     spec = read_config(settings)
-    _take_recipe(settings, spec)
+    take_recipe(settings, spec)
     _choose_provider(settings)
     wanted = _provider_options(settings, spec, settings.seed or 0, _core.Position(0, -1))
     provider = make_provider(settings.dp_type, replace(wanted, classes=_fixed_classes(spec)))
     settings.white = provider.white
     provider.record = replace(provider.record, averages_boxes=settings.dp_type == "image")
-    if settings.dp_type == RECOGNISED and len(provider.class_names) == 1:
+    if settings.dp_type == RECOGNISED and len(provider.class_names) == 1 and provider.record.task.kind == CLASSIFY:
         warnings.warn(f"{settings.data_path} has only the class '{provider.class_names[0]}'", stacklevel=1)
+    spec = _with_head(spec, provider.inputs, settings, provider.record, len(provider.class_names))
     options = graph_options(len(provider.class_names), settings.seed or 0)
     net = _core.Net(spec, provider.inputs, settings.minibatch_size, options, run_options(settings))
     if settings.init_from:
@@ -203,6 +221,7 @@ def _refuse_changes(settings: Recipe, stored: Recipe, snapshot: _core.Snapshot, 
     fixed = {name: getattr(stored, name) for name in _FIXED_FLAGS} if has_command_flags(snapshot.record.flags) else {}
     if snapshot.preprocessing is not None:
         fixed |= {"fit": record.fit, "image_channels": snapshot.preprocessing.fields()["shape"][0]}
+    fixed |= {} if settings.task == "auto" else {"task": record.task.kind}
     for flag in ALL_FLAGS:
         if flag.name in fixed.keys() & settings.given and getattr(settings, flag.name) != fixed[flag.name]:
             made_for = flag.show(fixed[flag.name] or None) or "its data"
@@ -242,16 +261,17 @@ def _check_scale(settings: Recipe, provider: Provider, old: DataRecord) -> None:
         raise DataError(f"the net was trained on {then}, but {settings.data_path} holds {now}")
 
 
-def _warn_of_edits(settings: Recipe, spec: _core.NetSpec) -> None:
+def _warn_of_edits(settings: Recipe, snapshot: _core.Snapshot, record: DataRecord) -> None:
     if settings.init_from and settings.started_from not in (None, settings.init_from):
         warnings.warn("--init-from has no effect, since --save-file holds a run to go on with", stacklevel=1)
-    wanted = None
+    with_own_head = None
     # Any fault of the parameter keys has been reported, and the checkpoint needs no definition.
     with suppress(ConfigError), warnings.catch_warnings():
         warnings.simplefilter("ignore", ConfigWarning)
         wanted = read_config(settings)
-    if wanted is not None:
-        warn_of_edits(wanted, spec, settings)
+        with_own_head = _with_head(wanted, snapshot.graph().inputs, settings, record, len(snapshot.record.class_names))
+    if with_own_head is not None:
+        warn_of_edits(with_own_head, wanted.run, snapshot.spec, settings)
     elif "layer_def" in settings.given:
         warnings.warn(f"--layer-def {settings.layer_def} is not used, and cannot be read", ConfigWarning, stacklevel=1)
 
@@ -266,6 +286,9 @@ def _stored_run(arguments: argparse.Namespace, checkpoint: Path) -> Run:
         raise ConfigError("--init-from starts a new run and --load-file goes on with an old one; give only one")
     _choose_provider(settings)
     is_same_data = _is_same_path(settings.data_path, stored.data_path)
+    if settings.test_only and not is_same_data and "label_table" not in settings.given:
+        settings.label_table, settings.target_columns = "", settings.typed().get("target_columns", [])
+    is_same_data = is_same_data and (not settings.test_only or _is_same_path(settings.label_table, stored.label_table))
     if settings.test_only and not is_same_data and "held_out" not in settings.given:
         settings.held_out = 0  # none of this data was trained on, so all of it is tested
     if not has_command_flags(flags) and snapshot.preprocessing is not None:
@@ -273,7 +296,7 @@ def _stored_run(arguments: argparse.Namespace, checkpoint: Path) -> Run:
         settings.inner_size = snapshot.preprocessing.fields()["crop"][0]
     _reread_parameters(snapshot.spec, settings)
     if not settings.test_only:
-        _warn_of_edits(settings, snapshot.spec)
+        _warn_of_edits(settings, snapshot, record)
     if "minibatch_size" in settings.given:
         snapshot.batch_size = settings.minibatch_size
     settings.minibatch_size = snapshot.batch_size

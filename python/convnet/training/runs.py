@@ -141,4 +141,5 @@ def _train(run: Run, callbacks: Callbacks) -> None:
         metrics = stack.enter_context(closing(Metrics(run, position, done)))
         display = stack.enter_context(closing(_display(run, rounds)))
         _core.run_trainer(net, source, _options(run), [display, metrics, callbacks], folder)
+    testing.print_scores(run)
     log.print_closing(run)

@@ -1,0 +1,75 @@
+"""What the cells of a table's column mean: numbers, yes or no, or lists of names."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+
+_MISSING = {"", "na", "n/a", "nan", "null", "-", "?", "\N{EN DASH}", "\N{EM DASH}"}
+_YES = {"1", "1.0", "1,0", "true", "yes", "y", "x", "wahr", "vrai", "verdadero"}
+_NO = {"0", "0.0", "0,0", "false", "no", "n", "falsch", "faux", "falso"}
+_SPREADSHEET_ERROR = re.compile(r"#(N/A|NV|[A-Z/0]+[!?])")
+_GROUPING = re.compile("(?<=\\d)[\\s'\N{RIGHT SINGLE QUOTATION MARK}](?=\\d{3})")
+_NUMBERS = {
+    point: re.compile(
+        rf"[-+]?(([1-9]\d{{0,2}}(\{comma}\d{{3}})+|\d+)(\{point}\d*)?|\{point}\d+)([eE][-+]?\d{{1,3}})?", re.ASCII
+    )
+    for point, comma in (".,", ",.")
+}
+
+
+def is_blank(cell: str) -> bool:
+    """In any column. NA or None may well be a class."""
+    return not cell or bool(_SPREADSHEET_ERROR.fullmatch(cell))
+
+
+def is_missing_number(cell: str) -> bool:
+    return is_blank(cell) or cell.lower() in _MISSING
+
+
+def as_flag(cell: str) -> bool | None:
+    return True if cell.lower() in _YES else False if cell.lower() in _NO else None
+
+
+def as_real(cell: str, point: str) -> float | None:
+    """As a spreadsheet shows a number, with this decimal point: -1,234.5, 1 234.5, $5, (5) or 12%."""
+    text = cell if cell.isascii() else "".join(c for c in cell if unicodedata.category(c) != "Sc")
+    text = _GROUPING.sub("", text.replace("$", "")).strip()
+    if text.startswith("(") and text.endswith(")"):
+        text = f"-{text[1:-1].strip()}"
+    number = text.removesuffix("%").strip()
+    if not _NUMBERS[point].fullmatch(number):
+        return None
+    value = float(number.replace(",", "") if point == "." else number.replace(".", "").replace(",", "."))
+    return None if abs(value) == float("inf") else value / 100 if number != text else value
+
+
+def as_reals(cells: Sequence[str], delimiter: str) -> tuple[list[float | None], int | None]:
+    """With the decimal point that suits more of them. Also the place of a cell that can be read in two ways, if any."""
+    dots = [as_real(cell, ".") for cell in cells]
+    if delimiter != ";" and not any("," in cell for cell in cells):
+        return dots, None
+    commas = [as_real(cell, ",") for cell in cells]
+    if dots.count(None) != commas.count(None):
+        return min(dots, commas, key=lambda values: values.count(None)), None
+    doubts = (
+        place for place, pair in enumerate(zip(dots, commas, strict=True)) if None not in pair and pair[0] != pair[1]
+    )
+    return dots, next(doubts, None)
+
+
+def list_separator(cells: Sequence[str]) -> str | None:
+    return next((mark for mark in "|;," if any(mark in cell for cell in cells)), None)
+
+
+def is_python_list(cell: str) -> bool:
+    """As pandas saves a column of lists."""
+    return cell.startswith("[") and cell.endswith("]")
+
+
+def as_names(cell: str, separator: str | None) -> list[str]:
+    """With no separator, blanks part them."""
+    if is_python_list(cell):
+        names = [name.strip().strip("'\"") for name in cell[1:-1].split(",")]
+    else:
+        names = [name.strip() for name in cell.split(separator)]
+    return list(dict.fromkeys(filter(None, names)))
