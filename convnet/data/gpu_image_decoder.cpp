@@ -21,10 +21,11 @@ Index GpuImageDecoder::bytes_for(Extent size, ImageShape result) {
 }
 
 GpuImageDecoder::GpuImageDecoder(Device device, bool on_engines)
-    : context_(device), jpeg_(make_nvjpeg_decoder(context_, on_engines)) {}
+    : context_(device),
+      jpeg_(make_nvjpeg_decoder(context_, on_engines)),
+      memory_(1, kMostBytes, DType::kUInt8, device) {}
 
 void GpuImageDecoder::run(std::span<Job> jobs, ImageShape result) {
-  if (memory_.size() == 0) memory_ = NVMatrix(1, kMostBytes, DType::kUInt8, context_.device());
   std::vector<Job*> taken;
   Index bytes = 0;
   for (Job& job : jobs) {

@@ -2,21 +2,19 @@
 
 #include <fstream>
 
-#include "convnet/data/nvjpeg.h"
+#include "convnet/data/gpu_decoder_pool.h"
 #include "convnet/data/plain_jpeg.h"
 
 namespace convnet {
 
 DecoderChoice choose_decoder(Device device, Decoder wanted) {
-  if (wanted == Decoder::kHost || (wanted == Decoder::kAuto && !device.is_gpu())) return {Decoder::kHost, ""};
+  if (wanted == Decoder::kHost || (wanted == Decoder::kAuto && !device.is_gpu())) return {Decoder::kHost, "", nullptr};
   if (!device.is_gpu()) throw DeviceError("nvJPEG decodes only for a net on a GPU");
-  Context context(device);
   std::string reason;
   for (const Decoder decoder : {Decoder::kHardware, Decoder::kHybrid}) {
     if (wanted != Decoder::kAuto && wanted != decoder) continue;
     try {
-      make_nvjpeg_decoder(context, decoder == Decoder::kHardware);
-      return {decoder, reason};
+      return {decoder, reason, GpuDecoderPool::of(device, decoder == Decoder::kHardware)};
     } catch (const OutOfMemoryError&) {
       throw;  // or the bits would depend on what else the GPU holds
     } catch (const DeviceError& error) {
@@ -24,7 +22,7 @@ DecoderChoice choose_decoder(Device device, Decoder wanted) {
       reason = error.what();
     }
   }
-  return {Decoder::kHost, reason};
+  return {Decoder::kHost, reason, nullptr};
 }
 
 bool ImageFiles::append_jpeg(Index image, Index most, std::string& bytes) const {

@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -11,12 +12,15 @@
 
 namespace convnet {
 
+class GpuDecoderPool;
+
 /// Who decodes the plain JPEG files. The host decodes all others.
 enum class Decoder : std::uint8_t { kAuto, kHardware, kHybrid, kHost };
 
 struct DecoderChoice {
   Decoder decoder;
-  std::string reason;  // why it is not the hardware, if that was left open
+  std::string reason;                    // why it is not the hardware, if that was left open
+  std::shared_ptr<GpuDecoderPool> pool;  // null for the host. While it is held, choosing again is quick
 };
 
 /// For kAuto, the first that the device has. Any other is taken or throws DeviceError.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "convnet/data/gpu_decoder_pool.h"
 #include "convnet/data/plain_jpeg.h"
 #include "nvmatrix/copy.h"
 
@@ -18,7 +19,6 @@ constexpr Index kMostWindowCases = 2048;
 
 constexpr Index kImagesForGpu = 64;  // in a task. The hybrid decoder leaves batches of up to 50 to the host
 constexpr Index kImagesForHost = 4;
-constexpr int kGpuDecoders = 4;
 constexpr Index kMostFileBytes = Index{16} << 20;  // a thread holds under twice this
 
 }  // namespace
@@ -35,6 +35,7 @@ class ImageStream::Worker {
         stream_.fail(task->window, failing_row_, std::current_exception());
       }
       stream_.end_task(*task);
+      if (stream_.uses_gpu_ && !stream_.is_stopping_) stream_.decoders_->grow_if_short();
     }
   }
 
@@ -100,7 +101,7 @@ class ImageStream::Worker {
                       box ? box->in(jpeg.size) : centre_box(jpeg.size, {files_.shape.height, files_.shape.width}),
                       rows_.data<std::uint8_t>() + row * rows_.stride()});
     }
-    if (!jobs.empty()) stream_.decode_on_gpu(jobs);
+    if (!jobs.empty()) stream_.decoders_->run(jobs, pass_.shape());
     for (std::size_t i = 0; i < jobs.size(); ++i) {
       if (!jobs[i].is_done) for_host_.push_back(held_[i].row);
     }
@@ -143,13 +144,10 @@ Index ImageStream::window_cases(Device device, const ImageFiles& files, Index ba
 
 void ImageStream::choose_decoder_for(const ImageFiles& files) {
   if (wanted_ != files.decoder) {
-    decoder_ = choose_decoder(device_, files.decoder).decoder;
+    decoders_ = choose_decoder(device_, files.decoder).pool;
     wanted_ = files.decoder;
-    idle_decoders_.clear();
-    idle_decoders_.resize(kGpuDecoders);
   }
-  uses_gpu_ = decoder_ != Decoder::kHost && files.dtype == DType::kUInt8 &&
-              (files.shape.channels == 1 || files.shape.channels == 3);
+  uses_gpu_ = decoders_ && files.dtype == DType::kUInt8 && (files.shape.channels == 1 || files.shape.channels == 3);
 }
 
 // Memory is taken and freed on the caller's thread and between steps, since that can wait for the whole device.
@@ -247,25 +245,6 @@ void ImageStream::fail(Index window, Index row, std::exception_ptr failure) {
   if (failed.failure && failed.failed_row <= row) return;
   failed.failed_row = row;
   std::swap(failed.failure, failure);  // an exception of Python's must not be freed under the lock
-}
-
-void ImageStream::decode_on_gpu(std::span<GpuImageDecoder::Job> jobs) {
-  std::unique_lock lock(mutex_);
-  has_decoder_.wait(lock, [&] { return !idle_decoders_.empty(); });
-  std::unique_ptr<GpuImageDecoder> decoder = std::move(idle_decoders_.front());
-  idle_decoders_.pop_front();
-  lock.unlock();
-  std::exception_ptr failure;
-  try {
-    if (!decoder) decoder = std::make_unique<GpuImageDecoder>(device_, decoder_ == Decoder::kHardware);
-    decoder->run(jobs, pass_.shape());
-  } catch (...) {
-    failure = std::current_exception();
-  }
-  lock.lock();
-  idle_decoders_.push_front(std::move(decoder));
-  has_decoder_.notify_one();
-  if (failure) std::rethrow_exception(failure);
 }
 
 }  // namespace convnet

@@ -9,7 +9,6 @@
 #include <span>
 #include <thread>
 
-#include "convnet/data/gpu_image_decoder.h"
 #include "convnet/data/image_files.h"
 #include "convnet/plan/placement.h"
 
@@ -69,24 +68,22 @@ class ImageStream {
   std::optional<Task> take_task();
   void end_task(const Task& task);
   void fail(Index window, Index row, std::exception_ptr failure);
-  void decode_on_gpu(std::span<GpuImageDecoder::Job> jobs);
 
   Device device_;
   Pass pass_;
   NVMatrix ring_;
   Index next_window_ = 0;
   std::optional<Decoder> wanted_;
-  Decoder decoder_ = Decoder::kHost;
+  std::shared_ptr<GpuDecoderPool> decoders_;
   bool uses_gpu_ = false;  // in this pass
   std::chrono::steady_clock::time_point began_;
   std::vector<std::thread> threads_;
   std::atomic<bool> is_stopping_ = false;
 
   std::mutex mutex_;  // for what follows
-  std::condition_variable has_task_, has_window_, has_decoder_;
+  std::condition_variable has_task_, has_window_;
   std::deque<Task> tasks_;
   std::array<Window, kWindows> windows_;
-  std::deque<std::unique_ptr<GpuImageDecoder>> idle_decoders_;  // null until first used
 };
 
 }  // namespace convnet

@@ -2,6 +2,7 @@
 #include <cstring>
 
 #include "convnet/data/image_stream.h"
+#include "convnet/data/nvjpeg.h"
 #include "convnet/data/plain_jpeg.h"
 #include "convnet/io/tar_index.h"
 #include "nvmatrix/copy.h"
@@ -105,10 +106,13 @@ void bind_image_files(py::module_& module) {
       .value("host", Decoder::kHost);
   module.def("suggest_nvjpeg", suggest_nvjpeg);
   module.def("nvjpeg_file", nvjpeg_file);
-  module.def("choose_decoder", [](const std::string& device, Decoder wanted) {
-    const DecoderChoice choice = choose_decoder(Device::parse(device), wanted);
-    return std::pair(choice.decoder, choice.reason);
-  });
+  py::class_<DecoderChoice>(module, "DecoderChoice")
+      .def_readonly("decoder", &DecoderChoice::decoder)
+      .def_readonly("reason", &DecoderChoice::reason);
+  module.def(
+      "choose_decoder",
+      [](const std::string& device, Decoder wanted) { return choose_decoder(Device::parse(device), wanted); },
+      py::call_guard<py::gil_scoped_release>());
   module.def("plain_jpeg_size", [](std::string_view file) {
     const std::optional<PlainJpeg> jpeg = as_plain_jpeg(file);
     return jpeg ? std::optional(std::pair(jpeg->size.x, jpeg->size.y)) : std::nullopt;

@@ -158,6 +158,10 @@ class Decoder:
     host: Decoder
     name: str
 
+class DecoderChoice:
+    decoder: Decoder
+    reason: str
+
 _Corners = tuple[float, float, float, float]
 
 class RandomBox:
@@ -185,7 +189,7 @@ class ImageFiles:
 
 def suggest_nvjpeg(folder: Path | str, /) -> None: ...
 def nvjpeg_file() -> str: ...
-def choose_decoder(device: str, wanted: Decoder, /) -> tuple[Decoder, str]: ...
+def choose_decoder(device: str, wanted: Decoder, /) -> DecoderChoice: ...
 def index_tar(path: Path | str, /) -> list[tuple[bytes, int, int]]: ...
 def borrow(tensor: object, device: str, /) -> tuple[Matrix, list[int]] | None: ...
 

@@ -176,7 +176,7 @@ def test_a_random_box_is_cut_from_the_full_image_and_filtered():
 @pytest.mark.parametrize("decoder", ["hardware", "hybrid"])
 @pytest.mark.parametrize("boxes", [None, _core.RandomBoxes(1, 0.1, 17, 19)], ids=["centre", "random"])
 def test_nvjpeg_takes_the_plain_jpegs_and_agrees_with_the_host(gpu, decoder, boxes):
-    if decoder == "hardware" and _core.choose_decoder(gpu, _core.Decoder.auto)[0] == _core.Decoder.hybrid:
+    if decoder == "hardware" and _core.choose_decoder(gpu, _core.Decoder.auto).decoder == _core.Decoder.hybrid:
         pytest.skip("needs a GPU with JPEG engines")
     plain = [*plain_jpegs().values(), *(encoded(photo(61 + i, 77 - i, i)) for i in range(20))]
     paths = written([*plain, *other_images().values()])
@@ -190,7 +190,7 @@ def test_nvjpeg_takes_the_plain_jpegs_and_agrees_with_the_host(gpu, decoder, box
 
 
 def test_a_decoder_that_is_asked_for_is_taken_or_refused():
-    assert _core.choose_decoder("cpu", _core.Decoder.auto) == (_core.Decoder.host, "")
+    assert _core.choose_decoder("cpu", _core.Decoder.auto).decoder == _core.Decoder.host
     with pytest.raises(convnet.DeviceError, match="only for a net on a GPU"):
         _core.choose_decoder("cpu", _core.Decoder.hardware)
 
