@@ -5,7 +5,9 @@
 namespace convnet {
 namespace {
 
-constexpr int kMostDecoders = 4;
+// The hybrid ones do most of their work on the host.
+constexpr int kMostOnEngines = 4;
+constexpr int kMostHybrid = 16;
 
 }  // namespace
 
@@ -48,7 +50,7 @@ void GpuDecoderPool::run(std::span<GpuImageDecoder::Job> jobs, ImageShape result
 
 void GpuDecoderPool::grow_if_short() {
   std::unique_lock lock(mutex_);
-  if (waiting_ == 0 || is_growing_ || started_ >= kMostDecoders) return;
+  if (waiting_ == 0 || is_growing_ || started_ >= (on_engines_ ? kMostOnEngines : kMostHybrid)) return;
   is_growing_ = true;
   ++started_;
   lock.unlock();

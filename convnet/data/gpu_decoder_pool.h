@@ -1,5 +1,5 @@
-// The image decoders of one GPU, which threads take turns at. One takes about half a second to start, so all nets share
-// them, and more are started only while threads have to wait.
+// The image decoders of one GPU, which threads take turns at. One takes about a quarter of a second to start, so all
+// nets share them, and more are started only while threads have to wait.
 #pragma once
 
 #include <condition_variable>

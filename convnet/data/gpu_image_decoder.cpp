@@ -2,7 +2,8 @@
 
 #include <utility>
 
-#include "nvmatrix/copy.h"
+#include "nvmatrix/gpu.h"
+#include "nvmatrix/pinned.h"
 
 namespace convnet {
 namespace {
@@ -10,6 +11,9 @@ namespace {
 using nvmatrix::round_up;
 
 constexpr Index kAlignment = 256;
+constexpr Index kMostTogether = 256;
+constexpr Index kTableBytes = kMostTogether * sizeof(BoxResize);
+static_assert(kTableBytes % kAlignment == 0);
 
 Index pitch_of(Extent size) { return round_up(Index{3} * size.x, 16); }
 Index pixel_bytes(Extent size) { return round_up(size.y * pitch_of(size), kAlignment); }
@@ -23,14 +27,14 @@ Index GpuImageDecoder::bytes_for(Extent size, ImageShape result) {
 GpuImageDecoder::GpuImageDecoder(Device device, bool on_engines)
     : context_(device),
       jpeg_(make_nvjpeg_decoder(context_, on_engines)),
-      memory_(1, kMostBytes, DType::kUInt8, device) {}
+      pinned_table_(nvmatrix::allocate_pinned(device, kTableBytes)) {}
 
 void GpuImageDecoder::run(std::span<Job> jobs, ImageShape result) {
   std::vector<Job*> taken;
   Index bytes = 0;
   for (Job& job : jobs) {
     if (!jpeg_->takes(job.file)) continue;
-    if (bytes + bytes_for(job.size, result) > kMostBytes) {
+    if (bytes + bytes_for(job.size, result) > kMostBytes || std::ssize(taken) == kMostTogether) {
       run_fitting(std::exchange(taken, {}), result);
       bytes = 0;
     }
@@ -47,20 +51,25 @@ void GpuImageDecoder::run_fitting(std::span<Job* const> jobs, ImageShape result)
 }
 
 bool GpuImageDecoder::run_together(std::span<Job* const> jobs, ImageShape result) {
+  Index bytes = kTableBytes;
+  for (const Job* const job : jobs) bytes += bytes_for(job->size, result);
+  auto* const table = static_cast<BoxResize*>(context_.scratch(bytes));
+  auto* const resizes = static_cast<BoxResize*>(pinned_table_.get());
+  auto* next = reinterpret_cast<std::uint8_t*>(table + kMostTogether);
   std::vector<JpegDecoder::Image> images;
-  std::vector<BoxResize> resizes;
-  auto* next = memory_.data<std::uint8_t>();
   for (const Job* const job : jobs) {
+    resizes[images.size()] = {next,
+                              pitch_of(job->size),
+                              job->size,
+                              job->box,
+                              reinterpret_cast<std::uint32_t*>(next + pixel_bytes(job->size)),
+                              job->result};
     images.push_back({job->file, next, pitch_of(job->size)});
-    resizes.push_back({next, pitch_of(job->size), job->size, job->box,
-                       reinterpret_cast<std::uint32_t*>(next + pixel_bytes(job->size)), job->result});
     next += bytes_for(job->size, result);
   }
-  const NVMatrix table = nvmatrix::bytes_of(resizes.data(), std::ssize(resizes));
-  const NVMatrix on_device = nvmatrix::scratch_matrix(context_, 1, table.cols(), DType::kUInt8);
-  nvmatrix::copy(context_, table, on_device);
+  nvmatrix::gpu::copy_rows(context_, {resizes, 0}, {table, 0}, 1, std::ssize(jobs) * Index{sizeof(BoxResize)});
   const bool is_decoded = jpeg_->decode(images);
-  if (is_decoded) resize_boxes(context_, static_cast<const BoxResize*>(on_device.bytes()), std::ssize(jobs), result);
+  if (is_decoded) resize_boxes(context_, table, std::ssize(jobs), result);
   context_.synchronize();
   for (Job* const job : jobs) job->is_done = is_decoded;
   return is_decoded;

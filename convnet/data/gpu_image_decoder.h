@@ -36,7 +36,7 @@ class GpuImageDecoder {
 
   Context context_;
   std::unique_ptr<JpegDecoder> jpeg_;
-  NVMatrix memory_;
+  std::shared_ptr<void> pinned_table_;
 };
 
 }  // namespace convnet

@@ -60,6 +60,8 @@ struct ImageFiles {
   /// Called on the steps' thread a few times a second while it waits. It may throw to stop.
   std::function<void()> while_waiting;
 
+  /// For each image, whether its JPEG codes have been checked, which is then not done again. It may be left empty.
+  mutable std::vector<std::atomic<bool>> found_whole;
   mutable Tally tally;
 };
 

@@ -17,7 +17,7 @@ constexpr Index kGpuWindowBytes = Index{192} << 20;
 constexpr Index kCpuWindowBytes = Index{16} << 20;
 constexpr Index kMostWindowCases = 2048;
 
-constexpr Index kImagesForGpu = 64;  // in a task. The hybrid decoder leaves batches of up to 50 to the host
+constexpr Index kImagesForGpu = 28;  // in a task: four rounds of an H100's seven engines
 constexpr Index kImagesForHost = 4;
 constexpr Index kMostFileBytes = Index{16} << 20;  // a thread holds under twice this
 
@@ -43,7 +43,8 @@ class ImageStream::Worker {
   struct Held {
     Index row;
     std::size_t offset;
-    PlainJpeg jpeg;
+    std::size_t bytes;
+    Extent size;
   };
 
   Index image_at(Index row) const {
@@ -79,12 +80,18 @@ class ImageStream::Worker {
     const std::size_t offset = bytes_.size();
     if (!files_.append_jpeg(image_at(row), kMostFileBytes, bytes_)) return false;
     const std::optional<PlainJpeg> jpeg = as_plain_jpeg(std::string_view(bytes_).substr(offset));
-    if (!jpeg || GpuImageDecoder::bytes_for(jpeg->size, pass_.shape()) > GpuImageDecoder::kMostBytes) {
+    if (!jpeg || GpuImageDecoder::bytes_for(jpeg->size, pass_.shape()) > GpuImageDecoder::kMostBytes ||
+        !has_whole_scan(image_at(row), *jpeg)) {
       bytes_.resize(offset);
       return false;
     }
-    held_.push_back({row, offset, *jpeg});
+    held_.push_back({row, offset, jpeg->bytes, jpeg->size});
     return true;
+  }
+
+  bool has_whole_scan(Index image, const PlainJpeg& jpeg) const {
+    if (files_.found_whole.empty()) return is_whole(jpeg.scan);
+    return files_.found_whole[image] || (files_.found_whole[image] = is_whole(jpeg.scan));
   }
 
   void drop_held() {
@@ -95,10 +102,10 @@ class ImageStream::Worker {
   void decode_held() {
     std::vector<GpuImageDecoder::Job> jobs;
     jobs.reserve(held_.size());
-    for (const auto& [row, offset, jpeg] : held_) {
+    for (const auto& [row, offset, bytes, size] : held_) {
       const std::optional<RandomBox> box = box_at(row);
-      jobs.push_back({std::string_view(bytes_).substr(offset, jpeg.bytes), jpeg.size,
-                      box ? box->in(jpeg.size) : centre_box(jpeg.size, {files_.shape.height, files_.shape.width}),
+      jobs.push_back({std::string_view(bytes_).substr(offset, bytes), size,
+                      box ? box->in(size) : centre_box(size, {files_.shape.height, files_.shape.width}),
                       rows_.data<std::uint8_t>() + row * rows_.stride()});
     }
     if (!jobs.empty()) stream_.decoders_->run(jobs, pass_.shape());

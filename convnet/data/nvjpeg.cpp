@@ -119,9 +119,10 @@ class NvjpegDecoder final : public JpegDecoder {
         pinned_pool_(context.device(), nvmatrix::allocate_pinned) {
     activate(context_);
     nvjpegHandle_t handle = nullptr;
-    // libjpeg interpolates the chroma too.
+    // libjpeg interpolates the chroma too. NVJPEG_BACKEND_GPU_HYBRID has long kernels, which slowed the steps tenfold,
+    // and its pixels depend on the size of the batch.
     const nvjpegStatus_t status =
-        nvjpeg().create(on_engines ? NVJPEG_BACKEND_HARDWARE : NVJPEG_BACKEND_GPU_HYBRID, &device_allocator_,
+        nvjpeg().create(on_engines ? NVJPEG_BACKEND_HARDWARE : NVJPEG_BACKEND_HYBRID, &device_allocator_,
                         &pinned_allocator_, NVJPEG_FLAGS_UPSAMPLING_WITH_INTERPOLATION, &handle);
     if (on_engines && status == NVJPEG_STATUS_ARCH_MISMATCH)
       throw DeviceError(context.device(), " has no JPEG engines");

@@ -32,7 +32,8 @@ class JpegDecoder {
   virtual bool decode(std::span<const Image> images) = 0;
 };
 
-/// On the GPU's JPEG engines, or else on its multiprocessors. Throws DeviceError if that is not to be had.
+/// On the GPU's JPEG engines, or else with the Huffman codes on the calling thread and the rest on its
+/// multiprocessors. Throws DeviceError if that is not to be had.
 std::unique_ptr<JpegDecoder> make_nvjpeg_decoder(Context& context, bool on_engines);
 
 }  // namespace convnet

@@ -1,6 +1,8 @@
 // The markers are those of ITU-T T.81, annex B.
 #include "convnet/data/plain_jpeg.h"
 
+#include <array>
+
 namespace convnet {
 namespace {
 
@@ -59,8 +61,8 @@ bool is_upright(std::string_view metadata) {
 
 struct Frame {
   Extent size;
-  std::size_t components;
-  std::size_t blocks;  // the units that a restart interval counts
+  std::string_view components;  // three bytes each: its name, its sampling and its quantiser
+  std::size_t units;
 };
 
 std::optional<Frame> plain_frame(std::string_view header) {
@@ -74,8 +76,41 @@ std::optional<Frame> plain_frame(std::string_view header) {
   if (!is_grey && !is_ycbcr) return {};
   const auto blocks = [](std::size_t length, std::size_t factor) { return (length + 8 * factor - 1) / (8 * factor); };
   return Frame{{static_cast<int>(height), static_cast<int>(width)},
-               components,
+               header.substr(6),
                blocks(width, sampling(0) >> 4) * blocks(height, sampling(0) & 15)};
+}
+
+// By the byte that names them: 0 to 3 for DC, and 16 more for AC.
+using HuffmanTables = std::array<std::string_view, 32>;
+
+bool read_tables(std::string_view segment, HuffmanTables& tables) {
+  constexpr std::size_t kLengths = 16;
+  while (!segment.empty()) {
+    std::size_t bytes = kLengths;
+    for (std::size_t i = 1; i <= kLengths; ++i) bytes += number_at(segment, i, 1);
+    const std::size_t name = number_at(segment, 0, 1);
+    if (name >= tables.size() || bytes >= segment.size()) return false;
+    tables[name] = segment.substr(1, bytes);
+    segment.remove_prefix(1 + bytes);
+  }
+  return true;
+}
+
+// Empty unless the scan has all of the frame's components, in their order, and the file has their tables.
+std::vector<JpegScan::Component> scan_components(std::string_view header, const Frame& frame,
+                                                 const HuffmanTables& tables) {
+  const std::size_t count = frame.components.size() / 3;
+  if (number_at(header, 0, 1) != count || header.size() != 4 + 2 * count) return {};
+  std::vector<JpegScan::Component> components;
+  for (std::size_t i = 0; i < count; ++i) {
+    const std::size_t names = number_at(header, 2 + 2 * i, 1), sampling = number_at(frame.components, 1 + 3 * i, 1);
+    const JpegScan::Component component{tables[names >> 4], tables[16 + (names & 15)],
+                                        (sampling >> 4) * (sampling & 15)};
+    if (header[1 + 2 * i] != frame.components[3 * i] || component.dc_table.empty() || component.ac_table.empty())
+      return {};
+    components.push_back(component);
+  }
+  return components;
 }
 
 // The place after the end marker, if only these restart markers come before it, in their order.
@@ -97,7 +132,8 @@ std::optional<PlainJpeg> as_plain_jpeg(std::string_view file) {
   if (!file.starts_with(kJpegSignature)) return {};
   std::optional<Frame> frame;
   std::size_t interval = 0;
-  bool has_codes = false, has_quantisers = false, is_ycbcr = true;
+  HuffmanTables tables;
+  bool has_quantisers = false, is_ycbcr = true;
   for (std::size_t place = 2; number_at(file, place, 1) == 0xFF;) {
     const std::size_t marker = number_at(file, place + 1, 1), length = number_at(file, place + 2, 2);
     if (length < 2 || place + 2 + length > file.size()) break;
@@ -107,7 +143,9 @@ std::optional<PlainJpeg> as_plain_jpeg(std::string_view file) {
       case kBaselineFrame:
         if (frame || !(frame = plain_frame(body))) return {};
         break;
-      case kHuffmanTables: has_codes = true; break;
+      case kHuffmanTables:
+        if (!read_tables(body, tables)) return {};
+        break;
       case kQuantisationTables: has_quantisers = true; break;
       case kRestartInterval: interval = number_at(body, 0, 2); break;
       case kAdobe: is_ycbcr = is_ycbcr && (!body.starts_with("Adobe") || number_at(body, 11, 1) == kAdobeYCbCr); break;
@@ -115,10 +153,12 @@ std::optional<PlainJpeg> as_plain_jpeg(std::string_view file) {
         if (!is_upright(body)) return {};
         break;
       case kScan: {
-        if (!frame || !has_codes || !has_quantisers || number_at(body, 0, 1) != frame->components) return {};
-        if (frame->components > 1 && !is_ycbcr) return {};
-        const auto end = end_of_scan(file, place, interval > 0 ? (frame->blocks - 1) / interval : 0);
-        return end ? std::optional(PlainJpeg{frame->size, *end}) : std::nullopt;
+        if (!frame || !has_quantisers) return {};
+        std::vector<JpegScan::Component> components = scan_components(body, *frame, tables);
+        const auto end = end_of_scan(file, place, interval > 0 ? (frame->units - 1) / interval : 0);
+        if (!end || components.empty() || (components.size() > 1 && !is_ycbcr)) return {};
+        return PlainJpeg{
+            frame->size, *end, {std::move(components), frame->units, interval, file.substr(place, *end - 2 - place)}};
       }
       default:
         if (marker != kComment && (marker < kFirstApplication || marker > kLastApplication)) return {};

@@ -25,6 +25,7 @@ std::shared_ptr<ImageFiles> make_files(std::vector<std::string> paths, const std
     if (member.path < 0 || member.path >= std::ssize(files->paths)) throw DataError("image ", i, " is in no file");
     files->members.push_back(member);
   }
+  files->found_whole = std::vector<std::atomic<bool>>(files->count());
   files->shape = {shape[0], shape[1], shape[2]};
   files->shape.validate();
   files->dtype = nvmatrix::parse_dtype(dtype);
@@ -115,7 +116,7 @@ void bind_image_files(py::module_& module) {
       py::call_guard<py::gil_scoped_release>());
   module.def("plain_jpeg_size", [](std::string_view file) {
     const std::optional<PlainJpeg> jpeg = as_plain_jpeg(file);
-    return jpeg ? std::optional(std::pair(jpeg->size.x, jpeg->size.y)) : std::nullopt;
+    return jpeg && is_whole(jpeg->scan) ? std::optional(std::pair(jpeg->size.x, jpeg->size.y)) : std::nullopt;
   });
   module.def("index_tar", [](const std::filesystem::path& path) {
     std::vector<TarMember> members;

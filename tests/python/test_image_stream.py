@@ -71,6 +71,7 @@ def other_images():
         "CMYK": encoded(photo().convert("CMYK")),
         "RGB": encoded(photo(), keep_rgb=True),
         "progressive": encoded(photo(), progressive=True),
+        "broken off": encoded(photo())[:-150] + b"\xff\xd9",
         "PNG": encoded(photo(), "PNG"),
     }
 
@@ -140,6 +141,15 @@ def test_only_what_every_decoder_reads_alike_is_a_plain_jpeg():
     whole = plain_jpegs()["restarts"]
     assert not any(_core.plain_jpeg_size(whole[:end]) for end in range(len(whole)))
     assert _core.plain_jpeg_size(whole[: whole.rindex(b"\xff\xd1")] + b"\xff\xd9") is None
+
+
+@pytest.mark.parametrize("options", [{}, {"quality": 100}, {"optimize": True}, {"restart_marker_rows": 1}])
+def test_a_jpeg_whose_codes_break_off_is_not_plain(options):
+    whole = encoded(noise(90, 60), **options)
+    start = whole.index(b"\xff\xda") + 14
+    assert _core.plain_jpeg_size(whole) == _core.plain_jpeg_size(whole[:-2] + bytes(9) + whole[-2:]) == (90, 60)
+    assert not any(_core.plain_jpeg_size(whole[:end] + b"\xff\xd9") for end in range(start, len(whole) - 3, 7))
+    assert _core.plain_jpeg_size(whole[: start + 99] + b"\xff\0" * 9 + whole[start + 99 :]) is None
 
 
 def test_a_damaged_header_never_gives_another_size_than_pillows():
