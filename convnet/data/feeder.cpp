@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "convnet/data/image_files.h"
 #include "convnet/layers/data.h"
 #include "convnet/random.h"
 #include "nvmatrix/copy.h"
@@ -158,7 +159,8 @@ void Feeder::start(const Dataset& data, std::vector<std::int32_t> order, Index r
 }
 
 void Feeder::draw_boxes(std::uint64_t seed, Index first_step) {
-  if (!preprocessing_ || !pass_.data->image_files() || !is_raw(*pass_.data)) return;
+  const ImageFiles* const files = pass_.data->image_files().get();
+  if (!preprocessing_ || files == nullptr || files->fit != Fit::kCrop || !is_raw(*pass_.data)) return;
   const cudaconv::ImageTransform& transform = preprocessing_->transform;
   if (transform.random_resize > 0) pass_.boxes = {seed, first_step, transform.random_resize, transform.crop};
 }

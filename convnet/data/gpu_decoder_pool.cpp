@@ -5,8 +5,9 @@
 namespace convnet {
 namespace {
 
-// The hybrid ones do most of their work on the host.
-constexpr int kMostOnEngines = 4;
+// Three keep an H100's engines busy, but any may share a hardware queue with the steps. The hybrid ones do most of
+// their work on the host.
+constexpr int kMostOnEngines = 6;
 constexpr int kMostHybrid = 16;
 
 }  // namespace

@@ -26,6 +26,9 @@ struct DecoderChoice {
 /// For kAuto, the first that the device has. Any other is taken or throws DeviceError.
 DecoderChoice choose_decoder(Device device, Decoder wanted);
 
+/// How an image comes to a set's shape. Only the host pads.
+enum class Fit : std::uint8_t { kCrop, kStretch, kPad };
+
 struct ImageFiles {
   /// An image that is a part of a file, such as an archive.
   struct Member {
@@ -45,13 +48,18 @@ struct ImageFiles {
 
   Index count() const { return members.empty() ? std::ssize(paths) : std::ssize(members); }
 
+  bool suits_gpu() const {
+    return dtype == DType::kUInt8 && (shape.channels == 1 || shape.channels == 3) && fit != Fit::kPad;
+  }
+
   /// Appends the image's bytes, if they are at most `most` and start as a JPEG's do. Why a file cannot be read is left
   /// for the host's decoder to say.
   bool append_jpeg(Index image, Index most, std::string& bytes) const;
 
   std::vector<std::string> paths;
   std::vector<Member> members;  // empty if each path is one image
-  ImageShape shape;             // that the middle of each image is resized to, where no box is drawn
+  ImageShape shape;             // that each image is brought to, where no box is drawn
+  Fit fit = Fit::kCrop;         // with any other, random boxes are cut from the image at `shape`
   DType dtype = DType::kUInt8;
   HostDecoder decode_on_host;
   Decoder decoder = Decoder::kAuto;

@@ -56,6 +56,12 @@ class ImageStream::Worker {
     return pass_.boxes ? std::optional(pass_.boxes->at(first_ + row, pass_.batch_size)) : std::nullopt;
   }
 
+  ImageBox box_in(Extent size, Index row) const {
+    if (const std::optional<RandomBox> box = box_at(row)) return box->in(size);
+    if (files_.fit == Fit::kStretch) return {0, 0, static_cast<float>(size.x), static_cast<float>(size.y)};
+    return centre_box(size, {files_.shape.height, files_.shape.width});
+  }
+
   void run(const Task& task) {
     rows_ = stream_.rows_of(task.window);
     first_ = task.window * pass_.window_cases;
@@ -103,9 +109,7 @@ class ImageStream::Worker {
     std::vector<GpuImageDecoder::Job> jobs;
     jobs.reserve(held_.size());
     for (const auto& [row, offset, bytes, size] : held_) {
-      const std::optional<RandomBox> box = box_at(row);
-      jobs.push_back({std::string_view(bytes_).substr(offset, bytes), size,
-                      box ? box->in(size) : centre_box(size, {files_.shape.height, files_.shape.width}),
+      jobs.push_back({std::string_view(bytes_).substr(offset, bytes), size, box_in(size, row),
                       rows_.data<std::uint8_t>() + row * rows_.stride()});
     }
     if (!jobs.empty()) stream_.decoders_->run(jobs, pass_.shape());
@@ -150,11 +154,11 @@ Index ImageStream::window_cases(Device device, const ImageFiles& files, Index ba
 }
 
 void ImageStream::choose_decoder_for(const ImageFiles& files) {
-  if (wanted_ != files.decoder) {
+  if (files.suits_gpu() && wanted_ != files.decoder) {
     decoders_ = choose_decoder(device_, files.decoder).pool;
     wanted_ = files.decoder;
   }
-  uses_gpu_ = decoders_ && files.dtype == DType::kUInt8 && (files.shape.channels == 1 || files.shape.channels == 3);
+  uses_gpu_ = decoders_ && files.suits_gpu();
 }
 
 // Memory is taken and freed on the caller's thread and between steps, since that can wait for the whole device.

@@ -1,4 +1,5 @@
 // gpu.h on the CUDA runtime: devices, memory, streams, graphs and textures.
+#include <cstdlib>
 #include <mutex>
 
 #include "nvmatrix/compatibility.h"
@@ -38,6 +39,9 @@ cudaStream_t activate(Context& context) {
 }
 
 CudaStatus query_status() {
+  // Streams share this many hardware queues, by default 8. A step's graph fills those, so that a stream which decodes
+  // images would wait for all the steps that are queued. CUDA reads it as it starts.
+  setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
   CudaStatus status;
   status.runtime_version = CUDART_VERSION;
   status.architectures = parse_architectures(NVMATRIX_ARCHITECTURES);

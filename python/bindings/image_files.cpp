@@ -105,6 +105,7 @@ void bind_image_files(py::module_& module) {
       .value("hardware", Decoder::kHardware)
       .value("hybrid", Decoder::kHybrid)
       .value("host", Decoder::kHost);
+  py::enum_<Fit>(module, "Fit").value("crop", Fit::kCrop).value("stretch", Fit::kStretch).value("pad", Fit::kPad);
   module.def("suggest_nvjpeg", suggest_nvjpeg);
   module.def("nvjpeg_file", nvjpeg_file);
   py::class_<DecoderChoice>(module, "DecoderChoice")
@@ -132,6 +133,9 @@ void bind_image_files(py::module_& module) {
   py::class_<ImageFiles, std::shared_ptr<ImageFiles>>(module, "ImageFiles")
       .def(py::init(&make_files), "paths"_a, "members"_a, "shape"_a, "dtype"_a, "decode"_a, "threads"_a)
       .def_readwrite("decoder", &ImageFiles::decoder)
+      .def_readwrite("fit", &ImageFiles::fit)
+      .def_readonly("threads", &ImageFiles::threads)
+      .def("suits_gpu", &ImageFiles::suits_gpu)
       .def("read", read_images, "images"_a, "device"_a, "boxes"_a = py::none())
       .def("tally",
            [](const ImageFiles& files) {

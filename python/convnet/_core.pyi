@@ -158,6 +158,11 @@ class Decoder:
     host: Decoder
     name: str
 
+class Fit:
+    crop: Fit
+    stretch: Fit
+    pad: Fit
+
 class DecoderChoice:
     decoder: Decoder
     reason: str
@@ -174,6 +179,8 @@ class RandomBoxes:
 
 class ImageFiles:
     decoder: Decoder
+    fit: Fit
+    threads: int
     def __init__(
         self,
         paths: Sequence[bytes],
@@ -184,6 +191,7 @@ class ImageFiles:
         threads: int,
     ) -> None: ...
     def read(self, images: Sequence[int], device: str, boxes: RandomBoxes | None = None) -> _Array: ...
+    def suits_gpu(self) -> bool: ...
     def tally(self) -> tuple[int, int, float, float]: ...
     def dataset(self, others: Sequence[_Array], /) -> Dataset: ...
 
