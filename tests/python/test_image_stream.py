@@ -15,8 +15,9 @@ from PIL import Image
 
 import convnet
 from convnet import _core
-from convnet.data import streamed
-from convnet.data.images import read_image
+from convnet.data.images import Form, read_image
+from convnet.data.listing import Files
+from convnet.data.streaming import streamed_images
 from samples import assert_same_bits, classifier, make_net
 
 BICUBIC = Image.Resampling.BICUBIC
@@ -83,10 +84,8 @@ def written(contents):
     return paths
 
 
-def files_of(paths, shape=SHAPE, decoder="auto"):
-    files = streamed.to_core(streamed.ImageList(paths), shape)
-    files.decoder = getattr(_core.Decoder, decoder)
-    return files
+def files_of(paths, shape=SHAPE, decoder="auto", fit="crop"):
+    return streamed_images(Files(Path(), paths, np.zeros(len(paths))), Form(shape, fit), decoder).core
 
 
 def planar(image):
@@ -184,19 +183,21 @@ def test_a_random_box_is_cut_from_the_full_image_and_filtered():
 
 
 @pytest.mark.parametrize("decoder", ["hardware", "hybrid"])
-@pytest.mark.parametrize("boxes", [None, _core.RandomBoxes(1, 0.1, 17, 19)], ids=["centre", "random"])
-def test_nvjpeg_takes_the_plain_jpegs_and_agrees_with_the_host(gpu, decoder, boxes):
-    if decoder == "hardware" and _core.choose_decoder(gpu, _core.Decoder.auto).decoder == _core.Decoder.hybrid:
+def test_nvjpeg_takes_the_plain_jpegs_and_agrees_with_the_host(gpu, decoder):
+    best = _core.choose_decoder(gpu, _core.Decoder.auto)
+    if decoder == "hardware" and best.decoder == _core.Decoder.hybrid:
         pytest.skip("needs a GPU with JPEG engines")
     plain = [*plain_jpegs().values(), *(encoded(photo(61 + i, 77 - i, i)) for i in range(20))]
     paths = written([*plain, *other_images().values()])
-    files, order = files_of(paths, decoder=decoder), list(range(len(paths))) * 70
-    got, wanted = files.read(order, gpu, boxes), files_of(paths, decoder="host").read(order, gpu, boxes)
-    assert files.tally()[:2] == (70 * len(plain), 70 * len(other_images()))
-    errors = np.abs(got.astype(int) - wanted).mean(axis=1).reshape(70, -1)
-    assert errors[:, : len(plain)].max() < 2
-    assert not errors[:, len(plain) :].any()
-    np.testing.assert_array_equal(files.read(order[:3], gpu, boxes), got[:3])
+    order = list(range(len(paths))) * 10
+    for fit, boxes in [("crop", None), ("stretch", None), ("crop", _core.RandomBoxes(1, 0.1, 17, 19))]:
+        files = files_of(paths, (3, 30, 32), decoder, fit)
+        got, wanted = files.read(order, gpu, boxes), files_of(paths, (3, 30, 32), "host", fit).read(order, gpu, boxes)
+        assert files.tally()[:2] == (10 * len(plain), 10 * len(other_images()))
+        errors = np.abs(got.astype(int) - wanted).mean(axis=1).reshape(10, -1)
+        assert errors[:, : len(plain)].max() < 0.5
+        assert not errors[:, len(plain) :].any()
+        np.testing.assert_array_equal(files.read(order[:3], gpu, boxes), got[:3])
 
 
 def test_a_decoder_that_is_asked_for_is_taken_or_refused():
@@ -208,7 +209,7 @@ def test_a_decoder_that_is_asked_for_is_taken_or_refused():
 def test_the_first_broken_image_is_named_whichever_thread_is_first(device):
     contents = [encoded(photo(seed=seed)) for seed in range(200)]
     contents[70], contents[71], contents[130] = contents[70][:-200], b"", b"text"
-    with pytest.raises(convnet.DataError, match=r"cannot read 70\.jpg: image file is truncated"):
+    with pytest.raises(convnet.DataError, match=r"cannot read .*/70\.jpg: image file is truncated"):
         files_of(written(contents)).read(range(200), device)
 
 

@@ -168,6 +168,13 @@ def _as_classes(
     return parts, names
 
 
+def numbered_labels(titles: Sequence[str], labels: Sequence[Array], request: Request) -> tuple[list[Array], list[str]]:
+    """For images that lie elsewhere, the first part being for training. -1 marks a case to leave out."""
+    parts = [Part(title, np.empty((len(own), 0), np.uint8), own) for title, own in zip(titles, labels, strict=True)]
+    parts, names = _as_classes(parts, 1, None, request)
+    return [part.labels for part in parts], names
+
+
 def from_parts(train: list[Part], tests: list[Part], own_names: Sequence[str] | None, request: Request) -> Contents:
     parts = [replace(part, images=channels_first(part.images, part.name, request)) for part in train + tests]
     for part in parts:

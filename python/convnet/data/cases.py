@@ -10,6 +10,7 @@ import numpy as np
 from convnet import _core
 from convnet._common.arguments import Array
 from convnet.data.scales import Scale
+from convnet.data.streamed import StreamedImages
 from convnet.data.tasks import Task
 from convnet.errors import DataError
 
@@ -30,6 +31,8 @@ class Request:
     task: Task | None = None  # by default as the labels have it
     scale: Scale | None = None  # that the net has fixed
     by_position: bool = False  # files are held out as arrays are, which the first release did
+    stream: bool | None = None  # whether image files are decoded as they are needed; by default if they are many
+    decoder: str = "auto"  # of streamed JPEG files
     left_out: list[int] = field(default_factory=list, compare=False)  # the cases of each fault that was skipped
 
     def reject(self, fault: str, cases: int = 1) -> None:
@@ -56,7 +59,7 @@ class Request:
 
 @dataclass(frozen=True)
 class Cases:
-    images: Array  # (cases, channels, height, width), bytes or float32
+    images: Array | StreamedImages  # (cases, channels, height, width), bytes or float32
     labels: Array  # int32, or as the task has them
     names: Sequence[str] = ()  # of their files
 

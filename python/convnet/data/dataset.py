@@ -16,11 +16,12 @@ from convnet._common.arguments import Array, host_array, native
 from convnet._common.tensors import GpuTensor, borrowed
 from convnet.data.record import DataRecord
 from convnet.data.scales import Scale
+from convnet.data.streamed import StreamedImages
 from convnet.data.tasks import CLASSIFY, REGRESS, Task
 from convnet.errors import DataError
 
 _MEASURED_CASES = 256
-_Input = Array | GpuTensor | None
+_Input = Array | GpuTensor | StreamedImages | None
 
 
 class Dataset:
@@ -50,14 +51,20 @@ def _arrays_of(data: Sequence[Any] | ArrayLike, device: str | None) -> list[_Inp
         raise DataError("pass one part of what open_data() gave: its .train or its .validation")
     given: Sequence[Any] = data if isinstance(data, list | tuple) else [data]
     return [
-        None if item is None else borrowed(item, device) or native(item, f"input {index}")
+        item
+        if item is None or isinstance(item, StreamedImages)
+        else borrowed(item, device) or native(item, f"input {index}")
         for index, item in enumerate(given)
     ]
 
 
 def _to_core(arrays: list[_Input], stays_on_device: bool) -> _core.Dataset:
+    if arrays and isinstance(arrays[0], StreamedImages):
+        others: list[Any] = arrays[1:]  # labels, which open_data keeps on the host
+        return arrays[0].core.dataset([array.reshape(len(array), -1) for array in others])
     matrices: list[Array | _core.Matrix | None] = []
     for index, array in enumerate(arrays):
+        assert not isinstance(array, StreamedImages)
         if array is None or isinstance(array, GpuTensor):
             matrices.append(None if array is None else array.matrix)
         elif array.ndim == 0 or array.size == 0:

@@ -1,4 +1,4 @@
-"""From a listing to all its images, decoded ahead."""
+"""From a listing to all its images, decoded ahead unless they are streamed."""
 
 import os
 import sys
@@ -18,6 +18,7 @@ from convnet.data.listing import Files, Listing
 from convnet.data.masks import MaskCodes, class_names_of, read_mask
 from convnet.data.sampling import usual_form
 from convnet.data.storage import case_runs, join, runs
+from convnet.data.streaming import is_streamed, streamed_cases
 from convnet.distributed import joining
 from convnet.errors import DataError
 
@@ -84,15 +85,19 @@ def _with_masks(listing: Listing, form: Form, request: Request) -> Listing:
 
 def decode_listing(listing: Listing, request: Request) -> Contents:
     form = usual_form(listing.train or listing.validation, request, listing.task)
+    cases = streamed_cases if is_streamed(listing, form, request) else _cases
     if listing.train.masks is not None:
         listing = _with_masks(listing, form, request)
     train, tests = listing.train, listing.validation
     world = (joining.for_data() if request.parallel else None) or _core.ProcessGroup.alone()
     if world.size > 1:
-        files, options = train.fingerprint() + tests.fingerprint(), (request.skip_broken, request.only_tests)
+        files, options = (
+            train.fingerprint() + tests.fingerprint(),
+            (request.skip_broken, request.only_tests, request.stream),
+        )
         world.require_same([("image files", files), ("image size", str(form)), ("data options", str(options))])
-    tested = _cases(tests, form, request, world)
-    trained = tested if request.only_tests and tests else _cases(train, form, request, world)
+    tested = cases(tests, form, request, world)
+    trained = tested if request.only_tests and tests else cases(train, form, request, world)
     if not len(trained.labels):
         raise DataError(f"{train.root} has no image that can be used{' for training' * bool(tests)}")
     return Contents(

@@ -1,18 +1,17 @@
 """The values of the files that Pillow would cut to 8 bits or to three bands."""
 
-from pathlib import Path
-
 import numpy as np
 from PIL import Image
 
 from convnet._common.arguments import MOST_CHANNELS, Array
+from convnet.data.archives import ImageFile
 
 _BITS, _PHOTOMETRIC, _SAMPLES, _EXTRA_SAMPLES, _SAMPLE_FORMAT = 258, 262, 277, 338, 339  # TIFF's tags
 _WHITE_IS_ZERO, _GREY, _RGB = 0, 1, 2
 _ALPHAS = {1, 2}
 
 
-def is_tiff(file: Path) -> bool:
+def is_tiff(file: ImageFile) -> bool:
     with file.open("rb") as stream:
         return stream.read(4) in (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
@@ -37,13 +36,13 @@ def is_plain_tiff(image: Image.Image) -> bool:
     return is_one_band and image.tag_v2.prefix == b"II" and (bits, kinds) != ({32}, {1})  # type: ignore[attr-defined]
 
 
-def read_tiff(file: Path, most_values: int) -> tuple[Array, bool]:
+def read_tiff(file: ImageFile, most_values: int) -> tuple[Array, bool]:
     """As (height, width, bands), and whether the last band is opacity."""
     try:
         import tifffile
     except ImportError:
         raise ValueError("this kind of TIFF needs a package: pip install tifffile") from None
-    with tifffile.TiffFile(file) as tiff:
+    with file.open("rb") as stream, tifffile.TiffFile(stream) as tiff:
         series, page = tiff.series[0], tiff.pages.first
         if series.size > most_values:
             raise ValueError(f"it has {series.size:,} values, and the limit is {most_values:,}")
@@ -70,17 +69,17 @@ def is_deep_colour_png(image: Image.Image) -> bool:
     return image.format == "PNG" and _stored_mode(image) in ("RGB;16B", "RGBA;16B", "LA;16B")
 
 
-def read_deep_colour_png(file: Path) -> tuple[Array, bool]:
+def read_deep_colour_png(file: ImageFile) -> tuple[Array, bool]:
     """Likewise. Pillow keeps one byte of each value, so it is asked for each in turn."""
 
     def unpacked(change: dict[str, str]) -> Array:
-        with Image.open(file, formats=["PNG"]) as image:
+        with file.open("rb") as stream, Image.open(stream, formats=["PNG"]) as image:
             *start, mode = tile = image.tile[0]
             make = getattr(tile, "_make", tuple)  # a named tuple since Pillow 11
             image.tile = [make((*start, change.get(str(mode), mode)))]  # type: ignore[list-item]
             return np.asarray(image).astype(np.uint16)
 
-    with Image.open(file, formats=["PNG"]) as header:
+    with file.open("rb") as stream, Image.open(stream, formats=["PNG"]) as header:
         is_grey = _stored_mode(header) == "LA;16B"
     if is_grey:
         four = unpacked({"LA;16B": "RGBA"})

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,6 +12,7 @@ from PIL import Image, UnidentifiedImageError
 
 from convnet._common.arguments import Array
 from convnet.data import deep_images
+from convnet.data.archives import ImageFile
 from convnet.data.opening import MOST_PIXELS, naming, open_within_limits, opened, orientation_of
 from convnet.data.scales import BYTES, Scale
 from convnet.errors import DataError
@@ -38,6 +39,9 @@ class Form:
     fit: str = "crop"
     scale: Scale = field(default_factory=Scale)
     averages_boxes: bool = False  # shrinks as make-data does
+    box_in: Callable[[int, int], tuple[float, float, float, float]] | None = (
+        None  # of a width and height; overrides `fit`
+    )
 
 
 @dataclass(frozen=True)
@@ -72,7 +76,7 @@ def as_picture(image: Image.Image | Array) -> Picture:
 
 
 @contextmanager
-def picture_in(file: Path, least_side: int | None = None, only_pillow: bool = False) -> Iterator[Picture]:
+def picture_in(file: ImageFile, least_side: int | None = None, only_pillow: bool = False) -> Iterator[Picture]:
     """Upright. A JPEG may come at a fraction of its size, which is several times quicker, down to `least_side`."""
     with naming(str(file)), ExitStack() as stack:
         try:
@@ -160,6 +164,8 @@ def padded_box(size: tuple[int, int], width: int, height: int) -> tuple[int, int
 def fitted(image: Image.Image, form: Form, resampling: Image.Resampling | None = None, fill: float = 0) -> Image.Image:
     _, height, width = form.shape
     growing = Image.Resampling.BICUBIC if resampling is None else resampling
+    if form.box_in is not None:
+        return image.resize((width, height), growing, form.box_in(*image.size))
     if form.fit == "crop":
         return centre(image, width, height, Image.Resampling.BOX if form.averages_boxes else growing, growing)
     if form.fit == "stretch":
@@ -204,7 +210,7 @@ def prepared(picture: Picture, form: Form) -> Array:
     return _as_bytes(result) if form.scale.depth == BYTES else result
 
 
-def read_image(file: Path, shape: Shape | Form) -> Array:
+def read_image(file: ImageFile, shape: Shape | Form) -> Array:
     form = shape if isinstance(shape, Form) else Form(shape)
     # Twice what is needed keeps the detail.
     least_side = None if form.averages_boxes else 2 * max(form.shape[1:])

@@ -26,6 +26,7 @@ from convnet._common.progress import printable
 from convnet.data.cases import Contents, Request
 from convnet.data.dataset import Dataset
 from convnet.data.record import FITS, DataRecord
+from convnet.data.streamed import DECODERS, StreamedImages, Tally
 from convnet.data.tasks import KINDS, SEGMENT, Task
 from convnet.errors import ConfigError, DataError
 
@@ -45,6 +46,8 @@ class LabelledImages:
         self.class_names = list(contents.class_names)
         self.shape: tuple[int, int, int] = train.images.shape[1:]
         self.task = contents.task.kind
+        parts = [train] if tests is None or tests is train else [train, tests]
+        self._streamed = [part.images for part in parts if isinstance(part.images, StreamedImages)]
         for part in (self.train, self.validation or self.train):
             part._record = DataRecord(contents.scale, contents.fit, contents.task)
 
@@ -65,7 +68,17 @@ class LabelledImages:
     def _moments(self) -> tuple[Array, Array]:
         from convnet.data.moments import channel_moments
 
-        return channel_moments(self._contents.train.images, self._world or _core.ProcessGroup.alone())
+        images = self._contents.train.images
+        measured = images.sample() if isinstance(images, StreamedImages) else images
+        return channel_moments(measured, self._world or _core.ProcessGroup.alone())
+
+    @property
+    def streaming(self) -> dict[str, float] | None:
+        """None unless the images are streamed. The numbers decoded so far, and the share of the time spent waiting."""
+        if not self._streamed:
+            return None
+        tally = Tally.of(self._streamed)
+        return {"on_gpu": tally.on_gpu, "on_host": tally.on_host, "data_wait": tally.wait_since(Tally())}
 
     def _summary(self) -> str:
         tests = f"{len(self.validation or ()):,} {'held out ' * self._contents.is_held_out}to validate"
@@ -98,8 +111,10 @@ def open_data(
     labels: PathLike | None = None,
     target: str | Sequence[str] | None = None,
     task: str | None = None,
+    stream: bool | None = None,
+    decoder: str = "auto",
 ) -> LabelledImages:
-    """Opens class folders, CIFAR, IDX or .npz files, a set known by name, or arrays. docs/data.md has the formats.
+    """Opens class folders, tar shards, CIFAR, IDX or .npz files, a set known by name, or arrays. See docs/data.md.
 
     Arrays are `(images, labels)`, or a dict with the keys of an .npz file. Image files are brought to `image_size`, a
     side or (height, width), by `fit`: "crop", "pad" or "stretch". `classes` fixes their number, or their names and
@@ -108,6 +123,9 @@ def open_data(
 
     `labels` is a CSV or TSV file with a row for each image of the folder, and `target` its column or columns to learn.
     `task` is "classify", "multilabel", "regress" or "segment"; by default the labels decide.
+
+    With `stream`, and by default if they are many, image files are decoded as a net takes them. `decoder` is then
+    "auto", "hardware", "hybrid" or "host"; see docs/streaming.md.
 
     Under mpirun, srun or torchrun every rank makes this call, and they share the decoding of class folders, unless
     `parallel` is false.
@@ -128,11 +146,15 @@ def open_data(
         classes = whole(classes, "classes", least=1, most=arrays.MOST_CLASSES)
     if task not in (None, "auto", *KINDS):
         raise ConfigError(f"task must be one of auto, {', '.join(KINDS)}, not {task!r}")
+    if decoder not in DECODERS:
+        raise ConfigError(f"decoder must be one of {', '.join(DECODERS)}, not {decoder!r}")
     request = replace(
         Request(None, classes, held_out, skip_broken, False, parallel, size, channels, fit),
         labels=None if labels is None else Path(labels).expanduser(),
         targets=[name.strip() for name in (target.split(",") if isinstance(target, str) else map(str, target or ()))],
         task=Task(task) if task in KINDS else None,
+        stream=None if stream is None else bool(stream),
+        decoder=decoder,
     )
     if isinstance(source, str | os.PathLike):
         contents = recognition.read_source(source, request)
@@ -167,10 +189,13 @@ def _warn_of_idle_options(data: LabelledImages, request: Request) -> None:
     contents, idle = data._contents, []
     if not contents.train.names:
         given = {"image_size": request.image_size not in (None, data.shape[1:]), "fit": request.fit is not None}
+        given["stream"] = bool(request.stream)
         given["channels"] = request.channels not in (None, data.shape[0])
         idle += [
             f"{name} has no effect on arrays, which stay {data.shape}" for name, is_idle in given.items() if is_idle
         ]
+    if request.decoder != "auto" and not data._streamed:
+        idle.append("decoder has no effect, since the images are not streamed")
     if not contents.is_held_out and request.held_out and not isinstance(request.held_out, Unset):
         idle.append("held_out has no effect, since the data has a part for tests")
     if isinstance(request.classes, int) and request.classes != len(data.class_names):

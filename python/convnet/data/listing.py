@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import warnings
 import zlib
 from collections.abc import Iterable, Sequence
@@ -42,6 +43,11 @@ class Files(Sequence[Path]):
         flags = wanted.tolist()
         masks = None if self.masks is None else list(compress(self.masks, flags))
         return replace(self, names=list(compress(self.names, flags)), labels=self.labels[wanted], masks=masks)
+
+    def places(self) -> tuple[list[bytes], Array | None]:
+        """The paths to read. If those are archives, also each image's archive, offset and bytes."""
+        start = f"{self.root.absolute()}/"
+        return [os.fsencode(name if name.startswith("/") else start + name) for name in self.names], None
 
     def fingerprint(self) -> str:
         """The same on every machine, wherever the folder is."""

@@ -10,6 +10,7 @@ from typing import IO
 
 from PIL import Image, PngImagePlugin, UnidentifiedImageError
 
+from convnet.data.archives import ImageFile, Member
 from convnet.data.formats import PHONE_SUFFIXES, picture_formats
 from convnet.errors import DataError
 
@@ -62,9 +63,10 @@ def naming(name: str) -> Iterator[None]:
 
 
 @contextmanager
-def open_within_limits(source: Path | IO[bytes]) -> Iterator[Image.Image]:
+def open_within_limits(source: ImageFile | IO[bytes]) -> Iterator[Image.Image]:
     """Very large images are decoded one at a time, however many threads there are."""
-    with _own_limits, Image.open(source, formats=picture_formats()) as image:
+    readable = source.open("rb") if isinstance(source, Member) else source
+    with _own_limits, Image.open(readable, formats=picture_formats()) as image:
         pixels = image.width * image.height
         if pixels > MOST_PIXELS:
             raise ValueError(f"it is {image.width}x{image.height}, and the limit is {MOST_PIXELS // 10**6} megapixels")
@@ -73,7 +75,7 @@ def open_within_limits(source: Path | IO[bytes]) -> Iterator[Image.Image]:
 
 
 @contextmanager
-def opened(source: Path | IO[bytes], name: str) -> Iterator[Image.Image]:
+def opened(source: ImageFile | IO[bytes], name: str) -> Iterator[Image.Image]:
     """Pillow decodes late, so the errors of the whole block are given the image's name."""
     with naming(name), open_within_limits(source) as image:
         yield image

@@ -12,6 +12,7 @@ from convnet import _core
 from convnet._common.arguments import Array
 from convnet.data.preprocessing import Preprocessing
 from convnet.data.record import DataRecord
+from convnet.data.streamed import StreamedImages
 from convnet.errors import DataError
 
 
@@ -34,6 +35,7 @@ class Provider(ABC):
     record = DataRecord()  # of how the data is read
     has_own_tests = False  # though the run could have held some cases out
     case_counts = (0, 0)  # for training and for tests, if they are known
+    streamed: Sequence[StreamedImages] = ()  # the parts whose images are
     summary = ""  # of the data, for the log
     tested_on = "test images"
 
@@ -65,8 +67,14 @@ class Provider(ABC):
     def close(self) -> None:  # noqa: B027
         """Ends its worker processes."""
 
-    def pictures(self, data: _core.Dataset) -> Array:
-        """The centres of the images, as (cases, height, width, 3) from 0 to 1."""
+    def first(self, data: _core.Dataset, cases: int) -> _core.Dataset:
+        return data.first(cases)
+
+    def pictures(self, data: _core.Dataset) -> Array | Callable[[int], Array]:
+        """The centres of the images, as (cases, height, width, 3) from 0 to 1, or what gives each one."""
+        return self._centres(data)
+
+    def _centres(self, data: _core.Dataset) -> Array:
         if self.preprocessing is None:
             raise DataError("this data provider has no pictures to show")
         (down, across), rows, sizes = self.preprocessing._to_core().fields()["crop"], data.input(0), data.image_sizes()

@@ -1,22 +1,24 @@
 """`auto`: data whose format is recognised from --data-path. Each part is one batch, which training shuffles."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
 from convnet import _core
 from convnet._common import hooks
-from convnet._common.arguments import image_shape
+from convnet._common.arguments import Array, image_shape
 from convnet._common.sizes import both_sides
 from convnet.data.cases import Request
+from convnet.data.dataset import Dataset
 from convnet.data.labelled_images import LabelledImages
 from convnet.data.preprocessing import Preprocessing
 from convnet.data.provider import Provider, ProviderOptions
 from convnet.data.recipe import preprocessing_for
 from convnet.data.recognition import contents_of, find_source
 from convnet.data.record import DataRecord
+from convnet.data.streamed import StreamedImages
 from convnet.data.tasks import CLASSIFY, KINDS, SEGMENT, Task
 from convnet.distributed import joining
 from convnet.errors import ConfigError, DataError
@@ -40,13 +42,20 @@ def request_for(options: ProviderOptions) -> Request:
         labels=Path(flags.label_table).expanduser() if flags.label_table else None,
         targets=flags.target_columns,
         task=Task(flags.task) if flags.task in KINDS else None,
+        stream=flags.stream,
+        decoder=flags.decoder,
     )
     if stored is None:
         return request
     record = DataRecord.read(stored.record.flags, bool(stored.record.train_history) or bool(stored.record.flags))
     sides = stored.preprocessing.fields()["shape"] if stored.preprocessing else stored.graph().inputs[0]
+    # A run goes on as it began, since its crops would differ. Tests may be of a larger set.
+    is_open = "stream" not in flags.given and (
+        flags.test_only or (not stored.record.train_history and not stored.record.flags)
+    )
     return replace(
         request,
+        stream=(flags.stream or None) if is_open else bool(flags.stream),
         image_shape=image_shape(sides, "the net's input") if len(sides) == 3 else None,
         fit=record.fit,
         targets=flags.target_columns or (record.task.columns if flags.label_table else ()),
@@ -71,6 +80,9 @@ class RecognisedProvider(Provider):
         self._data._world = contents.readers
         self.class_names, self.white, self.summary = contents.class_names, contents.white, self._data._summary()
         self.record = DataRecord(contents.scale, contents.fit, contents.task, cases=contents.fingerprint)
+        self.streamed = self._data._streamed
+        if self.streamed:
+            flags.stream = True
         self.has_own_tests = not contents.is_held_out
         self.case_counts = len(self._data.train), len(self._data.validation or ())
         if contents.validation is not None:
@@ -104,6 +116,19 @@ class RecognisedProvider(Provider):
 
     def load(self, epoch: int, batch: int, test: bool) -> _core.Dataset:
         return ((self._data.validation if test else None) or self._data.train)._core
+
+    def _images_of(self, data: _core.Dataset) -> StreamedImages:
+        return self.streamed[0 if data is self._data.train._core else -1]
+
+    def first(self, data: _core.Dataset, cases: int) -> _core.Dataset:
+        if not self.streamed:
+            return data.first(cases)
+        return Dataset([self._images_of(data)[:cases], data.input(1)[:cases]])._core
+
+    def pictures(self, data: _core.Dataset) -> Array | Callable[[int], Array]:
+        if not self.streamed:
+            return self._centres(data)
+        return lambda case: self._centres(Dataset(self._images_of(data)[case : case + 1])._core)[0]
 
 
 def make_provider(name: str, options: ProviderOptions) -> Provider:

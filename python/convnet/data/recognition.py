@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 # Where the official archives, and torchvision, put the files.
 _INNER_FOLDERS = ("cifar-10-batches-py", "cifar-10-batches-bin", "cifar-100-python", "cifar-100-binary", "raw")
-_FORMATS = "a folder of images for each class, CIFAR's files, IDX files or an .npz file"
+_FORMATS = "a folder of images for each class, WebDataset shards, CIFAR's files, IDX files or an .npz file"
 
 
 def _find_at(path: Path, request: Request) -> Contents | Listing:
@@ -39,6 +39,10 @@ def _find_at(path: Path, request: Request) -> Contents | Listing:
         if idx.is_at(place):
             return idx.read(place, request)
     if not path.is_dir():
+        if path.suffix.lower() == ".tar":  # before the test for a zip file, which one that it ends with would pass
+            from convnet.data import shards
+
+            return shards.list_shards(path.parent, [path.name], request)
         if path.suffix.lower() == ".npz" or zipfile.is_zipfile(path):
             return npz.read(path, request)
         if path.suffix.lower() in (".csv", ".tsv"):
@@ -47,10 +51,12 @@ def _find_at(path: Path, request: Request) -> Contents | Listing:
     if (path / "batches.meta").exists():
         raise DataError(f"{path} holds numbered batches, which need --data-provider, --train-range and --test-range")
 
-    from convnet.data import folder_tree, folders, mask_sets  # Pillow is slow to import
+    from convnet.data import folder_tree, folders, mask_sets, shards  # Pillow is slow to import
 
     tree = folder_tree.walk(path)
     if listing := mask_sets.list_masks(tree, request) or folders.list_classes(tree, request):
+        return listing
+    if listing := shards.find_shards(tree, request):
         return listing
     if tree.images:
         raise DataError(f"the images in {path} have no labels; put them in a folder for each class, or pass --labels")

@@ -137,7 +137,7 @@ def _describe_targets(train: _Part, about: Contents, facts: list[str], odd: list
 
 def survey(source: PathLike, request: Request) -> Survey:
     """What can be skipped is reported, and stops nothing."""
-    request, faults = replace(request, skip_broken=True), list[str]()
+    request, faults = replace(request, skip_broken=True, stream=False), list[str]()
     found = find_source(source, request)
     if isinstance(found, Listing) and found.train.masks is None:
         about, parts = _read_files(found, request, faults)
@@ -147,7 +147,9 @@ def survey(source: PathLike, request: Request) -> Survey:
             "training": about.train,
             "test": about.validation or Cases(about.train.images[:0], about.train.labels[:0]),
         }
-        parts = [_Part(title, cases.labels, cases.names).read(enumerate(cases.images)) for title, cases in both.items()]
+        parts = [
+            _Part(title, cases.labels, cases.names).read(enumerate(cases.images[:])) for title, cases in both.items()
+        ]
     train, tests = parts
     if not train.places:
         raise DataError(f"{source} has no training image that can be read{f': {faults[0]}' if faults else ''}")

@@ -2,6 +2,7 @@
 
 import io
 import tarfile
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,10 +19,13 @@ _TOP_CLASSES = 5
 
 @dataclass(frozen=True)
 class Predictions:
-    pictures: Array  # (cases, height, width, 3), from 0 to 1
+    pictures: Array | Callable[[int], Array]  # (cases, height, width, 3), from 0 to 1
     labels: Array
     probabilities: Array
     class_names: list[str]
+
+    def picture(self, case: int) -> Array:
+        return np.asarray(np.clip(self.pictures(case) if callable(self.pictures) else self.pictures[case], 0, 1))
 
     def errors(self) -> Array:
         return np.flatnonzero(self.probabilities.argmax(axis=1) != self.labels)
@@ -42,7 +46,7 @@ def draw_predictions(figure: Figure, predictions: Predictions, only_errors: bool
         row, column = divmod(place, _COLUMNS)
         label = int(predictions.labels[case])
         picture = figure.add_subplot(grid[2 * row, column], title=predictions.name(label))
-        picture.imshow(np.clip(predictions.pictures[case], 0, 1), interpolation="nearest")
+        picture.imshow(predictions.picture(case), interpolation="nearest")
         picture.set_axis_off()
         top = np.argsort(predictions.probabilities[case])[-_TOP_CLASSES:]
         bars = figure.add_subplot(grid[2 * row + 1, column], xlim=(0, 1), xticks=[], yticks=[])
@@ -68,7 +72,7 @@ def save_predictions(path: Path, predictions: Predictions, batch: int, only_erro
             verdict = "CORRECT" if guess == label else mistake
             chance = predictions.probabilities[case, 1 if is_binary else guess]
             png = io.BytesIO()
-            Image.fromarray(np.rint(np.clip(predictions.pictures[case], 0, 1) * 255).astype(np.uint8)).save(png, "PNG")
+            Image.fromarray(np.rint(predictions.picture(case) * 255).astype(np.uint8)).save(png, "PNG")
             member = tarfile.TarInfo(f"{verdict}_{chance:.2f}_{batch}_{case:05d}_{label}.png")
             member.size = png.tell()
             archive.addfile(member, io.BytesIO(png.getvalue()))

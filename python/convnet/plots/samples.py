@@ -37,7 +37,7 @@ def _title(data: Contents, label: Array) -> str:
 
 def save_samples(path: Path, data: Contents, preprocessing: Preprocessing) -> None:
     """A column for each image. Masks are drawn over their images."""
-    images, labels, scale = data.train.images, data.train.labels, data.scale
+    images, labels, scale = data.train.images[:], data.train.labels, data.scale
     fields = preprocessing._to_core().fields()
     seen = _augmented(images, preprocessing) * np.reshape(fields["std"] or 1, (-1, 1, 1))
     seen += np.reshape(fields["mean"], seen.shape[2:]) if fields["mean"] else 0

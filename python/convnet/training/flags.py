@@ -10,6 +10,7 @@ from typing import Any
 from convnet._common.arguments import LARGEST_IMAGE_SIDE, LARGEST_INT, MOST_CHANNELS
 from convnet._common.sizes import Size, size_text
 from convnet.data.record import FITS
+from convnet.data.streamed import DECODERS
 from convnet.data.tasks import KINDS
 from convnet.errors import ConfigError
 
@@ -164,6 +165,8 @@ DATA_FLAGS = [
     ),
     Flag("--held-out", "held_out", share, 0.1, "share of the cases to validate on, if the data has no such part"),
     Flag("--skip-broken", "skip_broken", switch, False, "warn of a broken image or a label out of range, and go on"),
+    Flag("--stream", "stream", switch, None, "decode image files as they are needed; by default if they are many"),
+    Flag("--decoder", "decoder", one_of(*DECODERS), "auto", "of streamed JPEG files: auto, hardware, hybrid or host"),
     Flag("--views", "views", one_of("ten", "mirror", "shifts"), None, "of --multiview-test: ten, mirror or shifts"),
     Flag("--mini", "minibatch_size", counting(1), 128, "cases in a minibatch"),
     Flag("--gpu", "gpu", gpu_list, None, "CUDA device numbers; training starts a rank on each", stored=False),

@@ -28,7 +28,7 @@ def count_failures(run: Run) -> int:
     print_layers(run)
     with closing(run):
         data = run.provider.load(1, (run.settings.train_batch_range or [0])[0], False)
-    results = run.net.check_gradients(data.first(run.net.batch_size), _PROBES)
+    results = run.net.check_gradients(run.provider.first(data, run.net.batch_size), _PROBES)
     failures = 0
     for name, analytic, numeric, error in results:
         layer, _, index = name.rpartition(".weights.")

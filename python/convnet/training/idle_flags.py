@@ -12,7 +12,7 @@ from convnet.training.recipe import Recipe
 _ONLY_FOR_BATCHES = ("crop_border", "color_noise", "scalar_mean")
 _ONLY_FOR_RECOGNISED_DATA = (
     *("image_size", "held_out", "skip_broken", "fit", "image_channels"),
-    *("label_table", "target_columns", "task"),
+    *("label_table", "target_columns", "task", "stream", "decoder"),
 )
 
 
@@ -39,6 +39,9 @@ def _reasons(settings: Recipe, provider: Provider) -> Iterator[tuple[str, str]]:
         yield "crop_border", f"with the data provider '{settings.dp_type}'; use --inner-size"
     if settings.dp_type in ("cifar", "cifar-cropped"):
         yield "color_noise", f"with the data provider '{settings.dp_type}'"
+    if not provider.streamed:
+        yield "stream", "on arrays"
+        yield "decoder", "since the images are not streamed"
     if provider.has_own_tests:
         yield "held_out", "since the data has a part for tests; name its training part to hold out some of that"
     if provider.preprocessing is not None:

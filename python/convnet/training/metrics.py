@@ -9,6 +9,7 @@ from typing import Any
 from convnet import _core
 from convnet._common.extras import import_extra
 from convnet._common.progress import Costs, Observer
+from convnet.data.streamed import Tally
 from convnet.training.run_setup import Run
 
 _NUMBER_NAMES = ("loss", "error")  # what the first two numbers of every cost are
@@ -26,6 +27,8 @@ class Metrics(Observer):
         """`step` counts the training batches so far, and is TensorBoard's axis."""
         self._graph, self._position, self._step = run.net.graph, position, step
         self._began = time.perf_counter()
+        self._streamed = run.provider.streamed
+        self._tally = Tally.of(self._streamed)
         self._lines: Path | None = None
         self._board: Any = None
         if run.settings.metrics:
@@ -62,6 +65,9 @@ class Metrics(Observer):
                 "seconds": round(time.perf_counter() - self._began, 6),
                 "costs": finite(costs),
             }
+            if self._streamed:
+                earlier, self._tally = self._tally, Tally.of(self._streamed)
+                row["data_wait"] = round(self._tally.wait_since(earlier), 4)
             with self._lines.open("a") as file:
                 file.write(json.dumps(row) + "\n")
         if self._board is not None:

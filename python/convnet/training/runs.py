@@ -18,6 +18,7 @@ from convnet.distributed.supervisor import supervise
 from convnet.errors import ConfigError
 from convnet.net import Net
 from convnet.training import log, testing
+from convnet.training.decoding import decoding_told
 from convnet.training.metrics import Metrics
 from convnet.training.recipe import Recipe
 from convnet.training.run_setup import Run, listed_gpus, require, start
@@ -65,7 +66,8 @@ def run_here(arguments: argparse.Namespace, callbacks: Sequence[Callback] = (), 
         if not run.settings.test_only:
             if run.provider.summary:
                 run.say(f"Data: {run.provider.summary}")
-            _train(run, Callbacks(list(callbacks), net))
+            with decoding_told(run):
+                _train(run, Callbacks(list(callbacks), net))
             return net
         testing.test(run)
         if run.settings.force_save:

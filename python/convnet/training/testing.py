@@ -8,6 +8,7 @@ from operator import add
 
 from convnet.data.tasks import CLASSIFY, SEGMENT
 from convnet.errors import ConfigError
+from convnet.training.decoding import decoding_told
 from convnet.training.log import CostPrinter, print_accuracy
 from convnet.training.metrics import Metrics, finite
 from convnet.training.outputs import make_writers
@@ -56,7 +57,7 @@ def test(started: Run, as_json: bool = False) -> None:  # noqa: PT028
     scorer = _scorer(started) if _can_be_scored(started) and (as_json or kind != CLASSIFY) else None
     metrics = Metrics(started, net.record().position)
     began = time.perf_counter()
-    with closing(started.provider.test_batches(settings.test_batch_range)) as batches:
+    with decoding_told(started), closing(started.provider.test_batches(settings.test_batch_range)) as batches:
         for batch, data in batches:
             reports.append(net.evaluate(data, settings.multiview_test))
             if scorer is not None:
