@@ -99,6 +99,7 @@ void bind_net(py::module_& module) {
            })
       .def("any_rank", [](GuardedNet& self,
                           bool wish) { return self.use([&](Net& n) { return n.world().least(wish ? 0 : 1) == 0; }); })
+      .def("check", [](GuardedNet& self, const Dataset& data) { self.use([&](Net& n) { n.check(data); }); })
       .def("flags", [](GuardedNet& self) { return self.use([](Net& n) { return n.record().flags; }); })
       .def("set_flags",
            [](GuardedNet& self, const std::string& flags) { self.use([&](Net& n) { n.record().flags = flags; }); })

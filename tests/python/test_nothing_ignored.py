@@ -144,6 +144,12 @@ def test_trained_filters_adapt_to_the_channels(channels, source):
     np.testing.assert_allclose(other.features(grey.repeat(channels, axis=1), "conv"), wanted, atol=1e-5)
 
 
+def test_filters_of_another_size_are_not_taken_for_other_channels():
+    make_net(CONV, *classifier("conv")).save("ours.safetensors")
+    with pytest.raises(convnet.CheckpointError, match="none of the net's layers"):
+        convnet.init_from(make_net(CONV.replace("Size=3", "Size=1"), *classifier("conv")), "ours.safetensors")
+
+
 def test_weights_that_are_left_over_or_missing_are_named():
     net = make_net(CONV, "more type=conv inputs=conv filters=2 filterSize=1 biases=false", *classifier("more"))
     fitting = {"more.weight": np.ones((2, 4, 1, 1)), "classifier.weight": np.ones((9, 9))}

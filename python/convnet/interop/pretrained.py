@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 import warnings
@@ -106,14 +107,18 @@ def _read_foreign(file: Path) -> dict[str, Array] | None:
     return tensors
 
 
+def _kernel(keys: dict[str, str]) -> tuple[int, int]:
+    width = int(keys["filterSize"].partition(",")[0])
+    return int(keys.get("filterSizeY", "").partition(",")[0] or width), width
+
+
 def _torch_shape(kind: str, own: Array, keys: dict[str, str]) -> tuple[int, ...]:
     """The shape that PyTorch gives this tensor: outputs first, and a filter as (channels, height, width)."""
     if kind != "weights.0":
         return (own.size,)
     if "filterSize" not in keys:
         return own.shape[::-1]
-    width = int(keys["filterSize"].partition(",")[0])
-    height = int(keys.get("filterSizeY", "").partition(",")[0] or width)
+    height, width = _kernel(keys)
     return own.shape[1], own.shape[0] // (height * width), height, width
 
 
@@ -127,23 +132,22 @@ def _with_channels(filters: Array, channels: int) -> Array:
     return np.asarray(wide[:, sources] / np.bincount(sources)[sources, None].astype(np.float32))
 
 
-def _adapt_first_layers(net: _core.Net, tensors: dict[str, Array], is_foreign: bool) -> dict[str, str]:
-    """Changes the filters of each convolution on the data to its number of channels."""
+def _adapt_first_layers(net: _core.Net, tensors: dict[str, Array], stored: _core.Snapshot | None) -> dict[str, str]:
+    """Changes the filters of each convolution on the data to its number of channels. `stored` is None for PyTorch's."""
     nodes, keys, adapted = {node["name"]: node for node in net.graph.nodes()}, layer_keys(net.graph.spec), {}
+    their_keys = {} if stored is None else layer_keys(stored.spec)
     for layer, node in nodes.items():
-        name = f"{layer}.weight" if is_foreign else f"{layer}.weights.0"
+        name = f"{layer}.weight" if stored is None else f"{layer}.weights.0"
         if node["type"] != "conv" or nodes[node["inputs"][0]]["type"] != "data" or name not in tensors:
             continue
-        size, outputs = node["parameters"][0]["size"], node["shape"][0]
-        _, channels, *kernel = _torch_shape("weights.0", np.broadcast_to(0, (size // outputs, outputs)), keys[layer])
-        filters = tensors[name] if is_foreign else tensors[name].T
-        taps = kernel[0] * kernel[1]
-        is_alike = list(filters.shape[2:]) == kernel if is_foreign else filters.shape[1] % taps == 0
-        if is_alike and len(filters) == outputs and (had := filters[0].size // taps) != channels:
-            changed = _with_channels(filters.reshape(outputs, had, taps), channels)
-            tensors[name] = (
-                changed.reshape(outputs, channels, *kernel) if is_foreign else changed.reshape(outputs, -1).T
-            )
+        outputs, kernel, filters = node["shape"][0], _kernel(keys[layer]), tensors[name]
+        channels = node["parameters"][0]["size"] // (outputs * math.prod(kernel))
+        if stored is not None and "filterSize" in their_keys[layer]:
+            filters = filters.T.reshape(filters.shape[1], -1, *_kernel(their_keys[layer]))
+        is_alike = filters.shape[2:] == kernel and len(filters) == outputs and keys[layer]["groups"] == "1"
+        if is_alike and (had := filters.shape[1]) != channels:
+            changed = _with_channels(filters.reshape(outputs, had, -1), channels).reshape(outputs, channels, *kernel)
+            tensors[name] = changed if stored is None else changed.reshape(outputs, -1).T
             adapted[layer] = f"from {had} channels to {channels}"
     return adapted
 
@@ -164,9 +168,10 @@ def _warn_of_misfit(report: InitReport, head: str, source: PathLike) -> None:
 def load_matching(net: _core.Net, source: PathLike) -> InitReport:
     file = _find_file(source)
     foreign = _read_foreign(file)
-    tensors = named_tensors(read_snapshot(file)) if foreign is None else foreign
+    stored = read_snapshot(file) if foreign is None else None
+    tensors = (foreign or {}) if stored is None else named_tensors(stored)
     keys = layer_keys(net.graph.spec)
-    adapted = _adapt_first_layers(net, tensors, foreign is not None)
+    adapted = _adapt_first_layers(net, tensors, stored)
     taken: dict[str, dict[str, str]] = {layer: {} for layer in keys}  # each layer's names, ours to theirs
     left: dict[str, str] = {}
     state = net.state_dict()
