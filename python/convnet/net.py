@@ -254,8 +254,7 @@ class Net:
                 loop = self._loop_over(data, validation, before + epochs - done, observers, folder)
                 loop.run(done + 1, before, before + epochs, progress)
             else:
-                self._note_data(data)
-                training = self._dataset(data, reused=True)
+                training = self._training_set(data, reused=True)
                 picked = [] if cases is None else _indices(cases, training.cases)
                 if epochs == 1 and (len(picked) or training.cases) <= self.batch_size and (begin, end) == (0, 1):
                     self._warn_of_warm_up("the only step of this fit", "progress=(begin, end)")
@@ -280,9 +279,7 @@ class Net:
             raise DataError("a generator lasts for one epoch; pass a list or a DataLoader, or call fit for each epoch")
 
         def minibatches() -> Iterator[_core.Dataset]:
-            for minibatch in each_minibatch(data):
-                self._note_data(minibatch)
-                yield self._dataset(minibatch)
+            return map(self._training_set, each_minibatch(data))
 
         test = None if validation is None else partial(self._costs, validation, False)
         return MinibatchLoop(self._core, minibatches, length_of(data), test, observers, folder)
@@ -302,14 +299,16 @@ class Net:
     def _data_record(self) -> DataRecord:
         return DataRecord.read(self._core.flags(), is_trained=self._core.history_lengths()[0] > 0)
 
-    def _note_data(self, data: Any) -> None:
-        """Keeps how its first training images were read, so that files are later read alike."""
-        flags, record = self._core.flags(), self._data_record()
-        if DataRecord.is_in(flags) and record.is_settled:
-            return
+    def _training_set(self, data: Any, reused: bool = False) -> _core.Dataset:
+        """The net keeps how its first was read, so that files are later read alike."""
+        if (record := self._data_record()).is_settled:
+            return self._dataset(data, reused)
         if not record.by_position:
             record = record_of(data, self._core.preprocessing(), record.task)
-        self._core.set_flags(record.added_to(flags))
+        training = self._dataset(data, reused, record)
+        self._core.check(training)
+        self._core.set_flags(replace(record, is_settled=True).added_to(self._core.flags()))
+        return training
 
     def _warn_of_warm_up(self, step: str, cure: str) -> None:
         at = self._core.graph.rates_at
@@ -349,8 +348,7 @@ class Net:
         """One update from one minibatch, with the schedules at `progress`. Returns its costs from before the update."""
         if isinstance(progress, Unset):
             self._warn_of_warm_up("a step without progress", "progress=step / steps")
-        self._note_data(data)
-        minibatch = self._dataset(data)
+        minibatch = self._training_set(data)
         if minibatch.cases > self.batch_size:
             raise DataError(
                 f"a step takes at most batch_size={self.batch_size} cases, not {minibatch.cases}; use fit()"
@@ -392,10 +390,10 @@ class Net:
         return self._outputs(data, self._core.graph.result_of(layer, before_neuron), False)
 
     def _outputs(self, data: Any, node: int, multiview: bool) -> Array:
-        preprocessing = self._core.preprocessing()
         images = loose_images(data, self._core.graph.inputs, self._image_shapes[0])
         if images is None:
             return self._core.features(self._dataset(data), node, multiview)
+        preprocessing = self._core.preprocessing()
         if (stack := stacked(images, self._image_shapes[0], preprocessing is not None)) is not None:
             return self._core.features(self._dataset(stack), node, multiview)
         from convnet.data.queries import batches_of, form_of, refuse  # Pillow is slow to import
@@ -436,8 +434,8 @@ class Net:
             for shapes in self._image_shapes[1:]:  # masks
                 shapes += [[shape[0], *stored[1:]] for shape in shapes if shape[1:] == crop]
 
-    def _dataset(self, data: Any, reused: bool = False) -> _core.Dataset:
-        record = self._data_record()
+    def _dataset(self, data: Any, reused: bool = False, record: DataRecord | None = None) -> _core.Dataset:
+        record = record or self._data_record()
         if isinstance(data, Dataset) and data._by_position is not None and record.by_position:
             data = data._by_position()
         if record.task.kind == REGRESS:

@@ -98,7 +98,7 @@ NEURONS = [usage.replace("[a", "[0.7").replace("b]", "1.5]") for usage in _core.
 
 def net_with(keys):
     others = ["other type=neuron inputs=data neuron=square", "flat type=data dataIdx=0 end=10"]
-    inputs = "" if "type=data" in keys else "inputs=data"
+    inputs = "" if "type=data" in keys or "inputs=" in keys else "inputs=data"
     return randomise(make_net(*others, f"it {inputs} {keys}", inputs=[(4, 9, 8), 1]))
 
 

@@ -50,6 +50,8 @@ SAVED = {
     "an index": ",file,kind,weight\n3,001.png,café,1250.5\n1,002.png,tea,-0.25\n2,003.png,café,3\n",
     "quotes and blanks": '"File" , "Kind" , "Weight"\n' + CLEAN.partition("\n")[2].replace(",", " , "),
     "formats": CLEAN.replace("1250.5", '"$1,250.50"').replace("-0.25", "(0.25)").replace(",3", ",300%"),
+    "full-width digits": CLEAN.replace("-0.25", "\uff0d\uff10\uff0e\uff12\uff15"),
+    "a number in the title": "Batch,2\n\n" + CLEAN,
     "no suffixes": CLEAN.replace(".png", ""),
     "zeros dropped": CLEAN.replace(".png", "").replace("00", ""),
     "other suffixes": CLEAN.replace(".png", ".JPG"),
@@ -133,6 +135,13 @@ def test_rows_without_files_or_labels_and_files_without_rows_are_reported():
         "set has 1 file with no row: 009.png",
         "labels.csv has 1 row with no label: line 3",
     ]
+
+
+@pytest.mark.parametrize("odd", ["TEA", "tea.", "\uff54\uff45\uff41"])
+def test_a_class_that_is_spelt_in_two_ways_is_named(odd):
+    write_files()
+    with pytest.warns(UserWarning, match="two classes, though they look like one"):
+        listed(table("tea", odd, "tea"))
 
 
 def test_names_in_several_folders():

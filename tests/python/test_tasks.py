@@ -94,6 +94,8 @@ def test_tasks_from_python():
     arrays = [images.transpose(0, 3, 1, 2), truth[:, 3]]
     for given in (data.train, arrays):
         net = convnet.Net(layers, **options)
+        with pytest.raises(convnet.DataError):  # which must leave no statistics behind
+            net.fit([arrays[0][:, :2], -arrays[1]])
         net.fit(given, 15)
         assert np.abs(net.predict(list(images))[:, 0] - truth[:, 3]).mean() < 0.15 * truth[:, 3].std()
         assert max(net.evaluate(each)["sqerr"][0] for each in (arrays, data.validation)) < 0.03

@@ -50,8 +50,9 @@ class Request:
     def validation_mask(self, labels: Array) -> Array:
         """By position, the same share of each class. It does not depend on the seed, so all runs are tested alike."""
         chosen, random = np.zeros(len(labels), bool), np.random.RandomState(0)
-        for label in np.unique(labels) if self.held_out > 0 else ():
-            members = np.flatnonzero(labels == label)
+        order = np.argsort(labels, kind="stable")
+        classes = np.split(order, 1 + np.flatnonzero(np.diff(labels[order])))
+        for members in classes if self.held_out > 0 and len(labels) else ():
             count = min(max(1, round(len(members) * self.held_out)), len(members) - 1)
             chosen[random.permutation(members)[:count]] = True
         return chosen

@@ -9,6 +9,7 @@ _YES = {"1", "1.0", "1,0", "true", "yes", "y", "x", "wahr", "vrai", "verdadero"}
 _NO = {"0", "0.0", "0,0", "false", "no", "n", "falsch", "faux", "falso"}
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|NV|[A-Z/0]+[!?])")
 _GROUPING = re.compile("(?<=\\d)[\\s'\N{RIGHT SINGLE QUOTATION MARK}](?=\\d{3})")
+_NARROW = {0xFF00 + code: 0x20 + code for code in range(1, 0x5F)}  # full-width digits and signs
 _NUMBERS = {
     point: re.compile(
         rf"[-+]?(([1-9]\d{{0,2}}(\{comma}\d{{3}})+|\d+)(\{point}\d*)?|\{point}\d+)([eE][-+]?\d{{1,3}})?", re.ASCII
@@ -32,7 +33,7 @@ def as_flag(cell: str) -> bool | None:
 
 def as_real(cell: str, point: str) -> float | None:
     """As a spreadsheet shows a number, with this decimal point: -1,234.5, 1 234.5, $5, (5) or 12%."""
-    text = cell if cell.isascii() else "".join(c for c in cell if unicodedata.category(c) != "Sc")
+    text = cell if cell.isascii() else "".join(c for c in cell if unicodedata.category(c) != "Sc").translate(_NARROW)
     text = _GROUPING.sub("", text.replace("$", "")).strip()
     if text.startswith("(") and text.endswith(")"):
         text = f"-{text[1:-1].strip()}"

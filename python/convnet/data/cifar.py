@@ -70,6 +70,8 @@ def read(folder: Path, request: Request) -> Contents:
     if layout.label_bytes:
         lines = names_file.read_text("utf-8-sig", errors="replace").splitlines()
         names = [line.strip() for line in lines if line.strip()]
+        if not names:
+            raise DataError(f"{names_file} names no class")
         parts = [_read_binary(file, layout.label_bytes) for file in files]
     else:
         names = [text(name) for name in Fields(names_file).sequence(f"{layout.prefix}label_names")]

@@ -29,5 +29,6 @@ def warn_of_lookalikes(names: Iterable[str]) -> None:
     first: dict[str, str] = {}
     for name in names:
         # Single letters are the classes of an alphabet.
-        if len(name) > 1 and (other := first.setdefault(" ".join(name.casefold().split()), name)) != name:
+        look = " ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".,;")
+        if len(look) > 1 and (other := first.setdefault(look, name)) != name:
             warnings.warn(f"'{other}' and '{name}' are two classes, though they look like one", stacklevel=1)

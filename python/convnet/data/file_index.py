@@ -22,7 +22,7 @@ class FileIndex:
     @staticmethod
     def _key(stem: str) -> str | int:
         """Spreadsheets drop the zeros in front of a number."""
-        return stem.casefold() if (number := as_number(stem)) is None else number
+        return stem.casefold() if stem[:1].isalpha() or (number := as_number(stem)) is None else number
 
     def has_suffix(self, cell: str) -> bool:
         return cell[cell.rfind(".") :].lower() in self._suffixes
@@ -39,9 +39,13 @@ class FileIndex:
 
     def find(self, cell: str) -> list[str]:
         """The files that it fits best, relative to the root."""
-        *folders, name = [part for part in cell.replace("\\", "/").split("/") if part not in ("", ".")] or [""]
+        folders, name = list[str](), cell
+        if "/" in cell or "\\" in cell:
+            *folders, name = [part for part in cell.replace("\\", "/").split("/") if part not in ("", ".")] or [""]
         stem = name.rpartition(".")[0] if self.has_suffix(name) else name
         found = self._by_stem.get(self._key(stem), []) if stem else []
+        if not folders and len(found) < 2:
+            return found
         if folders and len(found) > 1:
             found = self._in_folder(folders[-1], stem) or [file for file in found if "/" not in file]
         is_foreign = cell.startswith(("/", "\\", "~", "..")) or ":" in cell
@@ -57,4 +61,5 @@ class FileIndex:
                     own.rpartition(".")[0] == stem,
                     own.casefold() == name.casefold(),
                 )
-        return [file for file, rank in ranks.items() if rank == max(ranks.values())]
+        best = max(ranks.values(), default=None)
+        return [file for file, rank in ranks.items() if rank == best]

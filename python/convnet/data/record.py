@@ -23,7 +23,7 @@ class DataRecord:
     by_position: bool = False  # files are held out as the first release did it
     averages_boxes: bool = False  # images were shrunk by make-data
     cases: str = ""  # a fingerprint, where cases are held out by position
-    is_settled: bool = True  # or else only the kind of task is known, until the net meets its data
+    is_settled: bool = True  # or else the net has yet to meet its data, and at most its task is known
 
     @classmethod
     def is_in(cls, flags: str) -> bool:
@@ -39,7 +39,8 @@ class DataRecord:
                 white = float(stored.get("white", 255))
                 depth = {255: BYTES, 65535: WORDS}.get(int(white), NUMBERS)
                 scale = Scale(depth, 0, white, keeps_detail=not is_trained)
-                return cls(scale, by_position=is_trained, averages_boxes=stored.get("dp_type") == "image")
+                is_from_batches = stored.get("dp_type") == "image"
+                return cls(scale, by_position=is_trained, averages_boxes=is_from_batches, is_settled=False)
             own = stored[_KEY]
             scale, task = own["scale"], own["task"]
             record = cls(

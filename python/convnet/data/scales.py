@@ -28,6 +28,10 @@ class Scale:
     white: float = 255  # with `black`, 0 if the values are not pixels
     keeps_detail: bool = True  # whether a file is refused that would lose it; the first release took any
 
+    def __post_init__(self) -> None:
+        """Floats, so that a checkpoint spells them alike before and after a run is resumed."""
+        vars(self).update(black=float(self.black), white=float(self.white))
+
     def __str__(self) -> str:
         return f"pixels from {self.black:g} to {self.white:g}" if self.span else "values that are not pixels"
 

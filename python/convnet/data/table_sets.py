@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
+from functools import lru_cache
 
 import numpy as np
 
@@ -23,9 +23,14 @@ from convnet.errors import ConfigError, DataError
 _LABEL_WORDS = {"label", "labels", "class", "classes", "target", "targets", "category", "tags"}
 
 
+@lru_cache(maxsize=1024)
+def _part_among(folders: str) -> str | None:
+    return next(filter(None, map(part_named, folders.split("/"))), None)
+
+
 def _part_of(name: str) -> str | None:
     """That a file's folders put it in."""
-    return next(filter(None, map(part_named, name.split("/")[:-1])), None)
+    return _part_among(name.rpartition("/")[0])
 
 
 def _files_of(table: Table, index: FileIndex) -> dict[int, str]:
@@ -104,7 +109,7 @@ def _one_row_a_file(table: Table, rows: Sequence[Row], names: list[str], labels:
     if blank := [f"line {rows[place].line}" for place in np.flatnonzero(labels.is_blank).tolist()]:
         warnings.warn(f"{table.path} has {counted(len(blank), 'row')} with no label: {some_of(blank)}", stacklevel=1)
     if not is_kept.any():
-        raise DataError(f"no row of {table.path} has both a file and a label")
+        raise DataError(f"no row of {table.path} has both a file and a label in every --target column")
     return np.asarray(is_kept)
 
 
@@ -134,12 +139,12 @@ def list_table(tree: Folder, request: Request) -> Listing:
     labels = Targets(table, rows, columns, request, len(set(names)) < len(names)).read()
     is_kept = _one_row_a_file(table, rows, names, labels, request)
     # In the order of the files, so that sorting the table changes no run.
-    order = sorted(np.flatnonzero(is_kept).tolist(), key=lambda place: names[place].split("/"))
+    order = sorted(np.flatnonzero(is_kept).tolist(), key=lambda place: names[place].replace("/", "\0"))
     files, rows = Files(tree.path, [names[place] for place in order], labels.values[order]), [rows[n] for n in order]
     column, notes = _column_of_parts(table, rows, [table.file_column, *columns]), list[str]()
-    parts = [_part_of(name) for name in files.names] if column is None else [part_named(r.cells[column]) for r in rows]
+    parts = [_part_of(name) for name in files.names] if column is None else [_part_among(r.cells[column]) for r in rows]
     own = _own_split(files, parts, notes)
-    depths = (len(Path(row.cells[table.file_column].replace("\\", "/")).parts) for row in rows)
+    depths = (1 + row.cells[table.file_column].replace("\\", "/").removeprefix("./").count("/") for row in rows)
     keys = ("/".join(name.split("/")[-depth:]) for name, depth in zip(files.names, depths, strict=True))
     train, tests = own or split(files, keys, labels.names, request)
     task = replace(request.task or Task(labels.kind), columns=tuple(table.header[place] for place in columns))

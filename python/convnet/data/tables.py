@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -10,7 +11,7 @@ from pathlib import Path
 
 from convnet import _core
 from convnet.data.file_index import FileIndex
-from convnet.data.folder_tree import plain_text, some_of
+from convnet.data.folder_tree import counted, some_of
 from convnet.data.split_names import words_of
 from convnet.errors import DataError
 
@@ -49,7 +50,7 @@ class Table:
 
 
 def _loosely(name: str) -> str:
-    return re.sub(r"[\s_-]+", "", plain_text(name).casefold())
+    return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def _text_of(path: Path) -> str:
@@ -66,8 +67,8 @@ def _text_of(path: Path) -> str:
     text = _core.decode_text(content)
     if odd := re.search("[\0\x80-\x9f]", text):
         line = 1 + text.count("\n", 0, odd.start())
-        raise DataError(f"{path}:{line}: this is not text in UTF-8; save the table as CSV UTF-8")
-    return text.removesuffix("\x1a")
+        raise DataError(f"{path}:{line}: this is not text in UTF-8, or holds a NUL; save the table as CSV UTF-8")
+    return unicodedata.normalize("NFC", text.removesuffix("\x1a"))
 
 
 def _rows(text: str, delimiter: str, path: Path) -> Iterator[Row]:
@@ -78,7 +79,7 @@ def _rows(text: str, delimiter: str, path: Path) -> Iterator[Row]:
         for cells in reader:
             if reader.line_num > line and has_odd_quotes:
                 raise csv.Error("a quote is not closed")
-            cells = [plain_text(cell.strip()) for cell in cells]
+            cells = list(map(str.strip, cells))
             while cells and not cells[-1]:
                 cells.pop()
             yield Row(line, cells)
@@ -94,6 +95,18 @@ def _matches(rows: Sequence[Row], index: FileIndex) -> list[set[str]]:
         for files, cell in zip(found, row.cells, strict=False):
             files.update(index.find(cell)[:1])
     return found
+
+
+def _first_with_a_file(rows: Sequence[Row], index: FileIndex) -> int | None:
+    """A number in a title or a header may happen to name a file too, so only columns that name many count."""
+    start = next((n for n, row in enumerate(rows) if any(map(index.find, row.cells))), None)
+    if start is None:
+        return None
+    counts = [len(files) for files in _matches(rows[start : start + _ROWS_TRIED], index)]
+    columns = [n for n, count in enumerate(counts) if count == max(counts)]
+    return next(
+        n for n in range(start, len(rows)) if any(index.find("".join(rows[n].cells[c : c + 1])) for c in columns)
+    )
 
 
 def _header_before(rows: Sequence[Row], first: int, targets: Sequence[str]) -> int | None:
@@ -147,10 +160,10 @@ def read_table(path: Path, index: FileIndex, targets: Sequence[str] = ()) -> Tab
 
     delimiter = max(_DELIMITERS, key=files_named)
     rows = [row for row in _rows(text, delimiter, path) if not row.cells or not row.cells[0].startswith("sep=")]
-    first = next((n for n, row in enumerate(rows) if any(map(index.find, row.cells))), None)
+    first = _first_with_a_file(rows, index)
     if first is None:
         example = next((f", such as {some_of(row.cells)} on line {row.line}" for row in rows[1:] if row.cells), "")
-        raise DataError(f"no row of {path} names a file in {index.root}; it has {len(rows):,} rows{example}")
+        raise DataError(f"no row of {path} names a file in {index.root}; it has {counted(len(rows), 'row')}{example}")
     place = _header_before(rows, first, targets)
     titles = [] if place is None else rows[place].cells
     rows = [row for row in rows[first if place is None else place + 1 :] if row.cells and row.cells != titles]
@@ -166,5 +179,5 @@ def read_table(path: Path, index: FileIndex, targets: Sequence[str] = ()) -> Tab
         row.cells.extend([""] * (width - len(row.cells)))
     header = [title or str(n + 1) for n, title in enumerate([*titles, *[""] * (width - len(titles))])]
     table = Table(path, delimiter, header, rows, 0)
-    start = next(n for n, row in enumerate(rows) if any(map(index.find, row.cells)))
+    start = _first_with_a_file(rows, index) or 0
     return Table(path, delimiter, header, rows, _file_column(table, rows[start : start + _ROWS_TRIED], index, targets))

@@ -59,7 +59,7 @@ class Recipe(SimpleNamespace):
         return json.dumps(
             {flag.name: flag.show(getattr(self, flag.name)) for flag in kept}
             | {"extra": self.extra, "pixel_shift": self.pixel_shift, "own_preprocessing": self.own_preprocessing}
-            | {"white": self.white, "run_section": self.run_section, "started_from": self.started_from}
+            | {"white": float(self.white), "run_section": self.run_section, "started_from": self.started_from}
         )
 
 

@@ -310,7 +310,9 @@ def _stored_run(arguments: argparse.Namespace, checkpoint: Path) -> Run:
         provider.record = replace(provider.record, scale=record.scale)
     if is_same_data and settings.dp_type == RECOGNISED:
         _check_split(settings, stored, provider, snapshot, record)
-    provider.record = replace(record, scale=provider.record.scale, cases=provider.record.cases)
+    now = provider.record
+    task = now.task if settings.dp_type == RECOGNISED else record.task
+    provider.record = replace(record, scale=now.scale, task=task, cases=now.cases, is_settled=True)
     settings.white = provider.white = provider.record.scale.white
     snapshot.set_inputs(provider.inputs)
 
