@@ -25,11 +25,11 @@ from convnet._common.minibatch_loop import MinibatchLoop
 from convnet._common.progress import Costs, Observer, ProgressBar
 from convnet._common.run_folder import difference, has_passed, saving_in
 from convnet._common.signals import ending_after_save
-from convnet.data import Data, Dataset, to_core
-from convnet.data.dataset import record_of, with_targets_for
+from convnet.data import Data
 from convnet.data.heads import answer_of, with_head
-from convnet.data.loose_images import Images, loose_images, stacked
-from convnet.data.minibatches import Minibatches, are_minibatches, each_minibatch, joined, length_of
+from convnet.data.intake import Intake, image_shapes_of
+from convnet.data.loose_images import Images
+from convnet.data.minibatches import Minibatches, each_minibatch, length_of
 from convnet.data.preprocessing import Preprocessing
 from convnet.data.record import DataRecord
 from convnet.data.tasks import CLASSIFY, KINDS, MULTILABEL, REGRESS, SEGMENT, Task
@@ -107,10 +107,8 @@ class Net:
         self._placing = Placing(device, precision, backend, read_path, fuse, parallel)
         if task not in KINDS:
             raise ConfigError(f"task must be one of {', '.join(KINDS)}, not {task!r}")
-        spec, shapes = (
-            read_spec(layers, params, dialect, strict),
-            [sides(x, f"input {n}") for n, x in enumerate(inputs)],
-        )
+        spec = read_spec(layers, params, dialect, strict)
+        shapes = [sides(shape, f"input {index}") for index, shape in enumerate(inputs)]
         classes = 0 if classes is None else whole(classes, "classes", least=1)
         if task in (MULTILABEL, REGRESS):
             classes = classes or math.prod(shapes[-1])
@@ -130,7 +128,7 @@ class Net:
     def _around(cls, core: _core.Net, placing: Placing) -> Net:
         net = cls.__new__(cls)
         net._core, net._placing = core, placing
-        net._note_image_shapes()
+        net._image_shapes = image_shapes_of(core)
         return net
 
     def __getstate__(self) -> dict[str, Any]:
@@ -191,14 +189,14 @@ class Net:
 
     @property
     def preprocessing(self) -> Preprocessing | None:
-        """It applies to images of its `shape`; cases of the net's own input size are taken as they are."""
+        """It applies to images of its `shape`; floats of the net's own input size are taken as they are."""
         core = self._core.preprocessing()
         return None if core is None else Preprocessing._from_core(core)
 
     @preprocessing.setter
     def preprocessing(self, preprocessing: Preprocessing | None) -> None:
         self._core.set_preprocessing(None if preprocessing is None else preprocessing._to_core())
-        self._note_image_shapes()
+        self._image_shapes = image_shapes_of(self._core)
         if preprocessing is not None:
             for message in preprocessing._idle_options(self._core.graph):
                 warnings.warn(message, stacklevel=2)
@@ -248,29 +246,20 @@ class Net:
             if self.rank == 0 and (sys.stderr.isatty() if verbose is None else verbose):
                 bar = ProgressBar(self._core.graph, before + epochs - done)
                 observers.insert(0, stack.enter_context(closing(bar)))
-            if self._are_minibatches(data):
+            if self._intake.are_minibatches(data):
                 if cases is not None or drop_last:
                     raise ConfigError("cases and drop_last are for arrays; minibatches are taken as they come")
                 loop = self._loop_over(data, validation, before + epochs - done, observers, folder)
                 loop.run(done + 1, before, before + epochs, progress)
             else:
-                training = self._training_set(data, reused=True)
+                training = self._intake.training_set(data, reused=True)
                 picked = [] if cases is None else _indices(cases, training.cases)
                 if epochs == 1 and (len(picked) or training.cases) <= self.batch_size and (begin, end) == (0, 1):
                     self._warn_of_warm_up("the only step of this fit", "progress=(begin, end)")
-                tests = None if validation is None else self._dataset(self._joined(validation), reused=True)
+                tests = None if validation is None else self._intake.test_set(validation)
                 options = _core.TrainerOptions(before + epochs, before, begin, end, shuffle, drop_last, picked)
                 _core.run_trainer(self._core, _core.ArraySource(training, tests), options, observers, folder)
         return self._history(*(lengths if folder is None else (0, 0)))
-
-    def _are_minibatches(self, data: Any) -> bool:
-        return are_minibatches(
-            data, [math.prod(shape) for shape in (self._core.graph.inputs[0], *self._image_shapes[0])]
-        )
-
-    def _joined(self, data: Any) -> Any:
-        """The Trainer tests on one data set."""
-        return joined(data) if self._are_minibatches(data) else data
 
     def _loop_over(
         self, data: Any, validation: Any, epochs: int, observers: list[Observer], folder: _core.CheckpointFolder | None
@@ -279,9 +268,9 @@ class Net:
             raise DataError("a generator lasts for one epoch; pass a list or a DataLoader, or call fit for each epoch")
 
         def minibatches() -> Iterator[_core.Dataset]:
-            return map(self._training_set, each_minibatch(data))
+            return map(self._intake.training_set, each_minibatch(data))
 
-        test = None if validation is None else partial(self._costs, validation, False)
+        test = None if validation is None else partial(self._intake.costs, validation)
         return MinibatchLoop(self._core, minibatches, length_of(data), test, observers, folder)
 
     def _recent(self) -> _core.RunRecord:
@@ -295,20 +284,6 @@ class Net:
             {"epoch": done.position.epoch, "train": summarize(done.costs), "validation": tests.get(done.position.epoch)}
             for done in record.train_history
         ]
-
-    def _data_record(self) -> DataRecord:
-        return DataRecord.read(self._core.flags(), is_trained=self._core.history_lengths()[0] > 0)
-
-    def _training_set(self, data: Any, reused: bool = False) -> _core.Dataset:
-        """The net keeps how its first was read, so that files are later read alike."""
-        if (record := self._data_record()).is_settled:
-            return self._dataset(data, reused)
-        if not record.by_position:
-            record = record_of(data, self._core.preprocessing(), record.task)
-        training = self._dataset(data, reused, record)
-        self._core.check(training)
-        self._core.set_flags(replace(record, is_settled=True).added_to(self._core.flags()))
-        return training
 
     def _warn_of_warm_up(self, step: str, cure: str) -> None:
         at = self._core.graph.rates_at
@@ -328,7 +303,9 @@ class Net:
         saved = read_snapshot(checkpoint)
         if has_passed(self._core.record(), saved.record):  # as after load(), perhaps with new rates
             return
-        if part := difference(self._core.snapshot(), saved):
+        # Such a run keeps its split, and so the mean and the deviation that it took from that.
+        is_split_otherwise = DataRecord.read(saved.record.flags, bool(saved.record.train_history)).by_position
+        if part := difference(self._core.snapshot(), saved, ("mean", "std") if is_split_otherwise else ()):
             raise CheckpointError(
                 f"{checkpoint} is of another run: it differs from this net in its {part}; "
                 "name another folder, or open it with convnet.load()"
@@ -348,7 +325,7 @@ class Net:
         """One update from one minibatch, with the schedules at `progress`. Returns its costs from before the update."""
         if isinstance(progress, Unset):
             self._warn_of_warm_up("a step without progress", "progress=step / steps")
-        minibatch = self._training_set(data)
+        minibatch = self._intake.training_set(data)
         if minibatch.cases > self.batch_size:
             raise DataError(
                 f"a step takes at most batch_size={self.batch_size} cases, not {minibatch.cases}; use fit()"
@@ -357,11 +334,7 @@ class Net:
 
     def evaluate(self, data: Data | Minibatches, *, multiview: bool = False) -> Costs:
         """Each cost layer's numbers, as means over the cases: {"logprob": [loss, top-1 error, top-k error]}."""
-        return self._core.graph.summarize(self._costs(data, multiview))
-
-    def _costs(self, data: Any, multiview: bool) -> _core.CostReport:
-        parts = each_minibatch(data) if self._are_minibatches(data) else [data]
-        return sum((self._core.evaluate(self._dataset(part), multiview) for part in parts), _core.CostReport([], 0))
+        return self._core.graph.summarize(self._intake.costs(data, multiview))
 
     def predict(self, data: Data | Images, *, multiview: bool = False) -> Array:
         """Class probabilities, (cases, classes). It needs no labels.
@@ -372,34 +345,22 @@ class Net:
         Like logits() and features(), it also takes an image or a list of them: paths, PIL images, or arrays with the
         channels last. They may be of any size, and are read as `convnet predict` reads files.
         """
-        graph, task = self._core.graph, self._data_record().task
+        graph, task = self._core.graph, self._intake.record().task
         if multiview and task.kind == SEGMENT:
             raise ConfigError("multiview cannot average masks, whose views do not lie on each other")
-        answers = task.in_users_units(self._outputs(data, node := answer_of(graph, task.kind), multiview))
+        answers = task.in_users_units(self._intake.outputs(data, node := answer_of(graph, task.kind), multiview))
         return answers.reshape(-1, *graph.nodes()[node]["shape"]) if task.kind == SEGMENT else answers
 
     def logits(self, data: Data | Images, *, multiview: bool = False) -> Array:
         """The input of the softmax that predict() reads, (cases, classes); with `multiview`, the mean over views."""
-        nodes, answer = self._core.graph.nodes(), answer_of(self._core.graph, self._data_record().task.kind)
+        nodes, answer = self._core.graph.nodes(), answer_of(self._core.graph, self._intake.record().task.kind)
         if nodes[answer]["type"] in ("softmax", "neuron"):
             answer = [node["name"] for node in nodes].index(nodes[answer]["inputs"][0])
-        return self._outputs(data, answer, multiview)
+        return self._intake.outputs(data, answer, multiview)
 
     def features(self, data: Data | Images, layer: str, before_neuron: bool = False) -> Array:
         """A layer's outputs in test mode, (cases, outputs). It needs only the inputs that the layer depends on."""
-        return self._outputs(data, self._core.graph.result_of(layer, before_neuron), False)
-
-    def _outputs(self, data: Any, node: int, multiview: bool) -> Array:
-        images = loose_images(data, self._core.graph.inputs, self._image_shapes[0])
-        if images is None:
-            return self._core.features(self._dataset(data), node, multiview)
-        preprocessing = self._core.preprocessing()
-        if (stack := stacked(images, self._image_shapes[0], preprocessing is not None)) is not None:
-            return self._core.features(self._dataset(stack), node, multiview)
-        from convnet.data.queries import batches_of, form_of, refuse  # Pillow is slow to import
-
-        batches = batches_of(images, form_of(preprocessing, self._data_record()), refuse)
-        return np.concatenate([self._core.features(batch, node, multiview) for _, batch in batches])
+        return self._intake.outputs(data, self._core.graph.result_of(layer, before_neuron), False)
 
     def state_dict(self) -> dict[str, Array]:
         """Copies of "<layer>.weights.<input>" and "<layer>.biases". A shared matrix is listed under each user.
@@ -426,21 +387,9 @@ class Net:
         """Launches so far by back end and read path, such as "conv.forward.sm90" and "read.texture"."""
         return self._core.counters()
 
-    def _note_image_shapes(self) -> None:
-        self._image_shapes = [[shape] if len(shape) == 3 else [] for shape in self._core.graph.inputs]
-        if core := self._core.preprocessing():
-            stored, crop = core.fields()["shape"], list(core.fields()["crop"])
-            self._image_shapes[0].append(list(stored))
-            for shapes in self._image_shapes[1:]:  # masks
-                shapes += [[shape[0], *stored[1:]] for shape in shapes if shape[1:] == crop]
-
-    def _dataset(self, data: Any, reused: bool = False, record: DataRecord | None = None) -> _core.Dataset:
-        record = record or self._data_record()
-        if isinstance(data, Dataset) and data._by_position is not None and record.by_position:
-            data = data._by_position()
-        if record.task.kind == REGRESS:
-            data = with_targets_for(data, record.task)
-        return to_core(data, self._image_shapes, reused, self.device)
+    @property
+    def _intake(self) -> Intake:
+        return Intake(self._core, self._image_shapes)
 
 
 def load(

@@ -149,7 +149,7 @@ def mistakes(device, rank):
         "epochs": message_of(lambda: net.fit([images, labels], epochs=1 + is_odd)),
         "images": message_of(lambda: net.evaluate([images[:, :2] if is_odd else images, labels])),
         "nan": message_of(lambda: net.fit([spoilt, labels], shuffle=False)),
-        "interrupt": message_of(lambda: run_trainer(net, net._dataset(data()), 1, Interrupts())),
+        "interrupt": message_of(lambda: run_trainer(net, net._intake.dataset(data()), 1, Interrupts())),
         "finite": all(np.isfinite(values).all() for values in net.state_dict().values()),
     }
 

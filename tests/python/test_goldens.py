@@ -52,12 +52,14 @@ def test_activations_costs_and_weights_after_three_steps(reference_data, name, p
         got = net.features(data, meta["acts_hold"][layer], before_neuron=True)
         assert_close_to_scale(got, activations, tolerance, layer)
     assert_sums_match(
-        net._core.evaluate(net._dataset(data), False), with_prefix(golden, "cost."), tolerance, "at first"
+        net._core.evaluate(net._intake.dataset(data), False), with_prefix(golden, "cost."), tolerance, "at first"
     )
 
     steps = meta["steps"]
     minibatches = [[matrix[step["first_case"] :][: step["num_cases"]] for matrix in data] for step in steps]
-    reports = [net._core.train(net._dataset(cases), s["progress"]) for cases, s in zip(minibatches, steps, strict=True)]
+    reports = [
+        net._core.train(net._intake.dataset(cases), s["progress"]) for cases, s in zip(minibatches, steps, strict=True)
+    ]
     costs = with_prefix(golden, "traincost.")
     if name == "inexact_gradients":
         losses, final = exact_gradients.train(first, minibatches)
@@ -65,7 +67,7 @@ def test_activations_costs_and_weights_after_three_steps(reference_data, name, p
         assert_close_to_scale([report.sums["logprob"][0] for report in reports], losses, tolerance)
         reports = reports[:1]
     else:
-        last = net._core.evaluate(net._dataset(data), False)
+        last = net._core.evaluate(net._intake.dataset(data), False)
         assert_sums_match(last, with_prefix(golden, "finalcost."), tolerance, "at last")
     for number, report in enumerate(reports):
         assert_sums_match(report, {k: v[number] for k, v in costs.items()}, tolerance, f"step {number}")

@@ -217,11 +217,16 @@ def test_a_run_of_the_release_keeps_its_split(command, refused, monkeypatch):
 def test_a_fit_of_the_release_keeps_its_split():
     write_pets("set", count=20)
     data = convnet.open_data("set", held_out=0.25)
-    net = make_net(*classifier("data", 2, "epsW=0.000001"), inputs=[data.shape, 1])
+    crops = convnet.Preprocessing(data.shape, mean=data.mean)
+    net = make_net(*classifier("data", 2, "epsW=0.000001"), inputs=[data.shape, 1], preprocessing=crops)
     net.fit(data.train, save_file="run")
     assert len(net.predict(data.validation)) == len(data.validation) != 10
     as_the_release_saved("run")
     assert len(convnet.load("run", "cpu").predict(data.validation)) == 10
+    crops = convnet.Preprocessing(data.shape, mean=data.mean + 1)  # as that of another split
+    again = make_net(*classifier("data", 2, "epsW=0.000001"), inputs=[data.shape, 1], preprocessing=crops)
+    again.fit(data.train, 2, data.validation, save_file="run")
+    assert again._core.record().test_history[-1].costs.cases == 10
 
 
 def test_no_trained_case_passes_for_held_out(command, refused):

@@ -86,7 +86,7 @@ def test_a_fit_that_is_stopped_within_an_epoch_goes_on_at_that_step(device, prec
     unbroken, broken = (make_net(*SMALL, device=device, precision=precision, preprocessing=AUGMENTED) for _ in "ab")
     history = unbroken.fit(data, epochs=2)
     with pytest.raises(KeyboardInterrupt):
-        run_trainer(broken, broken._dataset(data), 2, StopsAtOnce())
+        run_trainer(broken, broken._intake.dataset(data), 2, StopsAtOnce())
     broken.save("stopped.safetensors")
     assert 0 < stored_run("stopped.safetensors")["unfinished"]["done"] < 100
     resumed = convnet.load("stopped.safetensors", device, precision)

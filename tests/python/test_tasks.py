@@ -251,6 +251,7 @@ def test_fit_on_minibatches_is_fit_on_their_arrays(form, device):
     piecewise.fit(given, 3, given, callbacks=[lambda epoch: epoch.stop()], save_file="run")
     history = piecewise.fit(given, 3, given, callbacks=[heard.append], save_file="run")
     assert [epoch.number for epoch in heard] == [2, 3]
+    np.testing.assert_allclose(piecewise.predict(given), piecewise.predict(data), atol=1e-6)
     for ours, theirs in zip(history, wanted, strict=True):
         for phase in ("train", "validation"):
             assert ours[phase]["logprob"] == pytest.approx(theirs[phase]["logprob"], rel=1e-5)

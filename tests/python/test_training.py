@@ -93,10 +93,9 @@ def test_python_prints_the_commands_log_or_nothing(command, capsys):
 
 
 def test_every_flag_is_a_keyword():
+    choices = {"precision": "fp32", "dialect": "v2", "views": "ten", "task": "auto", "fit": "pad", "decoder": "host"}
     for flag in ALL_FLAGS:
-        text = {"precision": "fp32", "dialect": "v2", "views": "ten", "task": "auto", "fit": "pad"}.get(
-            flag.keyword, "1"
-        )
+        text = choices.get(flag.keyword, "1")
         arguments, words = from_keywords({flag.keyword: text})
         assert (vars(arguments), words) == ({flag.name: flag.parse(text)}, [f"{flag.option}={text}"])
     given = {"gpu": (0, 1), "mean": np.float32([0.1, 0.5]), "epochs": np.int64(3), "strict": False, "seed": None}

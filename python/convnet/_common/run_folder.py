@@ -3,7 +3,7 @@
 import sys
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager, suppress
 from itertools import count
 from pathlib import Path
@@ -65,8 +65,8 @@ def saving_in(
             raise
 
 
-def difference(own: _core.Snapshot, saved: _core.Snapshot) -> str | None:
-    """What shows that two snapshots are not of one run, if anything."""
+def difference(own: _core.Snapshot, saved: _core.Snapshot, free: Collection[str] = ()) -> str | None:
+    """What shows that two snapshots are not of one run, if anything. `free` names fields of the preprocessing."""
 
     def parts(snapshot: _core.Snapshot) -> dict[str, object]:
         return {
@@ -74,7 +74,7 @@ def difference(own: _core.Snapshot, saved: _core.Snapshot) -> str | None:
             "inputs": snapshot.graph().inputs,
             "batch size": snapshot.batch_size,
             "seed": snapshot.seed,
-            "preprocessing": snapshot.preprocessing and snapshot.preprocessing.fields(),
+            "preprocessing": snapshot.preprocessing and snapshot.preprocessing.fields() | dict.fromkeys(free),
         }
 
     theirs = parts(saved)

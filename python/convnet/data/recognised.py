@@ -100,12 +100,9 @@ class RecognisedProvider(Provider):
         flags, shape = options.flags, self._data.shape
         if "image_size" in flags.given and shape[1:] != both_sides(flags.image_size):
             raise ConfigError(f"--image-size resizes only image files, and {flags.data_path} holds arrays of {shape}")
-        if flags.image_channels not in (None, shape[0]) or (
-            "fit" in flags.given and not self._data._contents.train.names
-        ):
-            raise ConfigError(
-                f"--channels and --fit change only image files, and {flags.data_path} holds arrays of {shape}"
-            )
+        asks_for_change = "fit" in flags.given or ("image_channels" in flags.given and flags.image_channels != shape[0])
+        if asks_for_change and not self._data._contents.train.names:
+            raise ConfigError(f"--channels and --fit change only image files, and {flags.data_path} holds arrays")
         self.preprocessing = preprocessing_for(self._data, vars(flags), flags.given)
         crop = self.preprocessing._to_core().fields()["crop"]
         labels = {CLASSIFY: [1], SEGMENT: [1, *crop]}.get(self.record.task.kind, [len(self.class_names)])

@@ -1,0 +1,82 @@
+"""From data in any form that a Net's methods take, to what the library's net does."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from convnet import _core
+from convnet._common.arguments import Array
+from convnet.data.dataset import Dataset, record_of, to_core, with_targets_for
+from convnet.data.loose_images import loose_images, stacked
+from convnet.data.minibatches import are_minibatches, each_minibatch, joined
+from convnet.data.record import DataRecord
+from convnet.data.tasks import REGRESS
+
+
+def image_shapes_of(net: _core.Net) -> list[list[list[int]]]:
+    """For each input, the image shapes that the net takes there: its own, and that before the crop."""
+    shapes = [[shape] if len(shape) == 3 else [] for shape in net.graph.inputs]
+    if preprocessing := net.preprocessing():
+        fields = preprocessing.fields()
+        shapes[0].append(list(fields["shape"]))
+        for own in shapes[1:]:  # masks
+            own += [[shape[0], *fields["shape"][1:]] for shape in own if shape[1:] == list(fields["crop"])]
+    return shapes
+
+
+@dataclass(frozen=True)
+class Intake:
+    net: _core.Net
+    image_shapes: Sequence[Sequence[Sequence[int]]]
+
+    def record(self) -> DataRecord:
+        return DataRecord.read(self.net.flags(), is_trained=self.net.history_lengths()[0] > 0)
+
+    def are_minibatches(self, data: Any) -> bool:
+        return are_minibatches(data, [math.prod(shape) for shape in (self.net.graph.inputs[0], *self.image_shapes[0])])
+
+    def dataset(self, data: Any, reused: bool = False, record: DataRecord | None = None) -> _core.Dataset:
+        record = record or self.record()
+        if isinstance(data, Dataset) and data._by_position is not None and record.by_position:
+            data = data._by_position()
+        if record.task.kind == REGRESS:
+            data = with_targets_for(data, record.task)
+        return to_core(data, self.image_shapes, reused, self.net.device)
+
+    def training_set(self, data: Any, reused: bool = False) -> _core.Dataset:
+        """The net keeps how its first was read, so that files are later read alike."""
+        if (record := self.record()).is_settled:
+            return self.dataset(data, reused, record)
+        if not record.by_position:
+            record = record_of(data, self.net.preprocessing(), record.task)
+        training = self.dataset(data, reused, record)
+        self.net.check(training)
+        self.net.set_flags(replace(record, is_settled=True).added_to(self.net.flags()))
+        return training
+
+    def test_set(self, data: Any) -> _core.Dataset:
+        """The Trainer tests on one data set."""
+        return self.dataset(joined(data) if self.are_minibatches(data) else data, reused=True)
+
+    def costs(self, data: Any, multiview: bool = False) -> _core.CostReport:
+        parts = each_minibatch(data) if self.are_minibatches(data) else [data]
+        return sum((self.net.evaluate(self.dataset(part), multiview) for part in parts), _core.CostReport([], 0))
+
+    def outputs(self, data: Any, node: int, multiview: bool) -> Array:
+        results = [self.net.features(part, node, multiview) for part in self._queries(data)]
+        return results[0] if len(results) == 1 else np.concatenate(results)
+
+    def _queries(self, data: Any) -> Iterator[_core.Dataset]:
+        data = list(data) if isinstance(data, Iterator) else data  # as Path.glob() gives
+        images = loose_images(data, self.net.graph.inputs, self.image_shapes[0])
+        if images is None:
+            return map(self.dataset, each_minibatch(data) if self.are_minibatches(data) else [data])
+        preprocessing = self.net.preprocessing()
+        if (stack := stacked(images, self.image_shapes[0], preprocessing is not None)) is not None:
+            return map(self.dataset, [stack])
+        from convnet.data.queries import batches_of, form_of, refuse  # Pillow is slow to import
+
+        return (batch for _, batch in batches_of(images, form_of(preprocessing, self.record()), refuse))
