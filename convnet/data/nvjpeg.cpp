@@ -117,6 +117,7 @@ class NvjpegDecoder final : public JpegDecoder {
         on_engines_(on_engines),
         device_pool_(context.device(), nvmatrix::allocate),
         pinned_pool_(context.device(), nvmatrix::allocate_pinned) {
+    const std::scoped_lock lock(nvmatrix::gpu::capture_mutex());  // starting may wait for the device
     activate(context_);
     nvjpegHandle_t handle = nullptr;
     // libjpeg interpolates the chroma too. NVJPEG_BACKEND_GPU_HYBRID has long kernels, which slowed the steps tenfold,
