@@ -1,6 +1,8 @@
 convnet_library(cudaconv
-  HOST axis_map.cpp conv.cpp image.cpp pool.cpp cpu/conv.cpp cpu/max_pool_rows.cpp cpu/norm_rows.cpp neurons/forms.cpp sm90/fprop_plan.cpp sm90/wgrad_plan.cpp
-  PORTABLE batch_norm.cu batch_norm_grad.cu cross_map_norm.cu depthwise.cu dropout.cu gather.cu neuron.cu pool_backward.cu pool_forward.cu remap.cu flip_weights.cu
+  HOST axis_map.cpp conv.cpp depthwise_fused.cpp image.cpp pool.cpp cpu/conv.cpp cpu/max_pool_rows.cpp cpu/norm_rows.cpp neurons/forms.cpp
+    sm80/depthwise_plan.cpp sm90/fprop_plan.cpp sm90/wgrad_plan.cpp
+  PORTABLE batch_norm.cu batch_norm_grad.cu batch_norm_pool.cu cross_map_norm.cu depthwise.cu dropout.cu gather.cu
+    gram_norm.cu merge_groups.cu neuron.cu pool_backward.cu pool_forward.cu remap.cu flip_weights.cu
   CUDA gpu/banks.cu gpu/norm_tiles.cu simt/backend.cu
   NO_CUDA gpu/absent.cpp simt/absent.cpp)
 
@@ -20,5 +22,5 @@ function(convnet_backend name architectures)
   target_sources(cudaconv PRIVATE $<TARGET_OBJECTS:cudaconv_${name}>)
 endfunction()
 
-convnet_backend(sm80 "${CONVNET_SM80_ARCHITECTURES}" backend.cu)
+convnet_backend(sm80 "${CONVNET_SM80_ARCHITECTURES}" backend.cu depthwise_backend.cpp depthwise_fprop.cu depthwise_grad.cu)
 convnet_backend(sm90 "${CONVNET_SM90_ARCHITECTURES}" backend.cpp groups_apart.cu fprop.cu tensor_maps.cpp wgrad.cu)

@@ -69,12 +69,13 @@ struct Finish {
 };
 
 // `second` is the residual. The sums are of x less the channel's first value.
-template <class T>
+template <class T, bool kClamps>
 struct Forward : Normaliser<T> {
   using R = Real<T>;
   using Channel = NormalisedChannel<T>;
 
   static constexpr int kHeld = 1;
+  static constexpr bool kIsShort = kClamps;
 
   Texel* y = nullptr;
   Finisher<R> finisher{};
@@ -113,6 +114,19 @@ struct Forward : Normaliser<T> {
 
   NVMATRIX_HD void store(const Channel& channel, const Held& held, const Texel& residual, Index texel) const {
     Pack<T> values = channel.normalised(widen<T>(held.first));
+    if constexpr (kClamps) {
+      Texel result = narrow(values);
+      NVMATRIX_UNROLL
+      for (int i = 0; i < 4; ++i) result.word[i] = add_pairs(result.word[i], residual.word[i]);
+      result = this->clamp.apply(result);
+      store_aligned(y + texel, result);
+      if (this->signs != nullptr) this->signs[texel] = static_cast<std::uint8_t>(signs_of(result));
+    } else {
+      store_any(values, residual, texel);
+    }
+  }
+
+  NVMATRIX_HD void store_any(Pack<T> values, const Texel& residual, Index texel) const {
     if (this->second != nullptr) {
       values = rounded(values);
       const Pack<T> others = widen<T>(residual);
@@ -128,15 +142,11 @@ struct Forward : Normaliser<T> {
     this->signs[texel] = static_cast<std::uint8_t>(bits);
   }
 
-  // With stored statistics or known moments there is one pass.
-  NVMATRIX_HD void operator()(Index row, Index index) const {
-    const auto c = static_cast<int>(row);
-    const Index texel = row * this->channel_packs + index;
-    const Held held = load_held(*this, texel);
-    const Texel residual = late(texel);
-    Channel own = finisher.means != nullptr ? this->parameters(c) : this->with_moments(c);
-    if (finisher.means != nullptr) take(finisher.from_stored(c, index == 0), own);
-    store(own, held, residual, texel);
+  NVMATRIX_HD Channel known_channel(int c, bool leads) const {
+    if (finisher.means == nullptr) return this->with_moments(c);
+    Channel own = this->parameters(c);
+    take(finisher.from_stored(c, leads), own);
+    return own;
   }
 
   static NVMATRIX_HD void take(const typename Finisher<R>::Moments& found, Channel& channel) {
@@ -167,11 +177,10 @@ void batch_norm_forward(Context& context, const BatchNorm& norm, const BatchNorm
   require_images(context, norm, inputs, residual, y, record);
   require_statistics(context, norm, x.dtype(), means, variances);
   const ChannelPacks packs(norm.image, x);
-  with_float_type(x.dtype(), [&]<class T>() {
-    const Forward<T> job{
+  with_type_and_neuron(x.dtype(), norm.neuron, [&]<class T, bool kClamps>() {
+    const Forward<T, kClamps> job{
         {norm, inputs, residual, record}, texels_of(&y), {norm, x.cols(), means, variances, record.moments}};
-    norm.statistics == Statistics::kStored ? launch(context, packs.channels, packs.count, job)
-                                           : run_two_passes(context, packs, job);
+    norm.statistics == Statistics::kStored ? run_one_pass(context, packs, job) : run_two_passes(context, packs, job);
   });
 }
 
@@ -180,8 +189,8 @@ void batch_norm_sums(Context& context, const ImageShape& image, const NVMatrix& 
   require_whole(context, image, x, &x, "batch_norm_sums: x");
   require_sums(context, image, x.dtype(), sums, 1);
   require_channels(context, image, x.dtype(), &shifts, "batch_norm_sums: the shifts");
-  with_float_type(x.dtype(), [&]<class T>() {
-    Forward<T> job{{BatchNorm{image}, x, nullptr}};
+  with_type_and_neuron(x.dtype(), {}, [&]<class T, bool kClamps>() {
+    Forward<T, kClamps> job{{BatchNorm{image}, x, nullptr}};
     job.sums_alone = Ref<Real<T>>(sums);
     job.shifts = shifts.data<Real<T>>();
     run_two_passes(context, ChannelPacks(image, x), job);
@@ -209,8 +218,8 @@ void batch_norm_apply(Context& context, const BatchNorm& norm, const BatchNormIn
   require_images(context, norm, inputs, residual, y, record);
   if (record.moments == nullptr) throw OperandError("batch_norm_apply needs the moments");
   const ChannelPacks packs(norm.image, inputs.x);
-  with_float_type(y.dtype(), [&]<class T>() {
-    launch(context, packs.channels, packs.count, Forward<T>{{norm, inputs, residual, record}, texels_of(&y)});
+  with_type_and_neuron(y.dtype(), norm.neuron, [&]<class T, bool kClamps>() {
+    run_one_pass(context, packs, Forward<T, kClamps>{{norm, inputs, residual, record}, texels_of(&y)});
   });
 }
 

@@ -44,12 +44,13 @@ struct Finish {
 };
 
 // Holds x, and dy, which becomes the gradient before the neuron.
-template <class T>
+template <class T, bool kClamps>
 struct Backward : Normaliser<T> {
   using R = Real<T>;
   using Channel = NormalisedChannel<T>;
 
   static constexpr int kHeld = 2;
+  static constexpr bool kIsShort = kClamps;
 
   Backward(const BatchNorm& norm, const BatchNormInputs& inputs, const BatchNormRecord& record, const NVMatrix& dy,
            const BatchNormGrads& grads)
@@ -73,6 +74,17 @@ struct Backward : Normaliser<T> {
 
   NVMATRIX_HD bool prepare(const Channel& channel, Held& held, unsigned bits) const {
     if (this->neuron.is(Neuron::Kind::kIdent)) return false;
+    if constexpr (kClamps) {
+      held.second = this->signs != nullptr
+                        ? masked_by_signs(held.second, bits)
+                        : this->clamp.pull_back(narrow(channel.normalised(widen<T>(held.first))), held.second);
+    } else {
+      prepare_any(channel, held, bits);
+    }
+    return true;
+  }
+
+  NVMATRIX_HD void prepare_any(const Channel& channel, Held& held, unsigned bits) const {
     Pack<T> grads = widen<T>(held.second);
     if (this->signs != nullptr) {
       NVMATRIX_UNROLL
@@ -81,7 +93,6 @@ struct Backward : Normaliser<T> {
       this->neuron.pull_back_fused(channel.normalised(widen<T>(held.first)), grads);
     }
     held.second = narrow(grads);
-    return true;
   }
 
   NVMATRIX_HD void add(const Channel& channel, const Held& held, int lanes, Sums<R>& sums) const {
@@ -110,23 +121,15 @@ struct Backward : Normaliser<T> {
     Pack<T> grads = widen<T>(held.second);
     if (residual_grad != nullptr) store_aligned(residual_grad + texel, held.second);
     if (dx == nullptr) return;
-    NVMATRIX_UNROLL
-    for (int i = 0; i < kLanes<T>; ++i) {
-      grads[i] = channel.gain() * (grads[i] - channel.mean_grad - (values[i] - channel.mean) * channel.spread_grad);
-    }
+    channel.pull_back(values, grads);
     store_aligned(dx + texel, addend != nullptr ? sum_of_stored<T>(narrow(grads), others) : narrow(grads));
   }
 
-  // With known corrections there is one pass.
-  NVMATRIX_HD void operator()(Index c, Index index) const {
-    const Index texel = c * this->channel_packs + index;
-    Held held = load_held(*this, texel);
-    const Texel others = late(texel);
-    Channel own = channel(static_cast<int>(c));
+  NVMATRIX_HD Channel known_channel(int c, bool /*leads*/) const {
+    Channel own = channel(c);
     own.mean_grad = corrections.get(0, c);
     own.spread_grad = corrections.get(1, c);
-    prepare(own, held, early(texel));
-    store(own, held, others, texel);
+    return own;
   }
 };
 
@@ -152,8 +155,8 @@ void require_operands(const Context& context, const BatchNorm& norm, const Batch
 void batch_norm_backward(Context& context, const BatchNorm& norm, const BatchNormInputs& inputs,
                          const BatchNormRecord& record, const NVMatrix& dy, const BatchNormGrads& grads) {
   require_operands(context, norm, inputs, record, dy, grads);
-  with_float_type(dy.dtype(), [&]<class T>() {
-    run_two_passes(context, ChannelPacks(norm.image, dy), Backward<T>(norm, inputs, record, dy, grads));
+  with_type_and_neuron(dy.dtype(), norm.neuron, [&]<class T, bool kClamps>() {
+    run_two_passes(context, ChannelPacks(norm.image, dy), Backward<T, kClamps>(norm, inputs, record, dy, grads));
   });
 }
 
@@ -161,8 +164,8 @@ void batch_norm_grad_sums(Context& context, const BatchNorm& norm, const BatchNo
                           const BatchNormRecord& record, const NVMatrix& dy, const NVMatrix& sums) {
   require_operands(context, norm, inputs, record, dy, {});
   require_sums(context, norm.image, dy.dtype(), sums, 1);
-  with_float_type(dy.dtype(), [&]<class T>() {
-    Backward<T> job(norm, inputs, record, dy, {});
+  with_type_and_neuron(dy.dtype(), norm.neuron, [&]<class T, bool kClamps>() {
+    Backward<T, kClamps> job(norm, inputs, record, dy, {});
     job.sums_alone = Ref<Real<T>>(sums);
     run_two_passes(context, ChannelPacks(norm.image, dy), job);
   });
@@ -186,10 +189,10 @@ void batch_norm_grad_apply(Context& context, const BatchNorm& norm, const BatchN
   require_operands(context, norm, inputs, record, dy, grads);
   require_channels(context, norm.image, dy.dtype(), &corrections, "batch_norm_grad_apply: the corrections", 2);
   const ChannelPacks packs(norm.image, dy);
-  with_float_type(dy.dtype(), [&]<class T>() {
-    Backward<T> job(norm, inputs, record, dy, grads);
+  with_type_and_neuron(dy.dtype(), norm.neuron, [&]<class T, bool kClamps>() {
+    Backward<T, kClamps> job(norm, inputs, record, dy, grads);
     job.corrections = Ref<Real<T>>(corrections);
-    launch(context, packs.channels, packs.count, job);
+    run_one_pass(context, packs, job);
   });
 }
 

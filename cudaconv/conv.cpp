@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <array>
 
-#include "cudaconv/conv_backend.h"
+#include "cudaconv/sm80/depthwise_kernels.h"
+#include "cudaconv/sm90/kernels.h"
+#include "cudaconv/whole_images.h"
 #include "nvmatrix/compatibility.h"
 
 namespace cudaconv {
@@ -38,7 +40,9 @@ const ConvBackend& choose(Context& context, const ConvShape& shape, std::string_
   const Backend backend = resolve_backend(options.backend, context.device(), dtype);
   const std::string_view name = shape.is_depthwise() ? "depthwise" : name_of(backend);
   ++context.counters()[nvmatrix::concat(shape.local ? "local." : "conv.", pass, '.', name)];
-  return *(shape.is_depthwise() ? depthwise_backend() : implementation(backend));
+  if (!shape.is_depthwise()) return *implementation(backend);
+  return *(backend == Backend::kSm80 || backend == Backend::kSm90 ? sm80::tiled_depthwise_backend()
+                                                                  : depthwise_backend());
 }
 
 void require_weights(const Context& context, const ConvShape& shape, const NVMatrix& weights, DType dtype,
@@ -79,6 +83,31 @@ template <class Function>
 Function fused(Function form, std::string_view name) {
   if (form == nullptr) throw nvmatrix::DeviceError("this back end has no ", name);
   return form;
+}
+
+void run_with_long_epilogue(Context& context, const sm90::FpropProblem& problem, const sm90::FpropOperands& operands,
+                            const Output& out, const ConvOptions& options) {
+  const ImageShape& target = problem.target();
+  const NVMatrix& images = operands.images;
+  const LongEpilogue& epilogue = operands.epilogue;
+  if (!has_long_epilogue(resolve_backend(options.backend, context.device(), images.dtype()), problem.shape))
+    throw nvmatrix::DeviceError("this back end has no long epilogue for this convolution");
+  require_whole_images(context, images, problem.source(), images, "a fused convolution: its input");
+  require_whole_images(context, out.matrix, target, images, "a fused convolution: its result");
+  if (epilogue.addend != nullptr) require_whole_images(context, *epilogue.addend, target, images, "the addend");
+  if (epilogue.normalise != nullptr) epilogue.normalise->require(context, target.channels, images.dtype());
+  if (epilogue.sums != nullptr)
+    nvmatrix::require(context, *epilogue.sums, target.channels, Index{2} * kConvSumParts, DType::kFloat32, "the sums");
+  if (epilogue.signs != nullptr)
+    nvmatrix::require(context, *epilogue.signs, 1, target.size() * images.cols() / 8, DType::kUInt8, "the signs");
+  const bool clashes = out.epilogue.mask() != nullptr || (epilogue.addend != nullptr && out.epilogue.accumulate) ||
+                       (operands.bias != nullptr && (epilogue.sums != nullptr || epilogue.normalise != nullptr)) ||
+                       (epilogue.normalise != nullptr && epilogue.normalise->neuron.kind != Neuron::Kind::kIdent) ||
+                       (epilogue.sums != nullptr && !(epilogue.sums->is_dense() && epilogue.sums->is_aligned())) ||
+                       (epilogue.signs != nullptr && !(can_take_signs(images.cols()) && epilogue.signs->is_aligned()));
+  if (clashes) throw OperandError("a convolution of ", images, " cannot have this epilogue");
+  choose(context, problem.shape, problem.backward ? "input_grad" : "forward", options, images.dtype());
+  sm90::fprop_of_whole_images({context, problem.shape, options.tile}, problem, operands, out);
 }
 
 // The far edge of the last window must be countable in an int.
@@ -195,6 +224,21 @@ void conv_flipped_input_grad(Context& context, const ConvShape& shape, const NVM
   nvmatrix::require(context, flipped, shape.flipped_rows(), shape.group_channels(), dy.dtype(), "the flipped weights");
   fused(choose(context, shape, "input_grad", options, dy.dtype()).flipped_input_grad, "conv_flipped_input_grad")(
       {context, shape, options.tile}, dy, flipped, dx);
+}
+
+void fused_conv_forward(Context& context, const ConvShape& shape, const NVMatrix& x, const NVMatrix& weights,
+                        const NVMatrix* bias, const Output& y, const LongEpilogue& epilogue,
+                        const ConvOptions& options) {
+  require_forward_inputs(context, shape, x, weights, bias);
+  run_with_long_epilogue(context, {shape, x.cols()}, {x, weights, bias, nullptr, epilogue}, y, options);
+}
+
+void fused_conv_input_grad(Context& context, const ConvShape& shape, const NVMatrix& dy, const NVMatrix& flipped,
+                           const Output& dx, const LongEpilogue& epilogue, const ConvOptions& options) {
+  require_gradient_images(context, shape, dy, dx);
+  nvmatrix::require(context, flipped, shape.flipped_rows(), shape.group_channels(), dy.dtype(), "the flipped weights");
+  run_with_long_epilogue(context, {.shape = shape, .cases = dy.cols(), .backward = true},
+                         {dy, flipped, nullptr, nullptr, epilogue}, dx, options);
 }
 
 void conv_weight_and_bias_grad(Context& context, const ConvShape& shape, const NVMatrix& x, const NVMatrix& dy,

@@ -1,7 +1,7 @@
 // Each thread gathers the gradients of its own pixels, so nothing is scattered and no atomics are needed.
 // The kernels are templates over the reader; the CPU runs them with the restrict one.
 #include "cudaconv/cpu/max_pool_rows.h"
-#include "cudaconv/kernel/pool_geometry.h"
+#include "cudaconv/kernel/packed_pool.h"
 #include "nvmatrix/kernel/launch.h"
 #include "nvmatrix/kernel/reader.h"
 
@@ -66,62 +66,6 @@ struct TiesBackward {
   }
 };
 
-// For a stride of 2. A thread takes the 2x2 pixels at which one window starts, so that it reads each window once.
-template <int kWindow, class Reader>
-struct PackedSelectBackward {
-  static constexpr int kReach = kWindow - 1;  // the windows over those pixels, on each axis
-
-  PoolGeometry g;
-  ImageRows corners;
-  Extent first_corner;
-  Reader dy;
-  Sink<BFloat16> dx;
-  ArgmaxRef<BFloat16> argmax;
-
-  NVMATRIX_HD void operator()(Index item, Index pack) const {
-    const ImageCoord corner = corners.place(item);
-    const int last_y = first_corner.y + corner.y;
-    const int last_x = first_corner.x + corner.x;
-    Texel gradients[kReach * kReach] = {};
-    PlaceBytes places[kReach * kReach] = {};
-    NVMATRIX_UNROLL
-    for (int i = 0; i < kReach * kReach; ++i) {
-      const int out_y = last_y - (kReach - 1) + i / kReach;
-      const int out_x = last_x - (kReach - 1) + i % kReach;
-      if (!g.output.contains(out_y, out_x)) continue;
-      gradients[i] = dy(g.output.row(corner.channel, out_y, out_x), pack);
-      places[i] = argmax.load_bytes(g.output.row(corner.channel, out_y, out_x), pack);
-    }
-    NVMATRIX_UNROLL
-    for (int pixel = 0; pixel < 4; ++pixel) {
-      Pack<BFloat16> sum{};
-      NVMATRIX_UNROLL
-      for (int i = 0; i < kReach * kReach; ++i) {
-        const int down = pixel / 2 + 2 * (kReach - 1 - i / kReach);
-        const int across = pixel % 2 + 2 * (kReach - 1 - i % kReach);
-        if (down >= kWindow || across >= kWindow) continue;
-        const auto share = widen<BFloat16>(won_by(gradients[i], places[i], down * kWindow + across));
-        NVMATRIX_UNROLL
-        for (int lane = 0; lane < kLanes<BFloat16>; ++lane) sum[lane] += share[lane];
-      }
-      const int y = g.down.origin(last_y) + pixel / 2;
-      const int x = g.across.origin(last_x) + pixel % 2;
-      if (g.input.contains(y, x)) dx.store(g.input.row(corner.channel, y, x), pack, sum);
-    }
-  }
-};
-
-template <int kWindow, class Reader>
-void launch_packed(Context& context, const PoolShape& shape, Reader dy, const NVMatrix* argmax, const Output& dx) {
-  // Shifts round down, also below 0.
-  const Extent first{-shape.start.y >> 1, -shape.start.x >> 1};
-  const ImageShape corners{shape.input.channels, ((shape.input.height - 1 - shape.start.y) >> 1) - first.y + 1,
-                           ((shape.input.width - 1 - shape.start.x) >> 1) - first.x + 1};
-  launch(context, corners.size(), pack_count(dx.matrix),
-         PackedSelectBackward<kWindow, Reader>{PoolGeometry(shape), ImageRows(corners), first, dy, Sink<BFloat16>(dx),
-                                               ArgmaxRef<BFloat16>(argmax)});
-}
-
 }  // namespace
 
 void pool_backward(Context& context, const PoolShape& shape, const NVMatrix& dy, const NVMatrix* argmax,
@@ -140,8 +84,12 @@ void pool_backward(Context& context, const PoolShape& shape, const NVMatrix& dy,
   with_readers(
       context,
       [&]<class Reader>(Reader reader) {
-        if (packed == 2) return launch_packed<2>(context, shape, reader, argmax, dx);
-        if (packed == 3) return launch_packed<3>(context, shape, reader, argmax, dx);
+        if (packed == 2)
+          return launch_packed_backward<2>(context, shape, pack_count(dy), reader, argmax,
+                                           PlainPoolGrad{Sink<BFloat16>(dx)});
+        if (packed == 3)
+          return launch_packed_backward<3>(context, shape, pack_count(dy), reader, argmax,
+                                           PlainPoolGrad{Sink<BFloat16>(dx)});
         with_float_type(dy.dtype(), [&]<class T>() {
           if (shape.selects()) return run(SelectBackward<T, Reader>{g, reader, Sink<T>(dx), ArgmaxRef<T>(argmax)});
           run(SumBackward<T, Reader>{g, reader, Sink<T>(dx)});

@@ -1,7 +1,7 @@
 // One thread makes one pack of one row. The kernels are templates over the reader; the CPU runs them with the
 // restrict one.
 #include "cudaconv/cpu/max_pool_rows.h"
-#include "cudaconv/kernel/pool_geometry.h"
+#include "cudaconv/kernel/packed_pool.h"
 #include "nvmatrix/kernel/launch.h"
 #include "nvmatrix/kernel/reader.h"
 
@@ -69,33 +69,63 @@ struct SumForward {
   }
 };
 
-// All of a window's loads are under way at once. A pixel outside the image is replaced by the nearest one inside,
-// which cannot change the argmax.
-template <int kWindow, class Reader>
-struct PackedMaxForward {
-  PoolGeometry g;
-  Reader x;
-  Sink<BFloat16> y;
-  ArgmaxRef<BFloat16> argmax;
+#ifdef __CUDACC__
+// For few outputs of large windows, as in a global average. A block takes kBlockPacks packs of one output, and its
+// threads share out the window's pixels.
+constexpr int kBlockPacks = 4;
+constexpr int kSharers = kBlockThreads / kBlockPacks;
 
-  NVMATRIX_HD void operator()(Index row, Index pack) const {
-    const ImageCoord out = g.output.place(row);
-    Texel values[kWindow * kWindow];
-    int places[kWindow * kWindow];
-    NVMATRIX_UNROLL
-    for (int i = 0; i < kWindow * kWindow; ++i) {
-      const int in_y = smaller(larger(g.down.origin(out.y) + i / kWindow, 0), g.input.height() - 1);
-      const int in_x = smaller(larger(g.across.origin(out.x) + i % kWindow, 0), g.input.width() - 1);
-      values[i] = x(g.input.row(out.channel, in_y, in_x), pack);
-      places[i] = g.place(in_y, in_x, out.y, out.x);
+template <class T, class Reader>
+__global__ void __launch_bounds__(kBlockThreads)
+    sum_large_windows(const SumForward<T, Reader> job, Divisor pack_groups, int packs) {
+  constexpr int kAtOnce = 4;
+  __shared__ Pack<T> shares[kSharers][kBlockPacks];
+  const auto [row, pack_group] = pack_groups.divide(blockIdx.x);
+  const int own_pack = threadIdx.x % kBlockPacks, sharer = threadIdx.x / kBlockPacks;
+  const int pack = pack_group * kBlockPacks + own_pack;
+  const ImageCoord out = job.g.output.place(row);
+  const Interval ys = job.g.down.pixels_of(out.y), xs = job.g.across.pixels_of(out.x);
+  const int width = xs.end - xs.begin, pixels = pack < packs ? (ys.end - ys.begin) * width : 0;
+  await_earlier_kernels();
+  Pack<T> sum{};
+  const auto add = [&](const Pack<T>& values) {
+#pragma unroll
+    for (int i = 0; i < kLanes<T>; ++i) sum[i] += values[i];
+  };
+  for (int first = sharer; first < pixels; first += kAtOnce * kSharers) {
+    Texel texels[kAtOnce] = {};
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i) {
+      const int pixel = first + i * kSharers;
+      if (pixel < pixels)
+        texels[i] = job.x(job.g.input.row(out.channel, ys.begin + pixel / width, xs.begin + pixel % width), pack);
     }
-    PackedMax max(values[0], places[0]);
-    NVMATRIX_UNROLL
-    for (int i = 1; i < kWindow * kWindow; ++i) max.offer(values[i], places[i]);
-    y.store(row, pack, widen<BFloat16>(max.best()));
-    argmax.store_bytes(row, pack, max.places());
+    for (const Texel& texel : texels) add(widen<T>(texel));
   }
-};
+  for (int half = kSharers / 2; half > 0; half /= 2) {
+    if (sharer >= half && sharer < 2 * half) shares[sharer][own_pack] = sum;
+    __syncthreads();
+    if (sharer < half) add(shares[sharer + half][own_pack]);
+  }
+  const auto scale = job.g.template sum_scale<Real<T>>(out.y, out.x);
+  for (auto& value : sum.lane) value *= scale;
+  if (sharer == 0 && pack < packs) job.y.store(row, pack, sum);
+}
+#endif
+
+template <class T, class Reader>
+void launch_sums(Context& context, [[maybe_unused]] const PoolShape& shape, Index rows, Index packs,
+                 const SumForward<T, Reader>& job) {
+#ifdef __CUDACC__
+  constexpr Index kThreadsThatFillAGpu = Index{1} << 17;
+  if (context.on_gpu() && shape.window.area() >= 2 * kSharers && rows * packs < kThreadsThatFillAGpu) {
+    const auto groups = static_cast<int>(ceil_div(packs, kBlockPacks));
+    return start(context, sum_large_windows<T, Reader>, {static_cast<unsigned>(rows * groups), kBlockThreads}, job,
+                 Divisor(groups), static_cast<int>(packs));
+  }
+#endif
+  launch(context, rows, packs, job);
+}
 
 }  // namespace
 
@@ -118,7 +148,7 @@ void pool_forward(Context& context, const PoolShape& shape, const NVMatrix& x, c
           return run(PackedMaxForward<3, Reader>{g, reader, Sink<BFloat16>(y), ArgmaxRef<BFloat16>(argmax)});
         with_float_type(x.dtype(), [&]<class T>() {
           if (shape.selects()) return run(SelectForward<T, Reader>{g, reader, Sink<T>(y), ArgmaxRef<T>(argmax)});
-          run(SumForward<T, Reader>{g, reader, Sink<T>(y)});
+          launch_sums(context, shape, y.matrix.rows(), pack_count(x), SumForward<T, Reader>{g, reader, Sink<T>(y)});
         });
       },
       x);

@@ -4,10 +4,14 @@
 #include <algorithm>
 
 #include "convnet/fusion/rules.h"
+#include "convnet/ops/depthwise.h"
 #include "convnet/ops/pointwise.h"
 
 namespace convnet::rule {
 namespace {
+
+// With fewer, the parts would be a noticeable share of the bytes moved.
+constexpr Index kLeastValuesPerPart = 200;
 
 // How the backward pass of `forward` can find the derivative of a neuron that saved this forward's result.
 enum class Derivative : std::uint8_t { kNone, kFromInput, kFromSigns };
@@ -18,18 +22,7 @@ Derivative derivative_after(const op::BatchNormApply& forward, const cudaconv::N
   const auto* applied = find_step<step::Neuron>(after);
   if (applied == nullptr || applied->neuron != neuron) return Derivative::kNone;
   if (after.size() == 1) return Derivative::kFromInput;
-  return neuron.kind == cudaconv::Neuron::Kind::kRelu && !applied->signs ? Derivative::kFromSigns : Derivative::kNone;
-}
-
-// Has the forward pass leave a byte for each pack, with a bit for each positive output.
-Tensor add_signs(Rewriter& program, Position forward) {
-  Result y = forward->as<op::BatchNormApply>()->y;
-  const TensorInfo& images = program.tensors()[y];
-  const Index packs = nvmatrix::ceil_div(images.cols * size_of(images.dtype), nvmatrix::kTexelBytes);
-  const Tensor signs = program.tensors().add(1, images.rows * packs, DType::kUInt8);
-  std::get<step::Neuron>(y.after.back()).signs = signs;
-  program.replace(forward, forward->with_result(y));
-  return signs;
+  return neuron.kind == cudaconv::Neuron::Kind::kRelu ? Derivative::kFromSigns : Derivative::kNone;
 }
 
 }  // namespace
@@ -42,7 +35,9 @@ bool merge_batch_norm(Rewriter& program, Position op) {
   const auto* finish = value_at<op::BatchNormFinish>(finished);
   if (!finished || finish == nullptr || !program.is_free_between(*finished, op, finish->operands())) return false;
   const std::optional<Position> summed = program.writer(*finished, finish->sums);
-  if (summed && (value_at<op::BatchNormSums>(summed) == nullptr || program.is_written_between(*summed, op, apply->x)))
+  const auto* sums = value_at<op::BatchNormSums>(summed);
+  if (summed && (sums == nullptr || !program.tensors().same(sums->x, apply->x) ||
+                 program.is_written_between(*summed, op, apply->x)))
     return false;
   program.replace(op, op::BatchNorm{*finish, *apply});
   program.erase(*finished);
@@ -61,8 +56,7 @@ bool merge_batch_norm_grad(Rewriter& program, Position op) {
   if (sums == nullptr || program.sole_source(op, finish->sums) != before) return false;
   if (program.users_after(op, finish->corrections) != (apply != nullptr ? std::vector{after} : std::vector<Position>{}))
     return false;
-  program.replace(
-      op, op::BatchNormGrad{sums->by, *finish, sums->x, Tensor(sums->dy), apply != nullptr ? apply->dx : Result{}});
+  program.replace(op, op::BatchNormGrad{sums->by, *finish, sums->x, sums->dy, apply != nullptr ? apply->dx : Result{}});
   program.erase(before);
   if (apply == nullptr) return true;
   op->label = after->label;
@@ -97,6 +91,58 @@ bool neuron_grad_into_batch_norm(Rewriter& program, Position op) {
   dy.before = {step};
   program.replace(backward, backward->with_source(dy));
   program.move(backward, op);
+  program.erase(op);
+  return true;
+}
+
+bool sums_into_epilogue(Rewriter& program, Position op) {
+  const auto* sums = op->as<op::BatchNormSums>();
+  const std::optional<Position> source = sums != nullptr ? program.writer(op, sums->x) : std::nullopt;
+  const Result* own = source ? open_result(program, source, sums->x, {step::Sums{}}) : nullptr;
+  if (!source || own == nullptr || own->accumulate) return false;
+  const auto finished = std::next(op);
+  const auto* found = finished->as<op::BatchNormFinish>();
+  Tensors& tensors = program.tensors();
+  const Index parts = (*source)->sum_parts();
+  const Index values = tensors[sums->x].rows / sums->image.channels * tensors[sums->x].cols;
+  if (found == nullptr || !tensors.same(found->sums, sums->sums) || values < kLeastValuesPerPart * parts ||
+      (*source)->channels() != sums->image.channels) {
+    return false;
+  }
+  op::BatchNormFinish finish = *found;
+  finish.sums = tensors.add(sums->image.channels, 2 * parts, tensors[sums->sums].dtype);
+  finish.shifts = {};
+  Result result = *own;
+  result.after.emplace_back(step::Sums{finish.sums});
+  program.replace(*source, (*source)->with_result(result));
+  program.replace(finished, finish);
+  program.erase(op);
+  return true;
+}
+
+bool sums_into_depthwise(Rewriter& program, Position op) {
+  const auto* sums = op->as<op::BatchNormSums>();
+  return sums != nullptr && value_at<op::DepthwiseFprop>(program.writer(op, sums->x)) != nullptr &&
+         sums_into_epilogue(program, op);
+}
+
+// The normalised images are then never stored.
+bool norm_into_prologues(Rewriter& program, Position op) {
+  const auto* apply = op->as<op::BatchNormApply>();
+  if (apply == nullptr || !program.tensors().in_arena(apply->y)) return false;
+  Source source(apply->x);
+  source.before = Steps{apply->by} + apply->y.after;
+  const std::vector<Position> users = program.users_after(op, apply->y);
+  const auto takes = [&](Position user) {
+    const Operands operands = user->operands();
+    const auto reads_y = [&](const Use& use) { return program.tensors().overlap(use.tensor, apply->y); };
+    return operands.source != nullptr && operands.source->before.empty() &&
+           program.tensors().same(*operands.source, apply->y) && std::ranges::count_if(operands.uses, reads_y) == 1 &&
+           fit(source.before, user->prologue(program.backend())) && user->channels() == apply->by.image.channels &&
+           program.is_free_between(op, user, {source});
+  };
+  if (users.empty() || !std::ranges::all_of(users, takes)) return false;
+  for (const Position user : users) program.replace(user, user->with_source(source));
   program.erase(op);
   return true;
 }

@@ -1,5 +1,7 @@
 // Rules for max pools.
 #include "convnet/fusion/rules.h"
+#include "convnet/ops/batch_norm.h"
+#include "convnet/ops/batch_norm_pool.h"
 #include "convnet/ops/conv.h"
 #include "convnet/ops/pointwise.h"
 #include "convnet/ops/pool.h"
@@ -22,7 +24,62 @@ void merge(Rewriter& program, Position kept, Position erased, Op value) {
   program.erase(erased);
 }
 
+// The sums come from the pooled images, and one kernel takes the gradient through both the pool and the norm.
+void pool_and_norm_grad(Rewriter& program, Position unpool, Position norm, const op::BatchNormApply& pooled) {
+  const op::PoolGrad pool = *unpool->as<op::PoolGrad>();
+  const op::BatchNormGrad grad = *norm->as<op::BatchNormGrad>();
+  const auto* neuron = find_step<step::NormNeuronGrad>(grad.dy.before);
+  Source dy(pool.dy);
+  dy.before = grad.dy.before;
+  program.insert(norm, op::BatchNormGradSums{pooled.by, pooled.x, dy, Tensor(grad.finish.sums)}, norm->label,
+                 norm->stream);
+  program.insert(norm, grad.finish, norm->label, norm->stream);
+  merge(program, norm, unpool,
+        op::PoolAndNormGrad{pool.shape, grad.by, neuron != nullptr ? neuron->neuron : cudaconv::Neuron{},
+                            Tensor(grad.finish.corrections), grad.x, pool.dy, pool.argmax, Tensor(grad.dx)});
+  if (!grad.dx) program.erase(norm);
+}
+
 }  // namespace
+
+// It changes an argmax only between values that the norm and the neuron have made equal.
+bool pool_before_batch_norm(Rewriter& program, Position op) {
+  const auto* pool = op->as<op::Pool>();
+  if (pool == nullptr || !pool->y.is_plain() || !program.has_tensor_cores()) return false;
+  Tensors& tensors = program.tensors();
+  const std::optional<Position> applied = program.sole_source(op, pool->x);
+  const auto* apply = value_at<op::BatchNormApply>(applied);
+  if (!applied || apply == nullptr || apply->by.image != pool->shape.input ||
+      !fit(apply->y.after, {Slot::kPrologueNeuron}) ||
+      !program.is_free_between(*applied, op, {apply->x, Step(apply->by)})) {
+    return false;
+  }
+  const auto* neuron = find_step<step::Neuron>(apply->y.after);
+  if (!can_pool_before_norm(pool->shape, neuron != nullptr ? neuron->neuron : cudaconv::Neuron{})) return false;
+  const std::vector<Position> unpools = program.users_after(op, pool->argmax);
+  std::optional<Position> norm;
+  if (!unpools.empty()) {
+    const auto* unpool = unpools.front()->as<op::PoolGrad>();
+    if (unpools.size() > 1 || unpool == nullptr || !unpool->dx.is_plain()) return false;
+    const std::vector<Position> users = program.users_after(unpools.front(), unpool->dx);
+    const auto* grad = users.size() == 1 ? users.front()->as<op::BatchNormGrad>() : nullptr;
+    if (grad == nullptr || !tensors.same(grad->by.moments, apply->by.moments) || !tensors.same(grad->dy, unpool->dx) ||
+        !grad->dx.is_plain() || grad->dy.before.size() != apply->y.after.size() ||
+        program.is_written_between(unpools.front(), users.front(), unpool->dy) ||
+        tensors.overlap(unpool->dy, grad->dx)) {
+      return false;
+    }
+    norm = users.front();
+  }
+  op::BatchNormApply pooled{apply->by, tensors.add_like(pool->y), Tensor(pool->y)};
+  pooled.by.image = pool->shape.output();
+  pooled.y.after = apply->y.after;
+  if (norm) pool_and_norm_grad(program, unpools.front(), *norm, pooled);
+  program.insert(std::next(op), pooled, (*applied)->label, op->stream);
+  program.replace(op, op::PoolBeforeNorm{pool->shape, apply->x, apply->by.scales, Tensor(pooled.x), pool->argmax});
+  program.erase(*applied);
+  return true;
+}
 
 // Only the argmax gets a gradient, and its value is the pool's output. So a mask by the pool's input can be one by its
 // output, which is smaller, and the input need not be kept.

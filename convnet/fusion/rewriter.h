@@ -29,6 +29,7 @@ class Rewriter {
   }
 
   Backend backend() const { return backend_; }
+  bool has_tensor_cores() const { return backend_ == Backend::kSm80 || backend_ == Backend::kSm90; }
   Tensors& tensors() { return program_.tensors; }
   Position begin() { return ops_.begin(); }
   Position end() { return ops_.end(); }

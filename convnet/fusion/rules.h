@@ -16,13 +16,28 @@ bool join_adjacent_adds(Rewriter& program, Position op);
 // steps.cpp
 bool step_into_epilogue(Rewriter& program, Position op);
 bool add_into_epilogue(Rewriter& program, Position op);
+bool mask_by_signs(Rewriter& program, Position op);
 
 // batch_norm.cpp
 bool merge_batch_norm(Rewriter& program, Position op);
 bool merge_batch_norm_grad(Rewriter& program, Position op);
 bool neuron_grad_into_batch_norm(Rewriter& program, Position op);
+bool sums_into_epilogue(Rewriter& program, Position op);
+bool sums_into_depthwise(Rewriter& program, Position op);
+bool norm_into_prologues(Rewriter& program, Position op);
+
+// gram_norm.cpp
+bool norm_by_gram_matrix(Rewriter& program, Position op);
+
+// groups.cpp
+bool merge_narrow_groups(Rewriter& program, Position op);
+
+// depthwise.cpp
+bool choose_depthwise(Rewriter& program, Position op);
+bool merge_depthwise_grads(Rewriter& program, Position op);
 
 // pools.cpp
+bool pool_before_batch_norm(Rewriter& program, Position op);
 bool mask_before_pool_grad(Rewriter& program, Position op);
 bool pool_into_conv(Rewriter& program, Position op);
 bool pool_into_response_norm(Rewriter& program, Position op);
@@ -32,6 +47,15 @@ bool pool_grad_into_response_norm(Rewriter& program, Position op);
 bool flip_weights_early(Rewriter& program, Position op);
 bool bias_grad_into_wgrad(Rewriter& program, Position op);
 bool product_into_update(Rewriter& program, Position op);
+
+// What rules share.
+
+/// The operation's Result, if that is just this tensor and the steps fit after those that it has.
+const Result* open_result(Rewriter& program, const std::optional<Position>& op, Tensor tensor, const Steps& steps);
+
+/// Has an operation whose epilogue ends in a ReLU also leave its signs: a byte for each pack, with a bit for each
+/// value.
+Tensor add_signs(Rewriter& program, Position op);
 
 /// The operation at a position that may be empty, if it is of that type.
 template <class Value>

@@ -3,17 +3,10 @@
 
 #include "convnet/fusion/rules.h"
 #include "convnet/ops/pointwise.h"
+#include "cudaconv/fused_conv.h"
 
 namespace convnet::rule {
 namespace {
-
-// The operation's Result, if that is just this tensor and the steps fit after those that it has.
-const Result* open_result(Rewriter& program, const std::optional<Position>& op, Tensor tensor, const Steps& steps) {
-  const Result* result = op ? (*op)->operands().result : nullptr;
-  const bool is_open = result != nullptr && program.tensors().same(*result, tensor) &&
-                       fit(result->after + steps, (*op)->epilogue(program.backend()));
-  return is_open ? result : nullptr;
-}
 
 // Has `source` write its values plus `other` to where `sum` did. Either of the two moves to the other.
 bool add_in(Rewriter& program, const std::optional<Position>& source, Tensor term, Tensor other, Position sum) {
@@ -37,7 +30,58 @@ bool add_in(Rewriter& program, const std::optional<Position>& source, Tensor ter
   return true;
 }
 
+// The Result with a tensor for its ReLU's signs, if its kernel can write them.
+std::optional<Result> with_signs(Rewriter& program, Position op, Tensor signs) {
+  const Result* own = op->operands().result;
+  if (own == nullptr || own->after.empty()) return std::nullopt;
+  Result result = *own;
+  auto* relu = std::get_if<step::Neuron>(&result.after.back());
+  if (relu == nullptr || relu->neuron.kind != cudaconv::Neuron::Kind::kRelu) return std::nullopt;
+  relu->signs = signs;
+  return fit(result.after, op->epilogue(program.backend())) ? std::optional(result) : std::nullopt;
+}
+
 }  // namespace
+
+const Result* open_result(Rewriter& program, const std::optional<Position>& op, Tensor tensor, const Steps& steps) {
+  const Result* result = op ? (*op)->operands().result : nullptr;
+  const bool is_open = result != nullptr && program.tensors().same(*result, tensor) &&
+                       fit(result->after + steps, (*op)->epilogue(program.backend()));
+  return is_open ? result : nullptr;
+}
+
+Tensor add_signs(Rewriter& program, Position op) {
+  const Result& y = *op->operands().result;
+  if (const Tensor known = find_step<step::Neuron>(y.after)->signs) return known;
+  const TensorInfo& images = program.tensors()[y];
+  const Index packs = nvmatrix::ceil_div(images.cols * size_of(images.dtype), nvmatrix::kTexelBytes);
+  const Tensor signs = program.tensors().add(1, images.rows * packs, DType::kUInt8);
+  if (const std::optional<Result> result = with_signs(program, op, signs))
+    program.replace(op, op->with_result(*result));
+  return signs;
+}
+
+// A kernel that accumulates has no room left for a mask's values, but may have for their signs.
+bool mask_by_signs(Rewriter& program, Position op) {
+  const auto* pointwise = op->as<op::Pointwise>();
+  const auto* grad = pointwise != nullptr ? std::get_if<step::NeuronGrad>(&pointwise->step) : nullptr;
+  if (grad == nullptr || grad->neuron.kind != cudaconv::Neuron::Kind::kRelu || !pointwise->y.is_plain()) return false;
+  const std::optional<Position> source = program.sole_source(op, pointwise->x);
+  const Result* own = open_result(program, source, pointwise->x, {step::SignMask{}});
+  const std::optional<Position> relu = program.writer(op, grad->saved);
+  if (!source || own == nullptr || !own->accumulate || !cudaconv::can_take_signs(program.tensors()[*own].cols))
+    return false;
+  const std::optional<Result> rectified = relu ? with_signs(program, *relu, grad->saved) : std::nullopt;
+  if (!relu || !rectified || !program.tensors().same(*rectified, grad->saved) || (*relu)->order >= (*source)->order)
+    return false;
+  // With no sum before the ReLU, a batch norm's backward pass finds the mask for nothing.
+  if (find_step<step::Add>(rectified->after) == nullptr) return false;
+  Result result = *own;
+  result.after.emplace_back(step::SignMask{add_signs(program, *relu)});
+  program.replace(*source, (*source)->with_result(result));
+  program.replace(op, op::copy(pointwise->x, Tensor(pointwise->y)));
+  return true;
+}
 
 // The producer does the step in place, and the operation is left as a copy.
 bool step_into_epilogue(Rewriter& program, Position op) {

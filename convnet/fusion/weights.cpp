@@ -54,7 +54,7 @@ bool bias_grad_into_wgrad(Rewriter& program, Position op) {
 
 bool product_into_update(Rewriter& program, Position op) {
   const auto* update = op->as<op::SgdUpdate>();
-  if (update == nullptr || (program.backend() != Backend::kSm80 && program.backend() != Backend::kSm90)) return false;
+  if (update == nullptr || !program.has_tensor_cores()) return false;
   const std::optional<Position> source = program.sole_source(op, update->gradient);
   const auto* product = value_at<op::Gemm>(source);
   if (!source || product == nullptr || !product->transpose_b || product->parts > 1 || product->c.accumulate)

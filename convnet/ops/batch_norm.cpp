@@ -19,6 +19,11 @@ step::Neuron neuron_of(const Result& result) {
   return neuron != nullptr ? *neuron : step::Neuron{};
 }
 
+step::NormNeuronGrad neuron_grad_of(const Source& source) {
+  const auto* grad = find_step<step::NormNeuronGrad>(source.before);
+  return grad != nullptr ? *grad : step::NormNeuronGrad{};
+}
+
 }  // namespace
 
 void BatchNormSums::run(const Launch& on) const { batch_norm_sums(on.context, image, on[x], on[sums], on[shifts]); }
@@ -42,13 +47,16 @@ void BatchNormApply::run(const Launch& on) const {
 void BatchNorm::run(const Launch& on) const {
   const auto [neuron, signs] = neuron_of(apply.y);
   cudaconv::BatchNorm norm = finish.norm;
+  norm.image = apply.by.image;
   norm.neuron = neuron;
   batch_norm_forward(on.context, norm, inputs_of(on, apply.by, apply.x), on[finish.means], on[finish.variances],
                      addend_of(on, apply.y), on[apply.y], {&on[finish.moments], on.optional(signs)});
 }
 
 void BatchNormGradSums::run(const Launch& on) const {
-  batch_norm_grad_sums(on.context, {by.image}, inputs_of(on, by, x), {&on[by.moments]}, on[dy], on[sums]);
+  const step::NormNeuronGrad grad = neuron_grad_of(dy);
+  batch_norm_grad_sums(on.context, {.image = by.image, .neuron = grad.neuron}, inputs_of(on, by, x),
+                       {&on[by.moments], on.optional(grad.signs)}, on[dy], on[sums]);
 }
 
 void BatchNormGradFinish::run(const Launch& on) const {
@@ -64,8 +72,7 @@ void BatchNormGradApply::run(const Launch& on) const {
 }
 
 void BatchNormGrad::run(const Launch& on) const {
-  const auto* found = find_step<step::NormNeuronGrad>(dy.before);
-  const auto [neuron, signs, kept] = found != nullptr ? *found : step::NormNeuronGrad{};
+  const auto [neuron, signs, kept] = neuron_grad_of(dy);
   cudaconv::BatchNorm norm = finish.norm;
   norm.neuron = neuron;
   batch_norm_backward(on.context, norm, inputs_of(on, by, x), {&on[by.moments], on.optional(signs)}, on[dy],

@@ -7,13 +7,7 @@
 
 namespace convnet::op {
 
-/// All that takes a channel to (x - mean) / deviation * scale + bias.
-struct Normalisation {
-  cudaconv::ImageShape image;
-  Tensor moments, scales, biases;
-
-  Operands operands() const { return {In(moments), In(scales), In(biases)}; }
-};
+using Normalisation = step::Normalise;
 
 /// The sums and the sums of squares, about each channel's first value.
 struct BatchNormSums {
@@ -51,7 +45,7 @@ struct BatchNormApply {
   In x;
   Result y;
 
-  Operands operands() const { return {x, y, by.operands()}; }
+  Operands operands() const { return {x, y, Step(by)}; }
   static Slots epilogue(Backend /*backend*/) { return {Slot::kAdd, Slot::kNeuron}; }
   void run(const Launch& on) const;
 };
@@ -74,10 +68,12 @@ struct BatchNormGradSums {
   static constexpr const char* kName = "batch_norm_grad_sums";
 
   Normalisation by;
-  In x, dy;
+  In x;
+  Source dy;
   Out sums;
 
-  Operands operands() const { return {x, dy, sums, by.operands()}; }
+  Operands operands() const { return {x, dy, sums, Step(by)}; }
+  static Slots prologue(Backend /*backend*/) { return {Slot::kNormNeuronGrad}; }
   void run(const Launch& on) const;
 };
 
@@ -103,7 +99,7 @@ struct BatchNormGradApply {
   In x, dy, corrections;
   Result dx;
 
-  Operands operands() const { return {x, dy, corrections, dx, by.operands()}; }
+  Operands operands() const { return {x, dy, corrections, dx, Step(by)}; }
   static Slots epilogue(Backend /*backend*/) { return {Slot::kAdd}; }
   void run(const Launch& on) const;
 };
@@ -117,7 +113,7 @@ struct BatchNormGrad {
   Source dy;
   Result dx;  // unset if the input wants no gradient
 
-  Operands operands() const { return {x, dy, dx, by.operands(), finish.dscales, finish.dbiases}; }
+  Operands operands() const { return {x, dy, dx, Step(by), finish.dscales, finish.dbiases}; }
   static Slots prologue(Backend /*backend*/) { return {Slot::kNormNeuronGrad}; }
   static Slots epilogue(Backend backend) { return BatchNormGradApply::epilogue(backend); }
   void run(const Launch& on) const;

@@ -1,13 +1,35 @@
 #include "convnet/ops/conv.h"
 
+#include "cudaconv/fused_conv.h"
+
 namespace convnet::op {
 
 double conv_flops(const cudaconv::ConvShape& shape, const TensorInfo& images) {
   return 2.0 * static_cast<double>(shape.bank_rows()) * static_cast<double>(shape.output.size() * images.cols);
 }
 
+Slots ConvFprop::epilogue(Backend backend) const {
+  if (!has_long_epilogue(backend, shape)) return output_slots();
+  return bias ? Slots{Slot::kAdd, Slot::kReluWithSigns}
+              : Slots{Slot::kSums, Slot::kNormalise, Slot::kAdd, Slot::kReluWithSigns};
+}
+
+Index ConvFprop::sum_parts() { return cudaconv::kConvSumParts; }
+
 void ConvFprop::run(const Launch& on) const {
-  cudaconv::conv_forward(on.context, shape, on[x], on[weights], on.optional(bias), on.output(y), on.conv);
+  if (fit(y.after, output_slots()))
+    return cudaconv::conv_forward(on.context, shape, on[x], on[weights], on.optional(bias), on.output(y), on.conv);
+  const auto* sums = find_step<step::Sums>(y.after);
+  const auto* by = find_step<step::Normalise>(y.after);
+  const auto* add = find_step<step::Add>(y.after);
+  const auto* relu = find_step<step::Neuron>(y.after);
+  const auto normalising = by != nullptr ? std::optional(on.normalising(*by, {})) : std::nullopt;
+  fused_conv_forward(on.context, shape, on[x], on[weights], on.optional(bias), on.output(y),
+                     {.sums = sums != nullptr ? &on[sums->sums] : nullptr,
+                      .normalise = normalising ? &*normalising : nullptr,
+                      .addend = add != nullptr ? &on[add->other] : nullptr,
+                      .signs = relu != nullptr ? on.optional(relu->signs) : nullptr},
+                     on.conv);
 }
 
 void ConvPoolFprop::run(const Launch& on) const {
@@ -17,7 +39,17 @@ void ConvPoolFprop::run(const Launch& on) const {
 
 void FlipWeights::run(const Launch& on) const { cudaconv::flip_weights(on.context, shape, on[weights], on[flipped]); }
 
+// Where it has a long epilogue, the weights are flipped before it is run.
+Slots ConvDgrad::epilogue(Backend backend) const {
+  const bool may_take_signs = has_long_epilogue(backend, shape) && find_step<step::NeuronGrad>(dx.after) == nullptr;
+  return may_take_signs ? Slots{Slot::kReluMask, Slot::kSignMask} : Slots{Slot::kReluMask};
+}
+
 void ConvDgrad::run(const Launch& on) const {
+  if (const auto* mask = find_step<step::SignMask>(dx.after)) {
+    return fused_conv_input_grad(on.context, shape, on[dy], on[weights], on.output(dx),
+                                 {.signs = &on[mask->signs], .masks_by_signs = true}, on.conv);
+  }
   const auto kernel = weights_are_flipped ? cudaconv::conv_flipped_input_grad : cudaconv::conv_input_grad;
   kernel(on.context, shape, on[dy], on[weights], on.output(dx), on.conv);
 }

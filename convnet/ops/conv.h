@@ -17,7 +17,9 @@ struct ConvFprop {
   Result y;
 
   Operands operands() const { return {x, weights, bias, y}; }
-  static Slots epilogue(Backend /*backend*/) { return output_slots(); }
+  Slots epilogue(Backend backend) const;
+  int channels() const { return shape.output.channels; }
+  static Index sum_parts();
   double flops(const Tensors& tensors) const { return conv_flops(shape, tensors[x]); }
   void run(const Launch& on) const;
 };
@@ -59,7 +61,7 @@ struct ConvDgrad {
   bool weights_are_flipped = false;
 
   Operands operands() const { return {dy, weights, dx}; }
-  static Slots epilogue(Backend /*backend*/) { return output_slots(); }
+  Slots epilogue(Backend backend) const;
   double flops(const Tensors& tensors) const { return conv_flops(shape, tensors[dy]); }
   void run(const Launch& on) const;
 };

@@ -10,4 +10,11 @@ cudaconv::Output Launch::output(const Result& result) const {
            .gate = mask != nullptr ? &(*this)[mask->saved] : nullptr}};
 }
 
+std::optional<cudaconv::Normalising> Launch::normalising(const Steps& steps) const {
+  const auto* by = find_step<step::Normalise>(steps);
+  if (by == nullptr) return std::nullopt;
+  const auto* neuron = find_step<step::Neuron>(steps);
+  return normalising(*by, neuron != nullptr ? neuron->neuron : cudaconv::Neuron{});
+}
+
 }  // namespace convnet

@@ -3,6 +3,7 @@
 
 #include "convnet/ops/operands.h"
 #include "cudaconv/conv.h"
+#include "cudaconv/normalising.h"
 
 namespace convnet {
 
@@ -20,6 +21,13 @@ class Launch {
 
   /// For a kernel whose epilogue is output_slots().
   cudaconv::Output output(const Result& result) const;
+
+  cudaconv::Normalising normalising(const step::Normalise& by, const cudaconv::Neuron& neuron) const {
+    return {(*this)[by.moments], optional(by.scales), (*this)[by.biases], neuron};
+  }
+
+  /// Of a prologue that is empty, or normalises and may then apply a neuron.
+  std::optional<cudaconv::Normalising> normalising(const Steps& steps) const;
 
   Context& context;
   const cudaconv::ConvOptions& conv;

@@ -8,6 +8,8 @@
 //
 //   Slots prologue(Backend) const;         the steps that its kernel can do to its Source
 //   Slots epilogue(Backend) const;         and to its Result
+//   int channels() const;                  with a slot that is for each channel: how many it takes the tensor to have
+//   Index sum_parts() const;               with a slot for sums: the parts that it gives each channel's in
 //   double flops(const Tensors&) const;    two for each multiply-add of a convolution or a matrix product
 //   static constexpr bool kReadsTextures, kUsesBlas;    what must be made before it can be captured
 #pragma once
@@ -45,6 +47,8 @@ class Op {
   void run(const Launch& launch) const { value_->run(launch); }
   Slots prologue(Backend backend) const { return value_->prologue(backend); }
   Slots epilogue(Backend backend) const { return value_->epilogue(backend); }
+  int channels() const { return value_->channels(); }
+  Index sum_parts() const { return value_->sum_parts(); }
   double flops(const Tensors& tensors) const { return value_->flops(tensors); }
 
   /// The least that it must read and write.
@@ -72,6 +76,8 @@ class Op {
     virtual void run(const Launch& launch) const = 0;
     virtual Slots prologue(Backend backend) const = 0;
     virtual Slots epilogue(Backend backend) const = 0;
+    virtual int channels() const = 0;
+    virtual Index sum_parts() const = 0;
     virtual double flops(const Tensors& tensors) const = 0;
   };
 
@@ -93,6 +99,14 @@ class Op {
     Slots epilogue([[maybe_unused]] Backend backend) const override {
       if constexpr (requires { &Value::epilogue; }) return value.epilogue(backend);
       return {};
+    }
+    int channels() const override {
+      if constexpr (requires { value.channels(); }) return value.channels();
+      return 0;
+    }
+    Index sum_parts() const override {
+      if constexpr (requires { &Value::sum_parts; }) return value.sum_parts();
+      return 0;
     }
     double flops([[maybe_unused]] const Tensors& tensors) const override {
       if constexpr (requires { &Value::flops; }) return value.flops(tensors);

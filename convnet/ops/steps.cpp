@@ -4,19 +4,31 @@
 
 #include "convnet/ops/overloaded.h"
 #include "cudaconv/neurons/forms.h"
+#include "cudaconv/normalising.h"
 
 namespace convnet {
 namespace {
 
 bool is_relu(const cudaconv::Neuron& neuron) { return neuron.kind == cudaconv::Neuron::Kind::kRelu; }
 
+bool fits(const step::Neuron& it, Slot slot) {
+  switch (slot) {
+    case Slot::kRelu: return is_relu(it.neuron) && !it.signs;
+    case Slot::kReluWithSigns: return is_relu(it.neuron);
+    case Slot::kPrologueNeuron: return cudaconv::fits_in_prologues(it.neuron.kind) && !it.signs;
+    default: return slot == Slot::kNeuron;
+  }
+}
+
 bool fits(const Step& each, Slot slot) {
   return std::visit(
-      Overloaded{[](const step::ScaleShift&) { return false; }, [&](const step::Add&) { return slot == Slot::kAdd; },
-                 [&](const step::Neuron& it) {
-                   return slot == Slot::kNeuron || (slot == Slot::kRelu && is_relu(it.neuron) && !it.signs);
-                 },
+      Overloaded{[](const step::ScaleShift&) { return false; },
+                 [&](const step::Normalise&) { return slot == Slot::kNormalise; },
+                 [&](const step::Sums&) { return slot == Slot::kSums; },
+                 [&](const step::Add&) { return slot == Slot::kAdd; },
+                 [&](const step::Neuron& it) { return fits(it, slot); },
                  [&](const step::NeuronGrad& it) { return slot == Slot::kReluMask && is_relu(it.neuron); },
+                 [&](const step::SignMask&) { return slot == Slot::kSignMask; },
                  [&](const step::NormNeuronGrad&) { return slot == Slot::kNormNeuronGrad; }},
       each);
 }
@@ -43,7 +55,10 @@ Steps operator+(Steps first, const Steps& second) {
 std::string name_of(const Step& step) {
   return std::visit(
       Overloaded{[](const step::ScaleShift& it) -> std::string { return it.is_identity() ? "copy" : "scale_shift"; },
+                 [](const step::Normalise&) -> std::string { return "normalise"; },
+                 [](const step::Sums&) -> std::string { return "sums"; },
                  [](const step::Add&) -> std::string { return "add"; },
+                 [](const step::SignMask&) -> std::string { return "sign_mask"; },
                  [](const step::Neuron& it) { return name_of(it.neuron); },
                  [](const step::NeuronGrad& it) { return name_of(it.neuron) + "_grad"; },
                  [](const step::NormNeuronGrad& it) { return name_of(it.neuron) + "_grad"; }},

@@ -1,5 +1,6 @@
 // Elementwise steps, which a kernel can do to an input as it loads it (its prologue) or to its result as it stores it
-// (its epilogue). Each acts on values that are rounded to the tensor's type, so moving one changes no bit.
+// (its epilogue). Each acts on values that are rounded to the tensor's type, so moving one changes no bit; only a
+// convolution's epilogue sums and normalises its values before it rounds them.
 #pragma once
 
 #include <string>
@@ -20,6 +21,17 @@ struct ScaleShift {
   bool is_identity() const { return scale == 1 && !bias; }
 };
 
+/// A batch norm whose moments are known: (x - mean) / deviation * scale + bias, for each channel.
+struct Normalise {
+  cudaconv::ImageShape image;
+  Tensor moments, scales, biases;
+};
+
+/// It changes nothing, and leaves the sums of each channel and of its squares, in the operation's sum_parts().
+struct Sums {
+  Tensor sums;
+};
+
 struct Add {
   Tensor other;  // it may be the tensor that is written
 };
@@ -35,6 +47,11 @@ struct NeuronGrad {
   Tensor saved;  // the neuron's input or output, as Neuron::gradient_needs_input() says
 };
 
+/// The same for a ReLU whose forward step left its signs.
+struct SignMask {
+  Tensor signs;
+};
+
 /// The same for the neuron after a batch norm, whose backward pass finds the derivative without the neuron's values.
 struct NormNeuronGrad {
   cudaconv::Neuron neuron;
@@ -44,11 +61,23 @@ struct NormNeuronGrad {
 
 }  // namespace step
 
-using Step = std::variant<step::ScaleShift, step::Add, step::Neuron, step::NeuronGrad, step::NormNeuronGrad>;
+using Step = std::variant<step::ScaleShift, step::Normalise, step::Sums, step::Add, step::Neuron, step::NeuronGrad,
+                          step::SignMask, step::NormNeuronGrad>;
 using Steps = std::vector<Step>;
 
 /// A place for one step in a kernel. A kernel declares its slots in the order in which it runs them.
-enum class Slot : std::uint8_t { kAdd, kRelu, kNeuron, kReluMask, kNormNeuronGrad };
+enum class Slot : std::uint8_t {
+  kNormalise,
+  kSums,
+  kAdd,
+  kRelu,
+  kReluWithSigns,   // or without
+  kPrologueNeuron,  // see cudaconv::fits_in_prologues()
+  kNeuron,
+  kReluMask,
+  kSignMask,
+  kNormNeuronGrad,
+};
 using Slots = std::vector<Slot>;
 
 /// Whether the steps find slots in their own order.

@@ -2,8 +2,10 @@
 #pragma once
 
 #include "cudaconv/batch_norm_parts.h"
-#include "cudaconv/kernel/neuron_maths.h"
+#include "cudaconv/kernel/normalising.h"
+#include "cudaconv/kernel/signs.h"
 #include "cudaconv/kernel/two_passes.h"
+#include "cudaconv/whole_images.h"
 
 namespace cudaconv {
 
@@ -17,27 +19,6 @@ inline Texel* texels_of(const NVMatrix* images) {
 }
 
 template <class T>
-struct NormalisedChannel {
-  using R = Real<T>;
-
-  R mean, inverse_deviation, scale, bias;
-  R mean_grad, spread_grad;  // what the batch's statistics take out of the gradient
-
-  NVMATRIX_HD R gain() const { return scale * inverse_deviation; }
-
-  // One rounding on the GPU, always: all kernels must agree on which side of a kink a value lies.
-  template <int kCount>
-  NVMATRIX_HD Pack<T, kCount> normalised(Pack<T, kCount> values) const {
-#ifdef __CUDA_ARCH__
-    for (R& value : values.lane) value = fma(value - mean, gain(), bias);
-#else
-    for (R& value : values.lane) value = (value - mean) * gain() + bias;
-#endif
-    return values;
-  }
-};
-
-template <class T>
 struct Normaliser {
   using Element = T;
   using R = Real<T>;
@@ -47,6 +28,7 @@ struct Normaliser {
       : first(texels_of(&x)),
         second(texels_of(others)),
         neuron(norm.neuron),
+        clamp(norm.neuron),
         channel_packs(ChannelPacks(norm.image, x).count) {}
 
   Normaliser(const BatchNorm& norm, const BatchNormInputs& inputs, const NVMatrix* others,
@@ -83,6 +65,7 @@ struct Normaliser {
   Ref<R> moments;
   std::uint8_t* signs = nullptr;
   NeuronMaths<T> neuron;
+  Clamp clamp;
   Index channel_packs;
   Ref<R> sums_alone;  // if set, the job ends with its sums, and leaves them here
 };
@@ -124,11 +107,7 @@ inline void require_sums(const Context& context, const ImageShape& image, DType 
 
 inline void require_whole(const Context& context, const ImageShape& image, const NVMatrix& x, const NVMatrix* images,
                           std::string_view role) {
-  if (images == nullptr) return;
-  require_images(context, *images, image, x, role);
-  if (!images->takes_whole_packs() || images->stride() != NVMatrix::padded_stride(x.cols(), x.dtype())) {
-    throw OperandError(role, " cannot be a slice of columns");
-  }
+  if (images != nullptr) require_whole_images(context, *images, image, x, role);
 }
 
 inline void require_common(const Context& context, const BatchNorm& norm, const BatchNormInputs& inputs,
@@ -143,6 +122,14 @@ inline void require_common(const Context& context, const BatchNorm& norm, const 
                     "batch normalisation: the signs");
   if (norm.neuron.kind != Neuron::Kind::kRelu)
     throw OperandError("with signs, batch normalisation can apply only a ReLU");
+}
+
+/// Calls body<T, kClamps>(). The commonest case, a clamp on bfloat16, has kernels of its own with far fewer
+/// instructions.
+template <class Body>
+void with_type_and_neuron(DType dtype, const Neuron& neuron, const Body& body) {
+  if (dtype == DType::kBFloat16 && Clamp::is(neuron.kind)) return body.template operator()<BFloat16, true>();
+  with_float_type(dtype, [&]<class T>() { body.template operator()<T, false>(); });
 }
 
 /// Calls body<R>() for the type of these moments.

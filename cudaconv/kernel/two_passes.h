@@ -3,6 +3,7 @@
 // A job sees its images as arrays of texels, and supplies:
 //   Element, Channel                    the images' type, and what it knows of a channel
 //   kHeld, first, second                the one or two arrays that a Held comes from
+//   kIsShort                            whether its code is short enough to be repeated
 //   channel(c)
 //   early(texel), late(texel)           what else each pass reads
 //   prepare(channel, held, early)       changes held.second as both passes need it, and says if it did
@@ -249,6 +250,48 @@ void run_on_gpu(Context& context, const ChannelPacks& packs, const Job& job) {
 #endif
 
 }  // namespace two_passes
+
+/// The second pass alone, for a job whose known_channel(c, leads) needs no sums.
+template <class Job>
+struct OnePass {
+  static constexpr int kPacks = Job::kIsShort ? 4 / Job::kHeld : 1;  // under way in each thread
+
+  static void run(Context& context, const ChannelPacks& packs, const Job& job) {
+    const int threads = ceil_div(packs.count, kPacks);
+    launch(context, packs.channels, threads, OnePass{packs, job, threads});
+  }
+
+  NVMATRIX_HD void operator()(Index c, Index thread) const {
+    const auto texel = [&](int i) { return packs.texel(static_cast<int>(c), static_cast<int>(thread) + i * threads); };
+    const auto exists = [&](int i) { return thread + Index{i} * threads < packs.count; };
+    Held held[kPacks] = {};
+    decltype(job.early(0)) early[kPacks] = {};
+    decltype(job.late(0)) late[kPacks] = {};
+    NVMATRIX_UNROLL
+    for (int i = 0; i < kPacks; ++i) {
+      if (!exists(i)) continue;
+      held[i] = load_held(job, texel(i));
+      early[i] = job.early(texel(i));
+      late[i] = job.late(texel(i));
+    }
+    const auto channel = job.known_channel(static_cast<int>(c), thread == 0);
+    NVMATRIX_UNROLL
+    for (int i = 0; i < kPacks; ++i) {
+      if (!exists(i)) continue;
+      job.prepare(channel, held[i], early[i]);
+      job.store(channel, held[i], late[i], texel(i));
+    }
+  }
+
+  ChannelPacks packs;
+  Job job;
+  int threads;
+};
+
+template <class Job>
+void run_one_pass(Context& context, const ChannelPacks& packs, const Job& job) {
+  OnePass<Job>::run(context, packs, job);
+}
 
 template <class Job>
 void run_two_passes([[maybe_unused]] Context& context, const ChannelPacks& packs, const Job& job) {

@@ -2,13 +2,19 @@
 
 #include <algorithm>
 
+#include "cudaconv/kernel/clamp.h"
 #include "cudaconv/neurons/registry.h"
+#include "cudaconv/normalising.h"
 
 namespace cudaconv {
 
 std::string NeuronForm::usage() const { return nvmatrix::concat(name, std::array{"", "[a]", "[a,b]"}.at(parameters)); }
 
 std::span<const NeuronForm> registered_neurons() { return neurons::Registry::kForms; }
+
+bool fits_in_prologues(Neuron::Kind kind) {
+  return Clamp::is(kind) || std::ranges::count(neurons::Modern::kForms, kind, &NeuronForm::kind) > 0;
+}
 
 const NeuronForm& form_of(Neuron::Kind kind) {
   const auto found = std::ranges::find(registered_neurons(), kind, &NeuronForm::kind);

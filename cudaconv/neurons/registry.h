@@ -28,7 +28,17 @@ struct List {
   }
 };
 
-using Registry = List<Relu, Ident, BoundedRelu, LeakyRelu, Silu, Gelu, HardSwish, Logistic, Tanh, SoftRelu, DoubleRelu,
-                      Linear, Abs, Square, Sqrt, Log>;
+template <class... Lists>
+struct Joined;
+
+template <template <class> class... First, template <class> class... Second>
+struct Joined<List<First...>, List<Second...>> : List<First..., Second...> {};
+
+/// Those of today's nets, which also go into the prologues of convolutions. Each lengthens their build.
+using Modern = List<Silu, Gelu, HardSwish, LeakyRelu>;
+
+using Registry =
+    Joined<Modern,
+           List<Relu, Ident, BoundedRelu, Logistic, Tanh, SoftRelu, DoubleRelu, Linear, Abs, Square, Sqrt, Log>>;
 
 }  // namespace cudaconv::neurons

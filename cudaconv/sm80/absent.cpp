@@ -1,8 +1,21 @@
 // Stands in for the sm80 back end in a build that leaves it out.
-#include "cudaconv/conv_backend.h"
+#include "cudaconv/sm80/depthwise_kernels.h"
 
 namespace cudaconv {
 
 const ConvBackend* sm80_backend() { return nullptr; }
+const ConvBackend* sm80::tiled_depthwise_backend() { return nullptr; }
+
+// resolve_backend() refuses the back end before these are reached.
+// NOLINTBEGIN(readability-named-parameter)
+void sm80::depthwise_fprop(Context&, const ConvShape&, const NVMatrix&, const Normalising*, const NVMatrix&,
+                           const NVMatrix*, const Output&, const NVMatrix*) {
+  throw nvmatrix::DeviceError("this build has no sm80 back end");
+}
+
+void sm80::depthwise_grads(Context&, const ConvShape&, const NVMatrix&, const DepthwiseGrads&) {
+  throw nvmatrix::DeviceError("this build has no sm80 back end");
+}
+// NOLINTEND(readability-named-parameter)
 
 }  // namespace cudaconv

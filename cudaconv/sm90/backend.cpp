@@ -22,21 +22,13 @@ void run_fprop(const ConvCall& call, const sm90::FpropProblem& problem, const NV
                const NVMatrix* bias, const Output& out, const NVMatrix* argmax = nullptr) {
   Context& context = call.context;
   const NVMatrix& target = out.matrix;
+  const NVMatrix source = aligned(context, images);
   const NVMatrix* mask = out.epilogue.mask();
-  const auto run = [&](const Output& output) {
-    sm90::fprop(
-        call, problem,
-        {aligned(context, images), problem.backward ? aligned(context, weights) : boxable(call, weights), bias, argmax},
-        output);
-  };
   // TMA stores whole packs.
-  if (target.takes_whole_packs() && (mask == nullptr || mask->is_aligned())) {
-    if (mask == nullptr || !out.epilogue.accumulate) return run(out);
-    run({target, {.accumulate = true, .rectify = out.epilogue.rectify}});
-    return affine(context, target, 1, nullptr, {target, {.gate = mask}});
-  }
+  if (target.takes_whole_packs() && (mask == nullptr || mask->is_aligned()))
+    return sm90::fprop_of_whole_images(call, problem, {source, weights, bias, argmax}, out);
   const NVMatrix plain(target.rows(), target.cols(), target.dtype(), target.device());
-  run(plain);
+  sm90::fprop_of_whole_images(call, problem, {source, weights, bias, argmax}, plain);
   affine(context, plain, 1, nullptr, out);
 }
 
@@ -70,6 +62,16 @@ void weight_grad(const ConvCall& call, const NVMatrix& x, const NVMatrix& dy, co
 }
 
 }  // namespace
+
+void sm90::fprop_of_whole_images(const ConvCall& call, const FpropProblem& problem, const FpropOperands& operands,
+                                 const Output& out) {
+  const NVMatrix weights = problem.backward ? aligned(call.context, operands.weights) : boxable(call, operands.weights);
+  const FpropOperands boxed{operands.images, weights, operands.bias, operands.argmax, operands.epilogue};
+  const NVMatrix* mask = out.epilogue.mask();
+  if (mask == nullptr || !out.epilogue.accumulate) return fprop(call, problem, boxed, out);
+  fprop(call, problem, boxed, {out.matrix, {.accumulate = true, .rectify = out.epilogue.rectify}});
+  affine(call.context, out.matrix, 1, nullptr, {out.matrix, {.gate = mask}});
+}
 
 const ConvBackend* sm90_backend() {
   static constexpr ConvBackend kBackend{forward,        input_grad,         weight_grad,

@@ -6,9 +6,10 @@
 // Each multiprocessor runs one block, which takes tile after tile. One warp schedules, one thread loads, two
 // warpgroups multiply, and a thread for each of them stores.
 #include "cudaconv/kernel/bias.h"
-#include "cudaconv/sm90/fprop_epilogue.cuh"
-#include "cudaconv/sm90/fprop_scheduler.cuh"
+#include "cudaconv/kernel/normalising.h"
+#include "cudaconv/sm90/fprop_extras.cuh"
 #include "cudaconv/sm90/kernels.h"
+#include "cudaconv/sm90/ptx/registers.cuh"
 #include "cudaconv/sm90/tensor_maps.h"
 
 namespace cudaconv::sm90 {
@@ -21,13 +22,22 @@ constexpr int kLoadingWarp = kSchedulingWarp + 1;
 constexpr int kFirstStoringWarp = kLoadingWarp + 1;
 constexpr int kWarps = kFirstStoringWarp + kWarpgroups;
 constexpr int kRecords = 4;
+
+// Each thread starts with 168. A long epilogue needs more beside its 128 sums, and the other four warps far fewer.
+constexpr int kMultiplyingRegisters = 216;
+constexpr int kOtherRegisters = 72;
+static_assert(kWarps == kMultiplyingWarps + kGroupWarps &&
+              kWarpgroups * kMultiplyingRegisters + kOtherRegisters <= 3 * 168);
 static_assert(kRecords * sizeof(TileRecord) <= kRecordBytes);
 
 struct FpropPass {
   CUtensorMap weight_map, image_map, target_map;
-  CUtensorMap extra_map;  // the mask, or the argmax
+  CUtensorMap extra_map;  // the operand, or the argmax
   FpropScheduler schedule;
   BiasRef<float> bias;
+  NormalisingRef normalise;
+  ChannelSums sums;
+  Signs signs;
   int group_rows, output_pixels;
   Operand operand;
   bool local, groups_apart, rectify, pooled, has_argmax, bias_follows_pixels;
@@ -42,6 +52,10 @@ struct FpropPass {
   __device__ int slab_line_bytes() const { return sizeof(nvmatrix::BFloat16) << schedule.slab_shift; }
   __device__ int images_offset() const { return row_boxes() * weight_box_bytes; }
   __device__ int argmax_offset() const { return result_bytes / 2; }
+
+  __device__ ThreadRows rows_at(int group, int row) const {
+    return {group * group_rows + row, (group + 1) * group_rows};
+  }
 
   __device__ int first_row(const TileRecord& tile, int warpgroup) const {
     return tile.first_row + (shares_strip() ? warpgroup * kSliceRows : 0);
@@ -178,6 +192,29 @@ __device__ inline float2 biases_at(const FpropPass& pass, int group, int row, in
   return {get(row), get(row + 8)};
 }
 
+// The norm of a thread's two rows. It is loaded before a tile is multiplied, and first looked at after.
+struct RowNorms {
+  NormalisingRef::Channel first, second;
+
+  __device__ void load(const NormalisingRef& norm, const ThreadRows& rows) {
+    first = norm.channel(min(rows.channel(0), rows.end - 1));
+    second = norm.channel(min(rows.channel(1), rows.end - 1));
+  }
+
+  __device__ float2 gains() const { return {first.gain(), second.gain()}; }
+  __device__ float2 biases() const {
+    return {first.bias - first.mean * first.gain(), second.bias - second.mean * second.gain()};
+  }
+};
+
+__device__ inline void clear_sums(const FpropPass& pass, int warpgroup, int line) {
+#pragma unroll 1
+  for (int group = 0; group < pass.schedule.groups.value(); ++group) {
+#pragma unroll 1
+    for (int row = line; row < pass.group_rows; row += kSliceRows) pass.sums.clear(pass.rows_at(group, row), warpgroup);
+  }
+}
+
 template <int kSums>
 __device__ __forceinline__ void add_pixel_biases(const FpropPass& pass, const TileRecord& tile, int warpgroup, int row,
                                                  float (&sums)[kSums]) {
@@ -193,10 +230,10 @@ __device__ __forceinline__ void add_pixel_biases(const FpropPass& pass, const Ti
   }
 }
 
-template <int kSums>
+template <bool kLong, int kSums>
 __device__ __forceinline__ void leave(const FpropPass& pass, SharedAddress boxes, const Results& results,
                                       const float (&sums)[kSums]) {
-  if constexpr (kSums % 64 == 0) {
+  if constexpr (!kLong && kSums % 64 == 0) {
     const SharedAddress argmax = boxes + pass.argmax_offset();
     if constexpr (kSums == 128) {
       if (pass.pooled && pass.slab_line_bytes() == kLineBytes)
@@ -207,6 +244,7 @@ __device__ __forceinline__ void leave(const FpropPass& pass, SharedAddress boxes
   results.leave(sums, pass.operand, pass.rectify);
 }
 
+template <bool kLong>
 __device__ __forceinline__ void multiply(const FpropPass& pass, const Space& space, int warp) {
   const int warpgroup = warp / kGroupWarps;
   const int warp_row = warp % kGroupWarps * kRowsPerWarp;
@@ -217,65 +255,91 @@ __device__ __forceinline__ void multiply(const FpropPass& pass, const Space& spa
   const std::uint64_t images = ptx::operand_after(pass.image_layout, space.boxes + pass.images_offset() + own_images);
   Ring ring = space.stages();
   const Ring handover = space.handover(warpgroup);
+  const int line = warp_row + lane_index() / 4;
+  const int slab_shift = pass.schedule.slab_shift;
+  const SharedAddress boxes = space.results(warpgroup);
   await_earlier_kernels();
+  if (kLong && pass.sums) clear_sums(pass, warpgroup, line);
   for (int wave = 0; pass.schedule.has_tile(wave); ++wave) {
     const TileRecord& tile = space.open_record(wave);
     const int steps = uniform(tile.steps);
-    const int row = pass.first_row(tile, warpgroup) + warp_row + lane_index() / 4;
+    const int columns = uniform(tile.columns);
+    const int row = pass.first_row(tile, warpgroup) + line;
+    const auto rows = [&] { return pass.rows_at(tile.group, row); };
     const float2 biases = pass.bias_follows_pixels ? float2{} : biases_at(pass, tile.group, row, tile.pixel);
-    with_constant<kColumnStep, kMaxColumns>(uniform(tile.columns), [&]<int kColumns>() {
+    RowNorms norms{{0, 1, 1, biases.x}, {0, 1, 1, biases.y}};
+    if (kLong && pass.normalise) norms.load(pass.normalise, rows());
+    float2 channel_sums = kLong && pass.sums ? pass.sums.load(rows(), warpgroup) : float2{};
+    std::uint32_t signs[Signs::kWords] = {};
+    if (kLong && pass.signs.are_read()) pass.signs.load(rows(), tile.slabs[warpgroup], slab_shift, signs);
+    with_constant<kColumnStep, kMaxColumns>(columns, [&]<int kColumns>() {
       float sums[kColumns / 2] = {};
       with_constant<1, kMaxSlices>(
           pass.slices, [&]<int kSlices>() { multiply_tile<kSlices>(pass, ring, weights, images, steps, sums); });
       if (pass.bias_follows_pixels) add_pixel_biases(pass, tile, warpgroup, row, sums);
+      if (kLong && pass.sums) ChannelSums::add(channel_sums, tile.slabs[warpgroup], slab_shift, sums);
       ptx::barrier_wait(handover.emptied(0), wave % 2);
-      const SharedAddress boxes = space.results(warpgroup);
-      leave(pass, boxes, Results(boxes, pass.schedule.slab_shift, warp_row, biases), sums);
+      leave<kLong>(
+          pass, boxes,
+          Results(boxes, slab_shift, warp_row, kLong ? norms.gains() : float2{1, 1}, kLong ? norms.biases() : biases),
+          sums);
     });
+    // uniform() keeps the compiler from working out all their addresses before the first tile, and spilling them.
+    if (kLong && pass.signs.are_read()) Signs::mask(boxes, line, uniform(slab_shift), columns, signs);
+    if (kLong && pass.signs.are_written()) Signs::collect(boxes, line, uniform(slab_shift), columns, signs);
     ptx::fence_async_proxy();
     ptx::barrier_arrive(handover.filled(0));
+    if (kLong && pass.signs.are_written()) pass.signs.store(rows(), tile.slabs[warpgroup], slab_shift, signs);
+    if (kLong && pass.sums) pass.sums.store(rows(), warpgroup, channel_sums);
     space.close_record(wave);
   }
 }
 
+// A box takes the next tile's operand as soon as its results have left, while the others' are still on their way.
 __device__ __forceinline__ void store(const FpropPass& pass, const Space& space, int warpgroup) {
   const Ring handover = space.handover(warpgroup);
   const SharedAddress boxes = space.results(warpgroup);
   const int box_bytes = kSliceRows * pass.slab_line_bytes();
   const int shrink = pass.pooled ? 1 : 0;
+  const int slabs = pass.schedule.width >> 2 * shrink;
   ptx::prefetch_map(pass.target_map);
   await_earlier_kernels();
   for (int wave = 0; pass.schedule.has_tile(wave); ++wave) {
     const TileRecord& tile = space.open_record(wave);
     const int row = pass.first_row(tile, warpgroup);
     const int group = tile.group;
-    const auto for_each_slab = [&](const auto& visit) {
-#pragma unroll 1
-      for (int i = 0; i < pass.schedule.width >> 2 * shrink; ++i) {
-        const Spot slab = tile.slabs[warpgroup][i << 2 * shrink];
-        if (slab.exists && row < pass.group_rows) visit(i, slab.first_case, slab.x >> shrink, slab.y >> shrink);
-      }
-    };
     int bytes = 0;
-    if (pass.operand != Operand::kNone) {
-      for_each_slab([&](int i, int first_case, int x, int y) {
-        ptx::load_box(boxes + i * box_bytes, pass.operand == Operand::kMask ? pass.extra_map : pass.target_map,
-                      handover.emptied(0), first_case, row, x, y, group);
-        bytes += box_bytes;
-      });
+#pragma unroll 1
+    for (int i = 0; pass.operand != Operand::kNone && i < slabs; ++i) {
+      const Spot slab = tile.slabs[warpgroup][i];
+      if (!slab.exists || row >= pass.group_rows) continue;
+      ptx::wait_until_stores_have_read(slabs - 1 - i);
+      ptx::load_box(boxes + i * box_bytes, pass.extra_map, handover.emptied(0), slab.first_case, row, slab.x, slab.y,
+                    group);
+      bytes += box_bytes;
     }
+    ptx::wait_until_stores_have_read();
     ptx::barrier_expect(handover.emptied(0), bytes);
     ptx::barrier_wait(handover.filled(0), wave % 2);
-    for_each_slab([&](int i, int first_case, int x, int y) {
-      ptx::store_box(pass.target_map, boxes + i * box_bytes, first_case, row, x, y, group);
-      if (!pass.has_argmax) return;
-      ptx::store_box(pass.extra_map, boxes + pass.argmax_offset() + i * box_bytes / 2, first_case, row, x, y, group);
-    });
+#pragma unroll 1
+    for (int i = 0; i < slabs; ++i) {
+      const Spot slab = tile.slabs[warpgroup][i << 2 * shrink];
+      const int x = slab.x >> shrink, y = slab.y >> shrink;
+      if (slab.exists && row < pass.group_rows) {
+        ptx::store_box(pass.target_map, boxes + i * box_bytes, slab.first_case, row, x, y, group);
+        if (pass.has_argmax)
+          ptx::store_box(pass.extra_map, boxes + pass.argmax_offset() + i * box_bytes / 2, slab.first_case, row, x, y,
+                         group);
+      }
+      ptx::commit_stores();
+    }
     space.close_record(wave);
-    ptx::wait_until_stores_have_read();
   }
+  ptx::wait_until_stores_have_read();
 }
 
+// The parts of a LongEpilogue have a kernel of their own, since their code would slow the short launches of small nets.
+template <bool kLong>
 __global__ void __launch_bounds__(kWarps* kWarpSize, 1) fprop_kernel(const __grid_constant__ FpropPass pass) {
   __shared__ TileRecord records[kRecords];
   const Space space(pass, records);
@@ -291,11 +355,15 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, 1) fprop_kernel(const __gri
   ptx::fence_async_proxy();
   __syncthreads();
   if (warp < kMultiplyingWarps) {
-    multiply(pass, space, warp);
-  } else if (warp == kSchedulingWarp) {
-    schedule(pass, space);
-  } else if (ptx::elect_one()) {
-    warp == kLoadingWarp ? load(pass, space) : store(pass, space, warp - kFirstStoringWarp);
+    if constexpr (kLong) ptx::take_registers<kMultiplyingRegisters>();
+    multiply<kLong>(pass, space, warp);
+  } else {
+    if constexpr (kLong) ptx::give_up_registers<kOtherRegisters>();
+    if (warp == kSchedulingWarp) {
+      schedule(pass, space);
+    } else if (ptx::elect_one()) {
+      warp == kLoadingWarp ? load(pass, space) : store(pass, space, warp - kFirstStoringWarp);
+    }
   }
 }
 
@@ -307,7 +375,8 @@ ImageShape group_of(const ImageShape& image, int groups, int shrink = 1) {
 
 void fprop(const ConvCall& call, const FpropProblem& problem, const FpropOperands& operands, const Output& out) {
   const ConvShape& shape = problem.shape;
-  const int multiprocessors = nvmatrix::gpu_info(call.context.device()).multiprocessors;
+  const int multiprocessors =
+      std::min(nvmatrix::gpu_info(call.context.device()).multiprocessors, kConvSumParts / kWarpgroups);
   const FpropPlan plan = choose(fprop_plans(problem, multiprocessors), call.tile);
   const Strips strips(problem, plan);
   const ImageShape source = group_of(problem.source(), shape.groups);
@@ -317,7 +386,9 @@ void fprop(const ConvCall& call, const FpropProblem& problem, const FpropOperand
     return Axis{Divisor(shape.stride.*side), shape.padding.*side, shape.kernel.*side, source_length,
                 plan.box.grid.*side,         problem.backward};
   };
-  const NVMatrix* extra = problem.pooled ? operands.argmax : out.epilogue.mask();
+  const LongEpilogue& epilogue = operands.epilogue;
+  const NVMatrix* addend = out.epilogue.accumulate ? &out.matrix : epilogue.addend;
+  const NVMatrix* extra = problem.pooled ? operands.argmax : addend != nullptr ? addend : out.epilogue.mask();
   const CUtensorMap target_map = tensor_map(out.matrix, target, {plan.slab_cases, kSliceRows});
   const int slice_bytes = kSliceDepth * plan.slab_line_bytes();
   const FpropPass pass{
@@ -340,10 +411,13 @@ void fprop(const ConvCall& call, const FpropProblem& problem, const FpropOperand
                    .channel_boxes = plan.box.channel_boxes,
                    .slides = plan.slides},
       .bias = BiasRef<float>(operands.bias, shape),
+      .normalise = NormalisingRef(epilogue.normalise),
+      .sums = ChannelSums(epilogue.sums),
+      .signs = Signs(epilogue, target, problem.cases),
       .group_rows = target.channels,
       .output_pixels = static_cast<int>(shape.output.pixels()),
       .operand = out.epilogue.mask() != nullptr ? Operand::kMask
-                 : out.epilogue.accumulate      ? Operand::kOldValues
+                 : addend != nullptr            ? Operand::kAddend
                                                 : Operand::kNone,
       .local = shape.local,
       .groups_apart = operands.weights.cols() == target.channels,
@@ -364,7 +438,8 @@ void fprop(const ConvCall& call, const FpropProblem& problem, const FpropOperand
       .image_loads = plan.image_loads(),
       .result_bytes = plan.result_bytes(),
       .image_layout = ptx::operand_layout(plan.slab_line_bytes(), plan.slides ? slice_bytes : plan.image_box_bytes())};
-  start(call.context, fprop_kernel,
+  const bool is_long = epilogue.sums != nullptr || epilogue.normalise != nullptr || epilogue.signs != nullptr;
+  start(call.context, is_long ? fprop_kernel<true> : fprop_kernel<false>,
         {static_cast<unsigned>(std::min(pass.schedule.tiles, multiprocessors)), kWarps * kWarpSize,
          SharedSpace::bytes_for(plan.stages() * plan.stage_bytes() + kWarpgroups * plan.result_bytes())},
         pass);

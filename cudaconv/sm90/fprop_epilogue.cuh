@@ -12,13 +12,13 @@ namespace cudaconv::sm90 {
 using namespace nvmatrix::kernel;
 
 /// What the boxes hold beforehand.
-enum class Operand : std::uint8_t { kNone, kOldValues, kMask };
+enum class Operand : std::uint8_t { kNone, kAddend, kMask };
 
 class Results {
  public:
-  /// `biases` are those of the thread's two rows.
-  __device__ Results(SharedAddress boxes, int slab_shift, int first_row, float2 biases)
-      : slab_shift_(slab_shift), first_row_(first_row), biases_(biases) {
+  /// `gains` and `biases` are those of the thread's two rows.
+  __device__ Results(SharedAddress boxes, int slab_shift, int first_row, float2 gains, float2 biases)
+      : slab_shift_(slab_shift), first_row_(first_row), gains_(gains), biases_(biases) {
     const int line = (first_row + lane_index() % kRowsPerWarp) << (slab_shift + 1);
     line_ = boxes + line;
     swizzle_ = (line / kLineBytes & pack_mask()) ^ lane_index() / kRowsPerWarp;
@@ -30,17 +30,10 @@ class Results {
       for_each_chunk<kSums>([&](int first) { return rounded<true>(sums, first); });
     } else if (operand == Operand::kNone) {
       for_each_chunk<kSums>([&](int first) { return rounded<false>(sums, first); });
+    } else if (operand == Operand::kMask) {
+      combine(sums, rectify, [](Pair own, Pair held) { return own & greater_mask(held, 0); });
     } else {
-      for_each_chunk<kSums>([&](int first) {
-        const Texel held = ptx::load_matrices(chunk(first / kSumsPerChunk));
-        Texel values = rounded<false>(sums, first);
-        for (int i = 0; i < 4; ++i) {
-          Pair& pair = values.word[i];
-          pair = operand == Operand::kMask ? pair & greater_mask(held.word[i], 0) : add_pairs(pair, held.word[i]);
-          if (rectify) pair = rectify_pair(pair);
-        }
-        return values;
-      });
+      combine(sums, rectify, [](Pair own, Pair held) { return add_pairs(own, held); });
     }
   }
 
@@ -87,11 +80,31 @@ class Results {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const float bias = i % 2 == 0 ? biases_.x : biases_.y;
-      const float low = sums[first + 2 * i] + bias;
-      const float high = sums[first + 2 * i + 1] + bias;
+      const float gain = i % 2 == 0 ? gains_.x : gains_.y;
+      const float low = fmaf(sums[first + 2 * i], gain, bias);
+      const float high = fmaf(sums[first + 2 * i + 1], gain, bias);
       values.word[i] = kRectify ? ptx::to_rectified_pair(low, high) : to_bfloat16_pair(low, high);
     }
     return values;
+  }
+
+  // With what the boxes hold, which is loaded a few chunks ahead.
+  template <int kSums, class Combine>
+  __device__ __forceinline__ void combine(const float (&sums)[kSums], bool rectify, const Combine& with) const {
+    constexpr int kChunks = kSums / kSumsPerChunk;
+    constexpr int kAhead = kChunks < 4 ? kChunks : 4;
+    const Pair least = rectify ? 0 : 0xff80ff80U;  // minus infinity
+    Texel held[kAhead];
+#pragma unroll
+    for (int i = 0; i < kAhead; ++i) held[i] = ptx::load_matrices(chunk(i));
+    for_each_chunk<kSums>([&](int first) {
+      const int index = first / kSumsPerChunk;
+      Texel values = rounded<false>(sums, first);
+      for (int i = 0; i < 4; ++i)
+        values.word[i] = larger_pair(with(values.word[i], held[index % kAhead].word[i]), least);
+      if (index + kAhead < kChunks) held[index % kAhead] = ptx::load_matrices(chunk(index + kAhead));
+      return values;
+    });
   }
 
   template <int kSums, class Make>
@@ -104,7 +117,7 @@ class Results {
 
   SharedAddress line_;
   int slab_shift_, first_row_, swizzle_;
-  float2 biases_;
+  float2 gains_, biases_;
 };
 
 }  // namespace cudaconv::sm90

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cudaconv/conv_backend.h"
+#include "cudaconv/fused_conv.h"
 #include "cudaconv/sm90/fprop_plan.h"
 
 namespace cudaconv::sm90 {
@@ -11,11 +12,16 @@ struct FpropOperands {
   const NVMatrix& weights;  // see fprop()
   const NVMatrix* bias = nullptr;
   const NVMatrix* argmax = nullptr;
+  LongEpilogue epilogue{};
 };
 
 /// The weights are flipped for an input gradient. A box of them starts at a whole pack, so groups that do not must be
 /// apart: one below the other in each bank, as they are when flipped. The epilogue cannot both accumulate and mask.
 void fprop(const ConvCall& call, const FpropProblem& problem, const FpropOperands& operands, const Output& out);
+
+/// The same for any weights and any Output. Only the images must be whole.
+void fprop_of_whole_images(const ConvCall& call, const FpropProblem& problem, const FpropOperands& operands,
+                           const Output& out);
 
 void set_groups_apart(const ConvCall& call, const NVMatrix& weights, const NVMatrix& apart);
 

@@ -42,6 +42,11 @@ NVMATRIX_HD Pair larger_pair(Pair a, Pair b) {
                     select_halves(greater_mask(a, b) | mask_of(is_nan(low_of(a)), is_nan(high_of(a))), a, b));
 }
 
+NVMATRIX_HD Pair smaller_pair(Pair a, Pair b) {
+  NVMATRIX_ON_PAIRS("min.NaN.bf16x2", a, b,
+                    select_halves(greater_mask(b, a) | mask_of(is_nan(low_of(a)), is_nan(high_of(a))), a, b));
+}
+
 NVMATRIX_HD Pair rectify_pair(Pair a) { return larger_pair(a, 0); }
 
 #undef NVMATRIX_ON_PAIRS

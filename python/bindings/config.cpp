@@ -39,9 +39,10 @@ py::list describe_nodes(const Graph& graph) {
 }
 
 py::tuple describe_step(const Graph& graph, const std::string& backend, const std::string& precision, Index cases,
-                        bool training) {
+                        bool training, Fusion fusion) {
   const DType storage = choose_engine({.precision = precision}).storage;
-  const PlanDescription plan = describe_plan(graph, {cudaconv::parse_backend(backend), storage, cases, training});
+  const PlanDescription plan =
+      describe_plan(graph, {cudaconv::parse_backend(backend), storage, cases, training, fusion});
   py::list ops;
   for (const OpDescription& op : plan.ops) {
     ops.append(py::dict("label"_a = op.label, "name"_a = op.name, "prologue"_a = op.prologue,

@@ -99,10 +99,12 @@ class Conv : public OnTarget {
   }
 
   static auto image_tiles(const sm90::FpropProblem& problem) {
+    if (problem.shape.is_depthwise()) return std::vector<std::optional<int>>{std::nullopt};
     return tiles([&](int multiprocessors) { return sm90::fprop_plans(problem, multiprocessors); });
   }
 
   static auto weight_tiles(const Problem& p) {
+    if (p.shape.is_depthwise()) return std::vector<std::optional<int>>{std::nullopt};
     return tiles(
         [&](int multiprocessors) { return sm90::wgrad_plans(p.shape, p.cases, p.cases % 8 == 0, multiprocessors); });
   }
@@ -189,6 +191,17 @@ TEST_P(Conv, SmallGroups) {
   check(problem(33, {3, 5, 9}, 6, {2, 3}, {2, 2}, {1, 2}, 3));    // with two filters for each channel
   check(problem(5, {4, 3, 4}, 126, {2, 2}, {1, 1}, {0, 0}, 2));   // which pushes a group into a second tile
   check(as_local(problem(33, {10, 5, 9}, 34, {2, 2}, {2, 2}, {1, 1}, 2)));
+}
+
+TEST_P(Conv, SmallDepthwiseFiltersOfEverySizeAndPadding) {
+  for (const auto& [side, stride] : {std::pair{3, 1}, {3, 2}, {5, 1}, {5, 2}, {7, 1}}) {
+    const auto check_on = [&](int cases, ImageShape input, Extent padding) {
+      check(problem(cases, input, input.channels, {side, side}, {stride, stride}, padding, input.channels));
+    };
+    check_on(35, {3, 7, 10}, {side / 2, side / 2});
+    check_on(2, {2, 90, 7}, {0, 1});           // in several segments
+    check_on(9, {2, 1, 2}, {side + 2, side});  // some windows lie wholly in the padding
+  }
 }
 
 TEST_P(Conv, FirstLayers) {

@@ -107,6 +107,7 @@ TEST_P(Pool, SmallClippedSparseAndHugeWindows) {
   check(33, {.input = {5, 5, 9}, .outputs = {3, 5}, .window = {3, 2}, .stride = {2, 2}, .start = {-1, -1}});
   check(9, {.input = {2, 5, 9}, .outputs = {2, 2}, .window = {1, 2}, .stride = {2, 4}, .start = {1, 2}});
   check(9, {.input = {2, 20, 19}, .outputs = {2, 1}, .window = {18, 19}, .stride = {3, 1}});  // places exceed a byte
+  check(35, {.input = {2, 14, 25}, .outputs = {2, 2}, .window = {13, 22}, .stride = {4, 5}, .start = {-2, -1}});
 }
 
 TEST_P(Pool, SmallSquareWindowsFromEveryStart) {

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import convnet
+from convnet.bench.ceilings import Ceilings
 from convnet.bench.texture import verdict
 from samples import INPUTS, SMALL, classifier, learnable, write
 
@@ -58,6 +59,19 @@ def test_a_users_net_is_timed_and_profiled(command, device):
         most = (row["us"] + half_digit) / (total - half_digit * len(profile))
         assert 100 * least - half_digit <= row["percent"] <= 100 * most + half_digit
     assert command(*words).out.split()[:4] == ["net", "batch", "ms", "mib"]
+
+
+def test_a_floor_is_the_longer_of_the_flops_and_the_bytes(command, monkeypatch):
+    config = write("mine.cfg", "net version=3", *INPUTS, *SMALL)
+    net = ["--layer-def", config, "--data-dims=3x6x5,1", "--json"]
+    planned = json.loads(command("describe", *net, "--plan", "--backend=cpu").out)["operations"]
+    monkeypatch.setattr(Ceilings, "measure", lambda device, precision: Ceilings(1e6, 4e6))
+    floors = {
+        row["operation"]: row["floor_us"] for row in rows_of(command("bench", "net", *net, "--profile", "--device=cpu"))
+    }
+    conv, gather = (next(op for op in planned if op["label"].endswith(end)) for end in ("conv.forward", ".gather"))
+    assert conv["flops"] / 4 > conv["bytes"]
+    assert (floors["conv.forward"], floors[gather["label"]]) == (conv["flops"] / 4, gather["bytes"])
 
 
 def test_runs_give_each_seeds_accuracy_and_the_time_of_all_its_work(command, device, monkeypatch):

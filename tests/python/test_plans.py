@@ -17,9 +17,9 @@ STEPS = {
     "cifar10-11pct": ("3x24x24,1", 128, 10, 44, 170_654_376),
     "cifar10-94": ("3x32x32,1", 2048, 10, 70, 5_304_618_400),
     "demo": ("1x8x8,1", 32, 10, 27, 3_183_912),
-    "resnet18": ("3x224x224,1", 256, 1000, 196, 15_967_928_048),
-    "resnet50": ("3x224x224,1", 256, 1000, 493, 72_465_301_232),
-    "small-images": ("1x28x28,1", 128, 10, 72, 528_114_344),
+    "resnet18": ("3x224x224,1", 256, 1000, 198, 14_362_595_312),
+    "resnet50": ("3x224x224,1", 256, 1000, 579, 56_973_339_632),
+    "small-images": ("1x28x28,1", 128, 10, 77, 477_045_160),
     "vgg11": ("3x224x224,1", 64, 1000, 82, 7_594_848_496),
 }
 
@@ -123,6 +123,5 @@ def test_a_plan_that_cannot_be_is_refused(refused, tiny, flags, message):
 if __name__ == "__main__":
     for net in STEPS:
         step = json.loads(subprocess.check_output([sys.executable, "-m", "convnet", *words(net)]))
-        print(
-            f'    "{net}": ("{STEPS[net][0]}", {STEPS[net][1]}, {STEPS[net][2]}, {len(step["operations"])}, {step["bytes"]:_}),'
-        )
+        inputs, mini, classes = STEPS[net][:3]
+        print(f'    "{net}": ("{inputs}", {mini}, {classes}, {len(step["operations"])}, {step["bytes"]:_}),')

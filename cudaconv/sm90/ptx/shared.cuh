@@ -16,6 +16,12 @@ __device__ inline nvmatrix::kernel::Texel load_shared(SharedAddress address) {
   return texel;
 }
 
+__device__ inline void store_shared(SharedAddress address, const nvmatrix::kernel::Texel& texel) {
+  asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(texel.word[0]), "r"(texel.word[1]),
+               "r"(texel.word[2]), "r"(texel.word[3])
+               : "memory");
+}
+
 /// Sixteen bytes.
 __device__ inline void zero_shared(SharedAddress address) {
   asm volatile("st.shared.v4.b32 [%0], {0, 0, 0, 0};" ::"r"(address) : "memory");

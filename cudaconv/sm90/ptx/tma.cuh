@@ -25,9 +25,17 @@ __device__ inline void store_box(const CUtensorMap& map, SharedAddress source, i
                : "memory");
 }
 
-/// After this, the sources of all the caller's stores may be written again.
-__device__ inline void wait_until_stores_have_read() {
-  asm volatile("cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;" ::: "memory");
+/// Ends a group of the caller's stores, which may be empty.
+__device__ inline void commit_stores() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
+
+/// After this, the sources of all the caller's groups but the last `pending` may be written again.
+__device__ inline void wait_until_stores_have_read(int pending = 0) {
+  switch (pending) {
+    case 0: asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory"); break;
+    case 1: asm volatile("cp.async.bulk.wait_group.read 1;" ::: "memory"); break;
+    case 2: asm volatile("cp.async.bulk.wait_group.read 2;" ::: "memory"); break;
+    default: asm volatile("cp.async.bulk.wait_group.read 3;" ::: "memory");
+  }
 }
 
 __device__ inline void prefetch_map(const CUtensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }

@@ -46,9 +46,9 @@ def _cudnn_timer(torch: Any, layer: ConvLayer, name: str, channels: int, device:
 
     x, w = (
         random(layer.cases, channels, layer.side, layer.side),
-        random(layer.filters, channels, layer.kernel, layer.kernel),
+        random(layer.filters, channels // layer.groups, layer.kernel, layer.kernel),
     )
-    geometry = ([layer.stride] * 2, [layer.padding] * 2, [1, 1], False, [0, 0], 1)
+    geometry = ([layer.stride] * 2, [layer.padding] * 2, [1, 1], False, [0, 0], layer.groups)
     dy = torch.ops.aten.convolution(x, w, None, *geometry)
     if name == "forward":
         return _replay_timer(torch, lambda: torch.ops.aten.convolution(x, w, None, *geometry))

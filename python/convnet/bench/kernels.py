@@ -18,6 +18,7 @@ class ConvLayer:
     stride: int
     padding: int
     local: bool = False
+    groups: int = 1
 
     @property
     def is_first(self) -> bool:
@@ -51,6 +52,17 @@ CONV_LAYERS = {
     "resnet-7": ConvLayer(256, 512, 7, 512, 3, 1, 1),
     "speedrun-7": ConvLayer(2048, 256, 7, 256, 3, 1, 1),
     "speedrun-3": ConvLayer(2048, 256, 3, 256, 3, 1, 1),
+    "1x1-widen-56": ConvLayer(256, 64, 56, 256, 1, 1, 0),
+    "1x1-narrow-28": ConvLayer(256, 512, 28, 128, 1, 1, 0),
+    "1x1-widen-14": ConvLayer(256, 256, 14, 1024, 1, 1, 0),
+    "1x1-narrow-7": ConvLayer(256, 2048, 7, 512, 1, 1, 0),
+    "strided-3x3-56": ConvLayer(256, 128, 56, 128, 3, 2, 1),
+    "strided-1x1-28": ConvLayer(256, 512, 28, 1024, 1, 2, 0),
+    "grouped-14": ConvLayer(64, 512, 14, 512, 3, 1, 1, groups=32),
+    "depthwise-3-56": ConvLayer(128, 144, 56, 144, 3, 1, 1, groups=144),
+    "depthwise-3-s2": ConvLayer(128, 96, 112, 96, 3, 2, 1, groups=96),
+    "depthwise-5-28": ConvLayer(128, 240, 28, 240, 5, 1, 2, groups=240),
+    "depthwise-7-14": ConvLayer(128, 384, 14, 384, 7, 1, 3, groups=384),
 }
 
 
@@ -76,7 +88,15 @@ def _random(shape: tuple[int, ...], cols: int, dtype: str, device: str) -> NVMat
 
 def conv_kernels(layer: ConvLayer, dtype: str, device: str) -> Iterator[Kernel]:
     image = (layer.channels, layer.side, layer.side)
-    conv = ops.Conv(image, layer.filters, layer.kernel, stride=layer.stride, padding=layer.padding, local=layer.local)
+    conv = ops.Conv(
+        image,
+        layer.filters,
+        layer.kernel,
+        stride=layer.stride,
+        padding=layer.padding,
+        groups=layer.groups,
+        local=layer.local,
+    )
     x, dx, y, dy = (_random(shape, layer.cases, dtype, device) for shape in [image] * 2 + [conv.output_shape] * 2)
     w, dw = (_random(conv.weight_shape[:1], layer.filters, kind, device) for kind in (dtype, "float32"))
     core = conv._core

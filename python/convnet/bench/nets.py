@@ -13,6 +13,7 @@ import numpy as np
 from convnet import _core
 from convnet._common.arguments import Array
 from convnet._common.config import PathLike
+from convnet.bench.ceilings import Ceilings
 from convnet.data.preprocessing import Preprocessing
 from convnet.net import Net
 
@@ -99,15 +100,26 @@ def time_prediction(name: str, workload: Workload, options: dict[str, Any]) -> d
 
 
 def profile(name: str, workload: Workload, options: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """Each operation by itself. In a step some run side by side, so their sum exceeds the step's time."""
+    """Each operation by itself. In a step some run side by side, so their sum exceeds the step's time.
+
+    The floor is the time of its FLOPs or of its bytes, whichever is longer. Operands that fit in a cache can beat it.
+    """
     net, arrays, _ = _prepare(workload, options)
+    timed = net._core.profile(_core.Dataset(list(arrays), True))
+    fusion = options.get("fuse", _core.Fusion.ALL)
+    planned, _ = net._core.graph.plan(net.backend, net.precision, workload.batch, True, fusion)
+    ceilings = Ceilings.measure(net.device, net.precision)
     times: defaultdict[str, float] = defaultdict(float)
-    for label, seconds in net._core.profile(_core.Dataset(list(arrays), True)):
+    floors: defaultdict[str, float] = defaultdict(float)
+    for (label, seconds), operation in zip(timed, planned, strict=True):
         times[label] += seconds
+        floors[label] += ceilings.floor_seconds(operation["flops"], operation["bytes"])
+    total = sum(times.values())
     for label, seconds in times.items():
         yield {
             "net": name,
             "operation": label,
             "us": round(seconds * 1e6, 1),
-            "percent": round(100 * seconds / sum(times.values()), 1),
+            "percent": round(100 * seconds / total, 1),
+            "floor_us": round(floors[label] * 1e6, 1),
         }

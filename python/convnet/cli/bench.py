@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--plot", type=Path, metavar="FILE.png", help="texture: also draw the ratios")
     parser.add_argument("--no-cudnn", action="store_true", help="conv: leave cuDNN out, even if PyTorch is installed")
     parser.add_argument("--batch", type=counting(1), help="net: the minibatch, in place of the usual one")
-    parser.add_argument("--profile", action="store_true", help="net: time each operation of each layer")
+    parser.add_argument("--profile", action="store_true", help="net: time each operation, beside its floor")
     parser.add_argument("--predict", action="store_true", help="net: time one call of predict() instead")
     parser.add_argument("--unfused-update", action="store_true", help="net: store each gradient, as ranks must")
     parser.add_argument("--layer-def", help="net: time this net of your own; it needs --data-dims. runs: the net")

@@ -1,4 +1,4 @@
-"""Lists a net's layers with their shapes, parameters and FLOPs, or the operations of its step. It allocates no weights."""
+"""Lists a net's layers with their shapes, parameters and FLOPs, or its step's operations. It allocates no weights."""
 
 import argparse
 import json

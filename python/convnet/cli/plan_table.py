@@ -25,7 +25,7 @@ def describe_plan(graph: _core.Graph, backend: str, precision: str, cases: int, 
     precision = _PRECISIONS[backend][0] if precision == "auto" else precision
     if precision not in _PRECISIONS[backend]:
         raise ConfigError(f"the back end {backend} cannot run {precision}; use {' or '.join(_PRECISIONS[backend])}")
-    operations, arena_bytes = graph.plan(backend, precision, cases, training)
+    operations, arena_bytes = graph.plan(backend, precision, cases, training, _core.Fusion.ALL)
     return {
         "backend": backend,
         "precision": precision,

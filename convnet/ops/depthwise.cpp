@@ -1,0 +1,38 @@
+#include "convnet/ops/depthwise.h"
+
+#include "cudaconv/depthwise.h"
+
+namespace convnet::op {
+namespace {
+
+Slots prologue_for(const cudaconv::ConvShape& shape) {
+  return can_normalise_in_depthwise(shape) ? Slots{Slot::kNormalise, Slot::kPrologueNeuron} : Slots{};
+}
+
+}  // namespace
+
+Slots DepthwiseFprop::prologue(Backend /*backend*/) const { return prologue_for(shape); }
+Slots DepthwiseGrad::prologue(Backend /*backend*/) const { return prologue_for(shape); }
+
+Slots DepthwiseFprop::epilogue(Backend /*backend*/) const {
+  return can_normalise_in_depthwise(shape) ? Slots{Slot::kSums, Slot::kRelu} : Slots{Slot::kRelu};
+}
+
+Index DepthwiseFprop::sum_parts() const { return depthwise_sum_parts(shape, cases); }
+
+void DepthwiseFprop::run(const Launch& on) const {
+  const std::optional<cudaconv::Normalising> before = on.normalising(x.before);
+  const auto* sums = find_step<step::Sums>(y.after);
+  depthwise_forward(on.context, shape, on[x], before ? &*before : nullptr, on[weights], on.optional(bias), on.output(y),
+                    sums != nullptr ? &on[sums->sums] : nullptr);
+}
+
+void DepthwiseGrad::run(const Launch& on) const {
+  const std::optional<cudaconv::Normalising> before = on.normalising(x.before);
+  const std::optional<cudaconv::Output> output = dx ? std::optional(on.output(dx)) : std::nullopt;
+  depthwise_backward(on.context, shape, on[dy],
+                     {on.optional(weights), output ? &*output : nullptr, on.optional(x), before ? &*before : nullptr,
+                      on.optional(dw), dw.accumulate});
+}
+
+}  // namespace convnet::op

@@ -1,0 +1,44 @@
+// Convolutions with a longer epilogue than an Output can say, for a planner. Only the sm90 back end has them, and only
+// for images that are whole matrices or runs of their rows. Not part of the public interface.
+#pragma once
+
+#include "cudaconv/conv.h"
+#include "cudaconv/normalising.h"
+
+namespace cudaconv {
+
+/// In the order in which they are done. Any may be null.
+struct LongEpilogue {
+  /// Gets the sums of each channel and of its squares, in kConvSumParts parts, as batch_norm_finish() takes them. There
+  /// must be no bias.
+  const NVMatrix* sums = nullptr;
+
+  /// It has no neuron, and takes the place of a bias. The values are not rounded before it.
+  const Normalising* normalise = nullptr;
+
+  /// In place of accumulating. The Output's ReLU follows; it cannot have a mask.
+  const NVMatrix* addend = nullptr;
+
+  /// As in a BatchNormRecord: those of the result, or those that it is masked by.
+  const NVMatrix* signs = nullptr;
+  bool masks_by_signs = false;
+};
+
+/// Two for each multiprocessor that a GPU of capability 9.0 can have.
+inline constexpr int kConvSumParts = 288;
+
+inline bool has_long_epilogue(Backend backend, const ConvShape& shape) {
+  return backend == Backend::kSm90 && !shape.is_depthwise() && !shape.local;
+}
+
+/// The kernel moves signs a word at a time.
+inline bool can_take_signs(Index cases) { return cases % 32 == 0; }
+
+void fused_conv_forward(Context& context, const ConvShape& shape, const NVMatrix& x, const NVMatrix& weights,
+                        const NVMatrix* bias, const Output& y, const LongEpilogue& epilogue,
+                        const ConvOptions& options = {});
+
+void fused_conv_input_grad(Context& context, const ConvShape& shape, const NVMatrix& dy, const NVMatrix& flipped,
+                           const Output& dx, const LongEpilogue& epilogue, const ConvOptions& options = {});
+
+}  // namespace cudaconv

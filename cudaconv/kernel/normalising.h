@@ -1,0 +1,92 @@
+// A Normalising as a kernel on bfloat16 sees it.
+#pragma once
+
+#include "cudaconv/kernel/clamp.h"
+#include "cudaconv/kernel/neuron_maths.h"
+#include "cudaconv/normalising.h"
+
+namespace cudaconv {
+
+template <class T>
+struct NormalisedChannel {
+  using R = Real<T>;
+
+  R mean, inverse_deviation, scale, bias;
+  R mean_grad, spread_grad;  // what the batch's statistics take out of the gradient
+
+  NVMATRIX_HD R gain() const { return scale * inverse_deviation; }
+
+  // One rounding on the GPU, always: all kernels must agree on which side of a kink a value lies.
+  template <int kCount>
+  NVMATRIX_HD Pack<T, kCount> normalised(Pack<T, kCount> values) const {
+#ifdef __CUDA_ARCH__
+    for (R& value : values.lane) value = fma(value - mean, gain(), bias);
+#else
+    for (R& value : values.lane) value = (value - mean) * gain() + bias;
+#endif
+    return values;
+  }
+
+  /// From the gradient at the normalised values to that at x.
+  template <int kCount>
+  NVMATRIX_HD void pull_back(const Pack<T, kCount>& x, Pack<T, kCount>& grads) const {
+    NVMATRIX_UNROLL
+    for (int i = 0; i < kCount; ++i) grads[i] = gain() * (grads[i] - mean_grad - (x[i] - mean) * spread_grad);
+  }
+};
+
+class NormalisingRef {
+ public:
+  using Channel = NormalisedChannel<BFloat16>;
+
+  /// Null gives one that is false.
+  explicit NormalisingRef(const Normalising* from) {
+    if (from == nullptr) return;
+    const Neuron& neuron = from->neuron;
+    if (!fits_in_prologues(neuron.kind))
+      throw OperandError("a prologue cannot apply the neuron ", form_of(neuron.kind).name);
+    moments_ = Ref<float>(from->moments);
+    scales_ = from->scales != nullptr ? from->scales->data<float>() : nullptr;
+    biases_ = from->biases.data<float>();
+    kind_ = neuron.kind;
+    parameters_ = {static_cast<float>(neuron.a), static_cast<float>(neuron.b)};
+    clamp_ = Clamp(neuron);
+  }
+
+  NVMATRIX_HD explicit operator bool() const { return biases_ != nullptr; }
+
+  NVMATRIX_HD Channel channel(int c) const {
+    return {moments_.get(0, c), moments_.get(1, c), scales_ != nullptr ? scales_[c] : 1, biases_[c], 0, 0};
+  }
+
+  NVMATRIX_HD const Clamp& clamp() const { return clamp_; }
+
+  template <int kWords, int kCount>
+  NVMATRIX_HD void apply(const Channel& own, Words<kWords> (&values)[kCount]) const {
+    NVMATRIX_UNROLL
+    for (auto& each : values) each = narrow(own.normalised(widen<BFloat16>(each)));
+    if (Clamp::is(kind_)) {
+      NVMATRIX_UNROLL
+      for (auto& each : values) each = clamp_.apply(each);
+      return;
+    }
+    neurons::Modern::with(kind_, parameters_, [&](const auto& function) {
+      NVMATRIX_UNROLL
+      for (auto& each : values) {
+        auto pack = widen<BFloat16>(each);
+        for (float& value : pack.lane) value = function.value(value);
+        each = narrow(pack);
+      }
+    });
+  }
+
+ private:
+  Ref<float> moments_;
+  const float* scales_ = nullptr;
+  const float* biases_ = nullptr;
+  Neuron::Kind kind_ = Neuron::Kind::kIdent;
+  neurons::Function<BFloat16> parameters_{};
+  Clamp clamp_;
+};
+
+}  // namespace cudaconv

@@ -1,0 +1,25 @@
+// A batch norm whose moments are known, and the neuron after it, for a kernel that applies them to values in its
+// registers. The bits are those of batch_norm_apply(). Not part of the public interface.
+#pragma once
+
+#include "cudaconv/neuron.h"
+
+namespace cudaconv {
+
+/// Whether a convolution's prologue can apply it.
+bool fits_in_prologues(Neuron::Kind kind);
+
+struct Normalising {
+  const NVMatrix& moments;
+  const NVMatrix* scales;  // null for all 1
+  const NVMatrix& biases;
+  Neuron neuron{};
+
+  void require(const Context& context, int channels, DType dtype) const {
+    nvmatrix::require(context, moments, 2, channels, real_dtype(dtype), "the moments");
+    nvmatrix::require(context, biases, 1, channels, real_dtype(dtype), "the batch norm's biases");
+    if (scales != nullptr) nvmatrix::require(context, *scales, 1, channels, real_dtype(dtype), "the scales");
+  }
+};
+
+}  // namespace cudaconv

@@ -1,0 +1,174 @@
+// The parts of the fprop kernel's epilogue that only a LongEpilogue asks for: channel sums, and a ReLU's signs.
+#pragma once
+
+#include "cudaconv/fused_conv.h"
+#include "cudaconv/kernel/signs.h"
+#include "cudaconv/sm90/fprop_epilogue.cuh"
+#include "cudaconv/sm90/fprop_scheduler.cuh"
+
+namespace cudaconv::sm90 {
+
+/// The two rows that a thread has sums of, eight apart, as channels of the whole image.
+struct ThreadRows {
+  int first, end;  // `end` is that of the group
+
+  __device__ int channel(int i) const { return first + 8 * i; }
+  __device__ bool has(int i) const { return channel(i) < end; }
+};
+
+/// Each warpgroup of each block has a part of every channel's sums to itself, and one thread adds each tile to it. So
+/// the order is fixed, and nothing is shared.
+class ChannelSums {
+ public:
+  explicit ChannelSums(const NVMatrix* sums)
+      : parts_(sums != nullptr ? static_cast<float2*>(sums->bytes()) : nullptr) {}
+
+  __device__ explicit operator bool() const { return parts_ != nullptr; }
+
+  /// Also the parts of the blocks that the grid lacks.
+  __device__ void clear(const ThreadRows& rows, int warpgroup) const {
+    if (!is_keeper(rows)) return;
+    for (int block = blockIdx.x; block < kConvSumParts / 2; block += gridDim.x) *part(rows, block, warpgroup) = {};
+  }
+
+  __device__ float2 load(const ThreadRows& rows, int warpgroup) const {
+    return is_keeper(rows) ? *part(rows, blockIdx.x, warpgroup) : float2{};
+  }
+
+  __device__ void store(const ThreadRows& rows, int warpgroup, float2 sums) const {
+    if (is_keeper(rows)) *part(rows, blockIdx.x, warpgroup) = sums;
+  }
+
+  template <int kSums>
+  static __device__ __forceinline__ void add(float2& so_far, const Spot* slabs, int slab_shift,
+                                             const float (&values)[kSums]) {
+    constexpr int kShortestSlab = 16;
+    constexpr int kPerRun = kShortestSlab / 2;
+    float2 halves[4] = {};  // two for each row, so that the additions need not wait for each other
+    const unsigned exists =
+        __ballot_sync(~0U, slabs[lane_index() % kMaxStripSlabs * kShortestSlab >> slab_shift].exists);
+#pragma unroll
+    for (int run = 0; run < kSums / kPerRun; ++run) {
+      if ((exists >> run & 1) == 0) continue;
+#pragma unroll
+      for (int i = run * kPerRun; i < (run + 1) * kPerRun; ++i) {
+        halves[i % 4].x += values[i];
+        halves[i % 4].y += values[i] * values[i];
+      }
+    }
+    const float2 sums[2] = {plus(halves[0], halves[1]), plus(halves[2], halves[3])};
+    // Even lanes end with the first row's sums over the quad, and odd ones with the second's.
+    const bool is_odd = lane_index() % 2 == 1;
+    float2 total = is_odd ? sums[1] : sums[0];
+    total = plus(total, exchanged(is_odd ? sums[0] : sums[1], 1));
+    total = plus(total, exchanged(total, 2));
+    so_far = plus(so_far, total);
+  }
+
+ private:
+  static __device__ bool is_keeper(const ThreadRows& rows) {
+    return lane_index() % 4 < 2 && rows.has(lane_index() % 2);
+  }
+  static __device__ float2 plus(float2 a, float2 b) { return {a.x + b.x, a.y + b.y}; }
+  static __device__ float2 exchanged(float2 a, int distance) {
+    return {__shfl_xor_sync(~0U, a.x, distance), __shfl_xor_sync(~0U, a.y, distance)};
+  }
+
+  __device__ float2* part(const ThreadRows& rows, int block, int warpgroup) const {
+    return parts_ + Index{rows.channel(lane_index() % 2)} * kConvSumParts + 2 * block + warpgroup;
+  }
+
+  float2* parts_;
+};
+
+/// A warp goes over its results again in shared memory, where a thread takes whole words: 32 cases of one row. It has
+/// four of them, which are two for each of its rows.
+class Signs {
+ public:
+  static constexpr int kWords = 4;
+
+  Signs(const LongEpilogue& epilogue, const ImageShape& image, Index cases)
+      : words_(epilogue.signs != nullptr ? static_cast<std::uint32_t*>(epilogue.signs->bytes()) : nullptr),
+        masks_(epilogue.masks_by_signs),
+        height_(image.height),
+        width_(image.width),
+        cases_(static_cast<int>(cases)) {}
+
+  __device__ bool are_read() const { return words_ != nullptr && masks_; }
+  __device__ bool are_written() const { return words_ != nullptr && !masks_; }
+
+  __device__ void load(const ThreadRows& rows, const Spot* slabs, int slab_shift,
+                       std::uint32_t (&words)[kWords]) const {
+#pragma unroll
+    for (int i = 0; i < kWords; ++i) {
+      const std::uint32_t* const word = find(rows, slabs, slab_shift, i);
+      words[i] = word != nullptr ? *word : 0;
+    }
+  }
+
+  __device__ void store(const ThreadRows& rows, const Spot* slabs, int slab_shift,
+                        const std::uint32_t (&words)[kWords]) const {
+#pragma unroll
+    for (int i = 0; i < kWords; ++i) {
+      if (std::uint32_t* const word = find(rows, slabs, slab_shift, i)) *word = words[i];
+    }
+  }
+
+  static __device__ void mask(SharedAddress boxes, int first_line, int slab_shift, int columns,
+                              const std::uint32_t (&words)[kWords]) {
+    for_each_pack(boxes, first_line, slab_shift, columns,
+                  [&](int i, int byte, SharedAddress address, const Texel& values) {
+                    ptx::store_shared(address, masked_by_signs(values, words[i] >> 8 * byte));
+                  });
+  }
+
+  /// `words` start as zeros.
+  static __device__ void collect(SharedAddress boxes, int first_line, int slab_shift, int columns,
+                                 std::uint32_t (&words)[kWords]) {
+    for_each_pack(boxes, first_line, slab_shift, columns,
+                  [&](int i, int byte, SharedAddress /*address*/, const Texel& values) {
+                    words[i] |= signs_of(values) << 8 * byte;
+                  });
+  }
+
+ private:
+  static __device__ int column(int i) { return (i / 2 * 4 + lane_index() % 4) * 32; }
+
+  // Lanes start at different packs, so that they meet different banks.
+  static __device__ int pack(int j) { return j ^ (lane_index() & 2); }
+
+  static __device__ SharedAddress address(SharedAddress boxes, int first_line, int slab_shift, int i, int j) {
+    const int pack_mask = (1 << (slab_shift - 3)) - 1;
+    const int line = ((column(i) >> slab_shift) * kSliceRows + first_line + i % 2 * 8) << (slab_shift + 1);
+    return boxes + line + (((column(i) / 8 + pack(j)) ^ line / kLineBytes) & pack_mask) * sizeof(Texel);
+  }
+
+  template <class Visit>
+  static __device__ __forceinline__ void for_each_pack(SharedAddress boxes, int first_line, int slab_shift, int columns,
+                                                       const Visit& visit) {
+    __syncwarp();
+#pragma unroll
+    for (int first = 0; first < kWords; first += 2) {
+      if (column(first) >= columns) continue;
+      const auto at = [&](int k) { return address(boxes, first_line, slab_shift, first + k / 4, k % 4); };
+      Texel packs[8];
+#pragma unroll
+      for (int k = 0; k < 8; ++k) packs[k] = ptx::load_shared(at(k));
+#pragma unroll
+      for (int k = 0; k < 8; ++k) visit(first + k / 4, pack(k % 4), at(k), packs[k]);
+    }
+  }
+
+  __device__ std::uint32_t* find(const ThreadRows& rows, const Spot* slabs, int slab_shift, int i) const {
+    const Spot slab = slabs[column(i) >> slab_shift];
+    const int first_case = slab.first_case + (column(i) & ((1 << slab_shift) - 1));
+    if (!slab.exists || !rows.has(i % 2) || first_case >= cases_) return nullptr;
+    return words_ + Index{(rows.channel(i % 2) * height_ + slab.y) * width_ + slab.x} * (cases_ / 32) + first_case / 32;
+  }
+
+  std::uint32_t* words_;
+  bool masks_;
+  int height_, width_, cases_;
+};
+
+}  // namespace cudaconv::sm90

@@ -1,0 +1,366 @@
+// Each fused kernel against the separate ones that it stands for, on ragged shapes.
+#include <cmath>
+
+#include "cudaconv/batch_norm_parts.h"
+#include "cudaconv/batch_norm_pool.h"
+#include "cudaconv/depthwise.h"
+#include "cudaconv/fused_conv.h"
+#include "cudaconv/gram_norm.h"
+#include "cudaconv/merge_groups.h"
+#include "cudaconv/neurons/forms.h"
+#include "cudaconv/sm90/fprop_plan.h"
+#include "nvmatrix/copy.h"
+#include "nvmatrix/gemm.h"
+#include "nvmatrix/reduce.h"
+#include "tests/support/grid.h"
+
+namespace cudaconv {
+namespace {
+
+using namespace support;
+using Kind = Neuron::Kind;
+
+constexpr DType kNarrow = DType::kBFloat16;
+constexpr DType kWide = DType::kFloat32;
+
+ConvShape shape_of(ImageShape input, int filters, int side, int stride, int padding, int groups = 1) {
+  const auto outputs = [&](int length) {
+    return static_cast<int>(window_count(length + 2 * padding, side, stride, false));
+  };
+  return {
+      input, {filters, outputs(input.height), outputs(input.width)}, {side, side}, {stride, stride}, {padding, padding},
+      groups};
+}
+
+class Fused : public OnTarget {
+ protected:
+  struct Norm {
+    NVMatrix moments, scales, biases;
+
+    Normalising with(Neuron neuron = {}) const { return {moments, &scales, biases, neuron}; }
+  };
+
+  NVMatrix random(Index rows, Index cols, DType type = kNarrow) {
+    return upload(context(), random_grid(rows, cols, type), type);
+  }
+  NVMatrix blank(Index rows, Index cols, DType type = kNarrow) { return poisoned(context(), rows, cols, type); }
+  NVMatrix like(const NVMatrix& model) { return blank(model.rows(), model.cols(), model.dtype()); }
+  NVMatrix copy_of(const NVMatrix& model) { return upload(context(), values(model), model.dtype()); }
+  Grid values(const NVMatrix& matrix) { return download(context(), matrix); }
+  testing::AssertionResult same(const NVMatrix& got, const NVMatrix& want) {
+    return matches(context(), got, values(want));
+  }
+  static ConvOptions options(std::optional<int> tile = std::nullopt) { return {GetParam().backend, tile}; }
+
+  // Some scales are negative.
+  Norm random_norm(int channels) {
+    Grid moments = random_grid(2, channels, kWide);
+    for (int c = 0; c < channels; ++c) moments(1, c) = 0.5 + std::abs(moments(1, c));
+    return {upload(context(), moments, kWide), random(1, channels, kWide), random(1, channels, kWide)};
+  }
+
+  NVMatrix normalised(const ImageShape& image, const Norm& norm, Neuron neuron, const NVMatrix& x) {
+    NVMatrix y = like(x);
+    batch_norm_apply(context(), {.image = image, .neuron = neuron}, {x, &norm.scales, norm.biases}, nullptr, y,
+                     {&norm.moments});
+    return y;
+  }
+
+  // The kernels sum their values before they round them, so the reference is a convolution in float32.
+  NVMatrix unrounded(const ConvShape& shape, const NVMatrix& x, const NVMatrix& weights, const NVMatrix* bias) {
+    NVMatrix y = blank(shape.output.size(), x.cols(), kWide);
+    conv_forward(context(), shape, nvmatrix::clone(context(), x, kWide), nvmatrix::clone(context(), weights, kWide),
+                 bias, y);
+    return y;
+  }
+
+  void expect_sums(const NVMatrix& parts, const NVMatrix& y) {
+    const Grid got = values(parts), images = values(y);
+    const Index each = std::ssize(images.values) / got.rows;
+    for (Index c = 0; c < got.rows; ++c) {
+      for (int power = 1; power <= 2; ++power) {
+        double total = 0, want = 0, magnitude = 0;
+        for (Index col = power - 1; col < got.cols; col += 2) total += got(c, col);
+        for (Index i = c * each; i < (c + 1) * each; ++i) {
+          want += std::pow(images.values[i], power);
+          magnitude += std::pow(std::abs(images.values[i]), power);
+        }
+        ASSERT_NEAR(total, want, magnitude * 256 * unit_roundoff(kWide)) << "channel " << c << ", power " << power;
+      }
+    }
+  }
+};
+
+class FusedDepthwise : public Fused {
+ protected:
+  void check(const ConvShape& shape, int cases, Neuron neuron) {
+    SCOPED_TRACE(nvmatrix::concat(shape.input, ' ', shape.kernel, " stride ", shape.stride, ' ', cases, ' ',
+                                  form_of(neuron.kind).name));
+    const int channels = shape.input.channels;
+    const Norm norm = random_norm(channels);
+    const Normalising before = norm.with(neuron);
+    const NVMatrix x = random(shape.input.size(), cases), dy = random(shape.output.size(), cases);
+    const NVMatrix weights = random(shape.weight_rows(), channels), bias = random(1, channels, kWide);
+    const NVMatrix a = normalised(shape.input, norm, neuron, x);
+    const NVMatrix want_y = like(dy), y = like(dy),
+                   sums = blank(channels, 2 * depthwise_sum_parts(shape, cases), kWide);
+    conv_forward(context(), shape, a, weights, &bias, want_y, options());
+    depthwise_forward(context(), shape, x, &before, weights, &bias, y, &sums);
+    EXPECT_TRUE(same(y, want_y));
+    expect_sums(sums, unrounded(shape, a, weights, &bias));
+
+    const NVMatrix want_dx = random(x.rows(), cases), dx = copy_of(want_dx);
+    const NVMatrix want_dw = random(weights.rows(), channels, kWide), dw = copy_of(want_dw);
+    const NVMatrix own = like(x);
+    conv_input_grad(context(), shape, dy, weights, own, options());
+    affine(context(), own, 1, nullptr, {want_dx, {.accumulate = true, .gate = &a}});
+    conv_weight_grad(context(), shape, a, dy, want_dw, true, options());
+    const Output output(dx, {.accumulate = true, .gate = &a});
+    depthwise_backward(context(), shape, dy, {&weights, &output, &x, &before, &dw, true});
+    EXPECT_TRUE(same(dx, want_dx));
+    EXPECT_TRUE(same(dw, want_dw));
+  }
+};
+
+RUN_ON(FusedDepthwise, (std::vector<Target>{{Backend::kSm80, kNarrow}}));
+
+TEST_P(FusedDepthwise, SmallImagesAreNormalisedAsTheyAreLoaded) {
+  for (const int side : {3, 5}) {
+    for (const int stride : {1, 2}) {
+      for (const int cases : {1, 7, 34})
+        check(shape_of({5, 9, 7}, 5, side, stride, side / 2, 5), cases, {Kind::kBoundedRelu, 1.3});
+      check(shape_of({2, 61, 6}, 2, side, stride, 0, 2), 9, {Kind::kSilu});  // in several segments
+    }
+  }
+}
+
+TEST_P(FusedDepthwise, EveryNeuronIsTakenOrRefused) {
+  const ConvShape shape = shape_of({3, 6, 6}, 3, 3, 1, 1, 3);
+  for (const NeuronForm& form : registered_neurons()) {
+    if (fits_in_prologues(form.kind)) {
+      check(shape, 12, {form.kind, 0.3});
+    } else {
+      EXPECT_ERROR(OperandError, check(shape, 12, {form.kind, 0.3, 1}), "a prologue cannot apply the neuron");
+    }
+  }
+}
+
+class LongEpilogues : public Fused {
+ protected:
+  template <class Check>
+  void for_each_tile(const sm90::FpropProblem& problem, const Check& check) {
+    const auto plans = sm90::fprop_plans(problem, nvmatrix::gpu_info(device()).multiprocessors);
+    for (int tile = 0; tile < std::ssize(plans) && !HasFailure(); ++tile) {
+      SCOPED_TRACE(nvmatrix::concat(problem.shape.input, ' ', problem.shape.kernel, ' ', problem.cases, " cases, ",
+                                    plans[tile]));
+      check(options(tile));
+    }
+  }
+
+  static std::vector<ConvShape> shapes() {
+    return {shape_of({20, 3, 5}, 140, 1, 1, 0), shape_of({18, 5, 7}, 22, 3, 1, 1, 2), shape_of({70, 6, 5}, 9, 3, 2, 1)};
+  }
+
+  NVMatrix signs_of(const NVMatrix& images) {
+    const Grid grid = values(images);
+    Grid bytes(1, std::ssize(grid.values) / 8);
+    for (Index i = 0; i < std::ssize(grid.values); ++i) bytes.values[i / 8] += grid.values[i] > 0 ? 1 << i % 8 : 0;
+    return upload(context(), bytes, DType::kUInt8);
+  }
+
+  void check_sums(const ConvShape& shape, int cases) {
+    const NVMatrix x = random(shape.input.size(), cases), weights = random(shape.weight_rows(), shape.output.channels);
+    const NVMatrix exact = unrounded(shape, x, weights, nullptr);
+    for_each_tile({shape, cases}, [&](const ConvOptions& how) {
+      const NVMatrix want = blank(shape.output.size(), cases), y = like(want);
+      const NVMatrix sums = blank(shape.output.channels, Index{2} * kConvSumParts, kWide);
+      conv_forward(context(), shape, x, weights, nullptr, want, how);
+      fused_conv_forward(context(), shape, x, weights, nullptr, y, {.sums = &sums}, how);
+      ASSERT_TRUE(same(y, want));
+      expect_sums(sums, exact);
+    });
+  }
+};
+
+RUN_ON(LongEpilogues, (std::vector<Target>{{Backend::kSm90, kNarrow}}));
+
+TEST_P(LongEpilogues, SmallConvolutionsSumTheirChannels) {
+  for (const ConvShape& shape : shapes()) {
+    for (const int cases : {9, 72}) check_sums(shape, cases);
+  }
+}
+
+TEST_P(LongEpilogues, BlocksAddTheSumsOfManyTiles) { check_sums(shape_of({8, 11, 12}, 300, 1, 1, 0), 70); }
+
+TEST_P(LongEpilogues, SmallConvolutionsNormaliseAddAndLeaveSigns) {
+  for (const ConvShape& shape : shapes()) {
+    const int cases = 96;
+    const NVMatrix x = random(shape.input.size(), cases), weights = random(shape.weight_rows(), shape.output.channels);
+    const NVMatrix addend = random(shape.output.size(), cases);
+    const Norm norm = random_norm(shape.output.channels);
+    const Normalising by = norm.with();
+    for_each_tile({shape, cases}, [&](const ConvOptions& how) {
+      const NVMatrix z = like(addend), alone = like(addend), want = copy_of(addend), y = like(addend);
+      const NVMatrix signs = upload(context(), Grid(1, y.size() / 8, 85.0), DType::kUInt8);
+      conv_forward(context(), shape, x, weights, nullptr, z, how);
+      fused_conv_forward(context(), shape, x, weights, nullptr, alone, {.normalise = &by}, how);
+      const Grid raw = values(z), moments = values(norm.moments), scales = values(norm.scales),
+                 biases = values(norm.biases);
+      Expected right(raw.rows, cases);
+      for (Index i = 0; i < raw.rows * cases; ++i) {
+        const Index c = i / cases / shape.output.pixels();
+        const double gain = scales(0, c) * moments(1, c);
+        for (const double term : {raw.values[i] * gain, -moments(0, c) * gain, biases(0, c)})
+          right.add(i / cases, i % cases, term);
+      }
+      ASSERT_TRUE(matches(context(), alone, right, 1));
+      affine(context(), alone, 1, nullptr, {want, {.accumulate = true, .rectify = true}});
+      fused_conv_forward(context(), shape, x, weights, nullptr, {y, {.rectify = true}},
+                         {.normalise = &by, .addend = &addend, .signs = &signs}, how);
+      ASSERT_TRUE(same(y, want));
+      ASSERT_TRUE(same(signs, signs_of(want)));
+    });
+  }
+}
+
+TEST_P(LongEpilogues, SmallInputGradientsAccumulateAndMaskBySigns) {
+  for (const ConvShape& shape : shapes()) {
+    const int cases = 96;
+    const NVMatrix dy = random(shape.output.size(), cases),
+                   flipped = random(shape.flipped_rows(), shape.group_channels());
+    const NVMatrix before = random(shape.input.size(), cases), mask = random(shape.input.size(), cases),
+                   signs = signs_of(mask);
+    for_each_tile({shape, cases, true}, [&](const ConvOptions& how) {
+      const NVMatrix want = nvmatrix::clone(context(), before), dx = nvmatrix::clone(context(), before);
+      conv_flipped_input_grad(context(), shape, dy, flipped, {want, {.accumulate = true, .gate = &mask}}, how);
+      fused_conv_input_grad(context(), shape, dy, flipped, {dx, {.accumulate = true}},
+                            {.signs = &signs, .masks_by_signs = true}, how);
+      ASSERT_TRUE(same(dx, want));
+    });
+  }
+}
+
+class Rearranged : public Fused {
+ protected:
+  double distance(const NVMatrix& got, const NVMatrix& want) {
+    const Grid a = values(got), b = values(want);
+    double difference = 0, size = 0;
+    for (std::size_t i = 0; i < a.values.size(); ++i) {
+      difference += std::pow(a.values[i] - b.values[i], 2);
+      size += std::pow(b.values[i], 2);
+    }
+    return std::sqrt(difference / size);
+  }
+};
+
+RUN_ON(Rearranged,
+       (std::vector<Target>{{Backend::kCpu, kNarrow}, {Backend::kSm80, kNarrow}, {Backend::kSm90, kNarrow}}));
+
+TEST_P(Rearranged, SmallPoolsCanComeFirst) {
+  const ImageShape image{6, 7, 9};
+  const int cases = 13;
+  for (const Neuron neuron : {Neuron{}, Neuron{Kind::kRelu}, Neuron{Kind::kBoundedRelu, 1.3}}) {
+    for (const PoolShape& pool : {PoolShape{PoolKind::kMax, image, {4, 5}, {3, 3}, {2, 2}, {-1, -1}},
+                                  PoolShape{PoolKind::kMax, image, {3, 4}, {2, 2}, {2, 2}}}) {
+      const Norm norm = random_norm(image.channels);
+      const NVMatrix x = random(image.size(), cases), dy = random(pool.output().size(), cases);
+      const NVMatrix want = like(dy), picked = like(dy), argmax(dy.rows(), cases, DType::kUInt8, device());
+      pool_forward(context(), pool, normalised(image, norm, neuron, x), want);
+      pool_before_norm(context(), pool, x, &norm.scales, picked, &argmax);
+      EXPECT_TRUE(same(normalised(pool.output(), norm, neuron, picked), want));
+
+      const NVMatrix corrections = random(2, image.channels, kWide), spread = like(x), want_dx = like(x), dx = like(x);
+      pool_backward(context(), pool, dy, &argmax, spread);
+      const BatchNorm whole{.image = image, .neuron = neuron};
+      batch_norm_grad_apply(context(), whole, {x, &norm.scales, norm.biases}, {&norm.moments}, spread, corrections,
+                            {.x = &want_dx});
+      pool_and_norm_backward(context(), pool, norm.with(neuron), corrections, x, dy, argmax, dx);
+      EXPECT_TRUE(same(dx, want_dx));
+
+      const NVMatrix want_sums = blank(image.channels, 2, kWide), sums = like(want_sums);
+      batch_norm_grad_sums(context(), whole, {x, &norm.scales, norm.biases}, {&norm.moments}, spread, want_sums);
+      batch_norm_grad_sums(context(), {.image = pool.output(), .neuron = neuron}, {picked, &norm.scales, norm.biases},
+                           {&norm.moments}, dy, sums);
+      // Where windows overlap, the separate kernels round a pixel's gradient once more.
+      EXPECT_LT(distance(sums, want_sums), 2 * unit_roundoff(kNarrow));
+    }
+  }
+}
+
+TEST_P(Rearranged, SmallGroupsMerge) {
+  const ConvShape shape = shape_of({60, 4, 5}, 90, 3, 1, 1, 30), merged = with_merged_groups(shape);
+  ASSERT_EQ(merged.groups, 2);
+  const NVMatrix x = random(shape.input.size(), 9), dy = random(shape.output.size(), 9),
+                 weights = random(shape.weight_rows(), 90);
+  const NVMatrix spread = blank(merged.weight_rows(), 90), want = like(dy), y = like(dy);
+  spread_weights(context(), shape, weights, spread);
+  conv_forward(context(), shape, x, weights, nullptr, want, options());
+  conv_forward(context(), merged, x, spread, nullptr, y, options());
+  EXPECT_TRUE(matches(context(), y, values(want), 2 * unit_roundoff(kNarrow)));
+  const NVMatrix want_dw = random(weights.rows(), 90, kWide), dw = copy_of(want_dw),
+                 spread_dw = blank(spread.rows(), 90, kWide);
+  conv_weight_grad(context(), shape, x, dy, want_dw, true, options());
+  conv_weight_grad(context(), merged, x, dy, spread_dw, false, options());
+  pick_weights(context(), shape, spread_dw, dw, true);
+  EXPECT_LT(distance(dw, want_dw), std::sqrt(180) * unit_roundoff(kWide));
+}
+
+// Against the separate operations in float32. The input has the mean of a ReLU's output, which the sums must cancel.
+TEST_P(Rearranged, SmallGramMatricesGiveTheMomentsAndTheGradients) {
+  const int channels = 19, filters = 43, cases = 11;
+  const ConvShape shape = shape_of({channels, 5, 3}, filters, 1, 1, 0),
+                  square = shape_of(shape.input, channels, 1, 1, 0);
+  const BatchNorm norm{.image = shape.output, .statistics = Statistics::kOfBatch};
+  const auto wide = [&](const NVMatrix& matrix) { return nvmatrix::clone(context(), matrix, kWide); };
+  const auto row = [&](Index cols) { return blank(1, cols, kWide); };
+  const NVMatrix a = blank(shape.input.size(), cases), weights = random(channels, filters),
+                 dy = random(shape.output.size(), cases);
+  const NVMatrix offsets = upload(context(), Grid(1, a.rows(), 2.0), kWide), stored = row(filters);
+  affine(context(), random(a.rows(), cases), 1, &offsets, {a, {.rectify = true}});
+  Norm got = random_norm(filters);
+
+  const NVMatrix z = blank(dy.rows(), cases, kWide), dz = like(z), moments = like(got.moments), want_da = wide(a);
+  const NVMatrix want_dw = blank(channels, filters, kWide), want_dscales = row(filters), want_dbiases = row(filters);
+  conv_forward(context(), shape, wide(a), wide(weights), nullptr, z);
+  batch_norm_forward(context(), norm, {z, &got.scales, got.biases}, stored, stored, nullptr, like(z), {&moments});
+  batch_norm_backward(context(), norm, {z, &got.scales, got.biases}, {&moments}, wide(dy),
+                      {.x = &dz, .scales = &want_dscales, .biases = &want_dbiases});
+  conv_input_grad(context(), shape, dz, wide(weights), want_da);
+  conv_weight_grad(context(), shape, wide(a), dz, want_dw);
+
+  const NVMatrix gram = blank(channels, channels, kWide), input_sums = row(channels), covariances = like(want_dw);
+  const NVMatrix sums = blank(filters, 2, kWide), shifts = row(filters), products = like(want_dw),
+                 dy_sums = row(filters);
+  const GramOperands operands{weights, input_sums, covariances, shape.output.pixels() * cases};
+  conv_weight_grad(context(), square, a, a, gram, false, options());
+  reduce_rows(context(), nvmatrix::Reduction::kSum, a, input_sums);
+  gram_norm_sums(context(), operands, gram, sums, shifts);
+  batch_norm_finish(context(), norm, cases, &sums, &shifts, stored, stored, got.moments);
+
+  const NVMatrix corrections = like(moments), dw = like(want_dw), dscales = row(filters), dbiases = row(filters);
+  const NVMatrix flipped = blank(filters, channels), pulled = like(weights), mixing = blank(channels, channels),
+                 bias = row(channels), da = like(a);
+  conv_weight_grad(context(), shape, a, dy, products, false, options());
+  reduce_rows(context(), nvmatrix::Reduction::kSum, dy, dy_sums);
+  gram_norm_grad_sums(context(), operands, products, dy_sums, sums);
+  batch_norm_grad_finish(context(), norm, cases, sums, got.moments, {.scales = &dscales, .biases = &dbiases},
+                         corrections);
+  gram_norm_grads(context(), operands, got.with(), corrections, products, {&dw, false, flipped, pulled});
+  gemm(context(), pulled, weights, mixing, {.transpose_b = true});
+  gram_norm_bias(context(), operands, corrections, flipped, mixing, bias);
+  conv_forward(context(), square, a, mixing, &bias, da, options());
+  conv_forward(context(), shape_of(shape.output, channels, 1, 1, 0), dy, flipped, nullptr, {da, {.accumulate = true}},
+               options());
+
+  // The sums have `count` terms, and the means that they cancel are up to three times the deviations.
+  const double of_sums = 9 * std::sqrt(static_cast<double>(operands.count)) * unit_roundoff(kWide);
+  EXPECT_LT(distance(got.moments.slice_rows(0, 1), moments.slice_rows(0, 1)), of_sums);
+  EXPECT_LT(distance(got.moments.slice_rows(1, 2), moments.slice_rows(1, 2)), of_sums);
+  EXPECT_LT(distance(dw, want_dw), of_sums);
+  EXPECT_LT(distance(dscales, want_dscales), of_sums);
+  EXPECT_LT(distance(dbiases, want_dbiases), of_sums);
+  EXPECT_LT(distance(da, want_da), unit_roundoff(kNarrow));
+}
+
+}  // namespace
+}  // namespace cudaconv

@@ -1,0 +1,152 @@
+"""The fusions that need large images, in whole nets: their gradients are as close to fp32's as the unfused ones."""
+
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+import convnet
+
+
+class Config:
+    def __init__(self):
+        self.sections = ["[net]\nversion=3", "[DEFAULT]\nepsW=1\nepsB=1\nmomW=0\nmomB=0\nwc=0\ninit=he\nbiases=false"]
+        self.sections += ["[images]\ntype=data\ndataIdx=0", "[labels]\ntype=data\ndataIdx=1"]
+
+    def add(self, kind, inputs, **keys):
+        name = f"{kind}{len(self.sections)}"
+        lines = [f"{key}={value}" for key, value in keys.items() if value is not None]
+        self.sections.append("\n".join([f"[{name}]", f"type={kind}", f"inputs={inputs}", *lines]))
+        return name
+
+    def block(self, x, filters, side, neuron="relu", stride=1, groups=1, **keys):
+        window = {"filterSize": side, "padding": side // 2, "stride": stride}
+        x = self.add("conv", x, filters=filters // groups, groups=groups, **window, **keys)
+        return self.add("batchnorm", x, neuron=neuron)
+
+    def write(self, x):
+        scores = self.add("fc", self.add("pool", x, pool="avg", sizeX=0), outputs=10, biases="true")
+        self.add("cost.logreg", "labels," + self.add("softmax", scores))
+        Path("net.cfg").write_text("\n".join(self.sections))
+
+
+def bottlenecks(**last_conv):
+    net = Config()
+    x = net.add("pool", net.block("images", 24, 3), pool="max", sizeX=3, stride=2, padding=1)
+    for i in range(3):
+        y = net.block(net.block(net.block(x, 20, 1), 20, 3, groups=5 if i else 1), 150, 1, None, **last_conv)
+        x = net.add("eltsum", f"{y},{net.block(x, 150, 1, None) if i == 0 else x}", neuron="relu")
+    net.write(x)
+
+
+def inverted_residuals():
+    net = Config()
+    x = net.block("images", 12, 3, stride=2)
+    for side, stride, neuron in [(3, 1, "brelu[6]"), (5, 1, "silu"), (3, 2, "hardswish"), (5, 2, "relu")]:
+        y = net.block(net.block(net.block(x, 42, 1, neuron), 42, side, neuron, stride, groups=42), 12, 1, None)
+        x = net.add("eltsum", f"{y},{x}") if stride == 1 else y
+    net.write(x)
+
+
+NETS = {
+    "bottlenecks": (
+        bottlenecks,
+        ["gram_norm_grads", "pool_and_norm_grad", "conv_dgrad accumulate sign_mask", "conv_fprop sums", "pick_weights"],
+    ),
+    "frozen": (lambda: bottlenecks(epsW=0), ["gram_norm_grads"]),
+    "inverted": (
+        inverted_residuals,
+        ["normalise brelu depthwise_fprop", "normalise silu depthwise_grad", "conv_fprop sums"],
+    ),
+}
+IMAGE, CASES = (3, 62, 58), 96
+
+
+@pytest.mark.parametrize("name", NETS)
+def test_the_fusions_are_in_the_plan(command, name):
+    write, wanted = NETS[name]
+    write()
+    plan = command(
+        "describe", "--layer-def", "net.cfg", "--data-dims", "3x62x58,1", "--mini", CASES, "--plan", "--json"
+    )
+    kernels = [" ".join([*op["prologue"], op["name"], *op["epilogue"]]) for op in json.loads(plan.out)["operations"]]
+    assert [each for each in wanted if not any(kernel.startswith(each) for kernel in kernels)] == []
+
+
+def changes(device, **options):
+    """Of one step at a rate of 1, which are the gradients, and for the statistics a tenth of the batch's."""
+    random = np.random.default_rng(0)
+    labels = random.integers(10, size=CASES)
+    images = random.normal(size=(CASES, *IMAGE)) + random.normal(size=(10, 3, 1, 1))[labels]
+    net = convnet.Net("net.cfg", inputs=[IMAGE, 1], batch_size=CASES, device=device, **options)
+    before = net.state_dict()
+    for name, values in before.items():
+        if name.endswith((".scales", ".biases")):
+            values[:] = random.normal(size=values.shape) * (1 if name.endswith(".scales") else 0.3)
+    net.load_state_dict(before)
+    net.train_step([images.astype(np.float32), labels])
+    return {name: (after - before[name]).astype(np.float64) for name, after in net.state_dict().items()}
+
+
+@pytest.mark.parametrize("backend", ["auto", "sm80"])
+@pytest.mark.parametrize("name", NETS)
+def test_fused_gradients_are_as_close_to_fp32_as_unfused_ones(gpu, name, backend):
+    NETS[name][0]()
+    exact, plain = changes(gpu, precision="fp32", fuse=False), changes(gpu, backend=backend, fuse=False)
+    fused, again = changes(gpu, backend=backend), changes(gpu, backend=backend)
+    assert all(np.array_equal(fused[key], again[key]) for key in fused)
+
+    def error(found, keys):
+        return np.sqrt(sum(np.sum((found[key] - exact[key]) ** 2) for key in keys))
+
+    # Each error is a draw of rounding noise. That of a few dozen numbers can be some times another; the total cannot.
+    for key in exact:
+        assert error(fused, [key]) <= 3 * error(plain, [key]) + 2**-9 * np.linalg.norm(exact[key]), key
+    assert error(fused, exact) <= 1.25 * error(plain, exact)
+
+
+def test_resnet50s_gradients_are_as_close_to_fp32_as_those_of_pytorchs_autocast(gpu):
+    torch, torchvision = pytest.importorskip("torch"), pytest.importorskip("torchvision")
+    torch.manual_seed(0)
+    model = torchvision.models.resnet50(num_classes=10)
+    for name, values in model.named_parameters():
+        if name.endswith("bn3.weight"):
+            values.data.fill_(0.2)  # at 1, an untrained net's gradients are nearly all rounding noise
+    safetensors.numpy.save_file(
+        {name: each.numpy() for name, each in model.state_dict().items()}, "weights.safetensors"
+    )
+    coarse = torch.randn(64, 3, 14, 14)
+    images, labels = torch.nn.functional.interpolate(coarse, 224, mode="bilinear"), torch.arange(64) % 10
+
+    def theirs(narrow):
+        model.to(gpu).zero_grad()
+        with torch.autocast("cuda", torch.bfloat16, enabled=narrow), torch.backends.cudnn.flags(True, allow_tf32=False):
+            torch.nn.functional.cross_entropy(model(images.to(gpu)), labels.to(gpu)).backward()
+        return torch.cat([each.grad.ravel() for each in model.parameters()]).cpu().numpy()
+
+    def ours(precision):
+        net = convnet.Net(
+            "net.cfg", inputs=[(3, 224, 224), 1], classes=10, batch_size=64, device=gpu, precision=precision
+        )
+        convnet.init_from(net, "weights.safetensors")
+        before = net.state_dict()
+        net.train_step([images.numpy(), labels.numpy()])
+        learnt = {
+            name: after for name, after in net.state_dict().items() if not name.endswith((".means", ".variances"))
+        }
+        return np.concatenate([(after - before[name]).ravel() for name, after in learnt.items()])
+
+    shipped = (Path(convnet.__file__).parent / "nets/resnet50.cfg").read_text()
+    Path("net.cfg").write_text(
+        re.sub(r"(?m)^wc=.*", "wc=0\nmomW=0\nmomB=0", re.sub(r"(?m)^(eps[WB])=.*", r"\1=1", shipped))
+    )
+    our_exact, their_exact = ours("fp32"), theirs(False)
+    assert np.linalg.norm(our_exact) == pytest.approx(np.linalg.norm(their_exact), rel=0.01)
+    our_error, their_error = np.linalg.norm(ours("bf16") - our_exact), np.linalg.norm(theirs(True) - their_exact)
+    print(
+        f"relative errors: ours {our_error / np.linalg.norm(our_exact)}, PyTorch's {their_error / np.linalg.norm(their_exact)}"
+    )
+    assert our_error <= 1.1 * their_error
