@@ -97,7 +97,8 @@ class ImageStream::Worker {
 
   bool has_whole_scan(Index image, const PlainJpeg& jpeg) const {
     if (files_.found_whole.empty()) return is_whole(jpeg.scan);
-    return files_.found_whole[image] || (files_.found_whole[image] = is_whole(jpeg.scan));
+    if (!files_.found_whole[image]) files_.found_whole[image] = is_whole(jpeg.scan);
+    return files_.found_whole[image];
   }
 
   void drop_held() {

@@ -141,7 +141,8 @@ std::optional<PlainJpeg> as_plain_jpeg(std::string_view file) {
     place += 2 + length;
     switch (marker) {
       case kBaselineFrame:
-        if (frame || !(frame = plain_frame(body))) return {};
+        frame = frame ? std::nullopt : plain_frame(body);  // there may be only one
+        if (!frame) return {};
         break;
       case kHuffmanTables:
         if (!read_tables(body, tables)) return {};

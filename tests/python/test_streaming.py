@@ -88,7 +88,8 @@ def test_a_large_set_is_streamed_and_a_run_goes_on_as_it_began(command, flags, m
 
 
 def test_a_killed_run_ends_with_the_bits_of_an_unbroken_one(command, flags, device):
-    words = [*flags, write_photos(300), f"--device={device}", "--random-resize=0.3", "--stream", "--epochs=8"]
+    epochs = 8 if device == "cpu" else 40  # so that it cannot end before the signals come
+    words = [*flags, write_photos(300), f"--device={device}", "--random-resize=0.3", "--stream", f"--epochs={epochs}"]
     command(*words, "--save-file=unbroken")
     for number in (signal.SIGKILL, signal.SIGTERM):
         with subprocess.Popen([*CONVNET, *words, "--save-file=run"], stdout=subprocess.PIPE) as process:
@@ -96,7 +97,7 @@ def test_a_killed_run_ends_with_the_bits_of_an_unbroken_one(command, flags, devi
             time.sleep(0.005)
             process.send_signal(number)
             process.communicate()
-        assert convnet.load("run", "cpu")._core.record().position.epoch < 8
+        assert convnet.load("run", "cpu")._core.record().position.epoch < epochs
     command("train", "--load-file=run", f"--device={device}")
     assert_same_bits(weights("run"), weights("unbroken"))
 

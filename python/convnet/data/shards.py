@@ -111,9 +111,9 @@ def _read_part(root: Path, shards: Sequence[str], request: Request, unread: Coun
 
 def _parts(shards: Sequence[str]) -> tuple[list[str], list[str], list[str]]:
     """Those to train on, those for tests, and the rest."""
-    words = [part_named(shard[: -len(".tar")]) for shard in shards]
-    tested = next((word for word in TESTING if word in words), "")
-    trained = [word for word in words if word in TRAINING] or [None if None in words else tested]
+    words = [part_named(shard[: -len(".tar")]) or "" for shard in shards]
+    tested = next((word for word in TESTING if word in words), "none")
+    trained = {word for word in words if word in TRAINING} or {"" if "" in words else tested}
     train = [shard for shard, word in zip(shards, words, strict=True) if word in trained]
     tests = [shard for shard, word in zip(shards, words, strict=True) if word == tested and word not in trained]
     return train, tests, sorted({*shards} - {*train, *tests})
