@@ -141,9 +141,20 @@ def test_a_call_takes_no_longer_after_many_epochs(call):
     assert least_seconds(work) < 3 * early + 0.01
 
 
-def test_time_grows_in_step_with_the_layers():
-    def first_step(layers):
-        chain = [f"l{n + 1} type=fc inputs={f'l{n}' if n else 'data'} outputs=2 neuron=relu" for n in range(layers)]
-        make_net(*chain, *classifier(f"l{layers}")).train_step(scaled(2))
+def test_time_grows_in_step_with_the_layers(command):
+    np.savez("set.npz", *learnable(4))
 
-    assert least_seconds(lambda: first_step(900)) < 12 * least_seconds(lambda: first_step(150)) + 0.05
+    def train_and_load(layers):
+        chain = [f"l{n + 1} type=fc inputs={f'l{n}' if n else 'data'} outputs=2 neuron=relu" for n in range(layers)]
+        net = write("net.cfg", "net version=3", *INPUTS, *chain, *classifier(f"l{layers}"))
+        command("--layer-def", net, "--data-path=set.npz", "--save-path=runs", "--epochs=1", "--device=cpu")
+        convnet.load(max(Path("runs").iterdir(), key=lambda run: run.stat().st_mtime_ns), "cpu")
+
+    assert least_seconds(lambda: train_and_load(600)) < 12 * least_seconds(lambda: train_and_load(100)) + 0.05
+
+
+def test_a_header_that_is_nested_too_deeply_is_refused():
+    header = b'{"a\\"[":' + b"[" * 10**5 + b"]" * 10**5 + b"}"
+    Path("deep.safetensors").write_bytes(len(header).to_bytes(8, "little") + header)
+    with pytest.raises(convnet.DamageError, match="nested too deeply"):
+        convnet.load("deep.safetensors")

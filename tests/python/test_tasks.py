@@ -232,6 +232,10 @@ def test_what_is_odd_about_masks_is_named(refused):
     shutil.rmtree("set")
     write_blobs(count=3)
     assert "masks need a net that ends in maps" in refused(*train_flags())
+    Image.new("L", (24, 16), 2).save("set/masks/00.png")
+    Image.new("L", (24, 16), 1).save("set/masks/01.png")
+    Image.new("L", (24, 16), 0).save("set/masks/02.png")
+    assert "is 1x16x16, but this data needs 3x16x16" in refused(*mask_flags())
 
 
 def minibatches(data, size=16):

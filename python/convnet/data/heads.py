@@ -100,6 +100,19 @@ def answer_of(graph: _core.Graph, kind: str) -> int:
     raise ConfigError("no cost of this net compares a layer with the labels; ask for a layer's features instead")
 
 
+def check_answer(graph: _core.Graph, kind: str, classes: int) -> None:
+    """Before a run starts. `classes` counts the classes, labels or targets."""
+    if kind == CLASSIFY:
+        return
+    node = graph.nodes()[answer_of(graph, kind)]
+    wanted = [[maps, *graph.inputs[1][1:]] for maps in ([1, 2] if classes == 2 else [classes])]
+    if node["shape"] not in wanted if kind == SEGMENT else math.prod(node["shape"]) != classes:
+        shape, needed = (
+            "x".join(map(str, sides)) for sides in (node["shape"], wanted[0] if kind == SEGMENT else [classes])
+        )
+        raise ConfigError(f"the net's answer, layer '{node['name']}', is {shape}, but this data needs {needed}")
+
+
 def threshold_of(graph: _core.Graph, node: int) -> float:
     """Above which a lone score means yes. A cost that takes logits leaves them in a layer with weights."""
     nodes = graph.nodes()

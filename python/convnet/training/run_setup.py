@@ -6,6 +6,7 @@ import sys
 import warnings
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from convnet import _core
@@ -14,7 +15,7 @@ from convnet._common.config import find_definition, graph_options, is_shipped, l
 from convnet._common.devices import announced, chosen
 from convnet._common.progress import say
 from convnet._common.sizes import both_sides
-from convnet.data.heads import with_head
+from convnet.data.heads import check_answer, with_head
 from convnet.data.provider import Provider, ProviderOptions
 from convnet.data.recipe import adjusted
 from convnet.data.recognised import RECOGNISED, make_provider
@@ -43,7 +44,7 @@ class Run:
     checkpoint: Path | None  # that it was loaded from
     verbose: bool = True
 
-    @property
+    @cached_property  # reading it copies the whole spec
     def dialect(self) -> str:
         return self.net.graph.spec.dialect
 
@@ -184,6 +185,7 @@ def _new_run(settings: Recipe, verbose: bool) -> Run:
     spec = _with_head(spec, provider.inputs, settings, provider.record, len(provider.class_names))
     options = graph_options(len(provider.class_names), settings.seed or 0)
     net = _core.Net(spec, provider.inputs, settings.minibatch_size, options, run_options(settings))
+    check_answer(net.graph, provider.record.task.kind, len(provider.class_names))
     if settings.init_from:
         report = load_matching(net, settings.init_from)
         if verbose:
