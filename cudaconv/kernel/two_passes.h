@@ -257,7 +257,9 @@ struct OnePass {
   static constexpr int kPacks = Job::kIsShort ? 4 / Job::kHeld : 1;  // under way in each thread
 
   static void run(Context& context, const ChannelPacks& packs, const Job& job) {
-    const int threads = ceil_div(packs.count, kPacks);
+    // A small tensor is done soonest by as many threads as it has packs.
+    constexpr Index kPacksThatFillAGpu = Index{1} << 19;
+    const int threads = packs.texel(packs.channels, 0) < kPacksThatFillAGpu ? packs.count : ceil_div(packs.count, kPacks);
     launch(context, packs.channels, threads, OnePass{packs, job, threads});
   }
 
