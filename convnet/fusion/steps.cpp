@@ -44,7 +44,8 @@ std::optional<Result> with_signs(Rewriter& program, Position op, Tensor signs) {
 }  // namespace
 
 const Result* open_result(Rewriter& program, const std::optional<Position>& op, Tensor tensor, const Steps& steps) {
-  const Result* result = op ? (*op)->operands().result : nullptr;
+  if (!op) return nullptr;
+  const Result* result = (*op)->operands().result;
   const bool is_open = result != nullptr && program.tensors().same(*result, tensor) &&
                        fit(result->after + steps, (*op)->epilogue(program.backend()));
   return is_open ? result : nullptr;

@@ -33,11 +33,14 @@ DepthwisePlan plan_for(const ConvShape& shape, Index cases, DepthwiseTile tile, 
 }  // namespace
 
 int depthwise_kernel_for(const ConvShape& shape, Index cases) {
-  // Places in a channel, and the threads, are counted in an int.
-  const Index pixels = (Index{shape.input.height} + shape.output.height + 4 * shape.kernel.y + 2 * shape.padding.y) *
-                       (Index{shape.input.width} + shape.output.width + 4 * shape.kernel.x + 2 * shape.padding.x);
+  // Bytes within a channel, and its threads, are counted in an int.
+  const auto reach = [](Index input, Index output, Index side, Index padding) {
+    return input + output + 4 * side + 2 * padding;
+  };
+  const Index height = reach(shape.input.height, shape.output.height, shape.kernel.y, shape.padding.y);
+  const Index width = reach(shape.input.width, shape.output.width, shape.kernel.x, shape.padding.x);
   if (!shape.is_depthwise() || shape.group_filters() != 1 || cases < 1 ||
-      pixels > kMaxRows / 2 / nvmatrix::round_up(cases, 8))
+      height > kMaxRows / 2 / width / nvmatrix::round_up(cases, 8))
     return -1;
   const auto found = std::ranges::find_if(kDepthwiseKernels, [&](const DepthwiseKernel& kernel) {
     return shape.kernel == Extent{kernel.side, kernel.side} && shape.stride == Extent{kernel.stride, kernel.stride};
