@@ -38,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("checkpoint", metavar="CHECKPOINT", help="a checkpoint, or the folder of a run")
     parser.add_argument("images", metavar="IMAGE", nargs="+", type=Path, help="image files, or folders of them")
     parser.add_argument(
-        "--top", type=counting(1), help="classes to print for each image (default 3, or all likely labels)"
+        "--top", type=counting(1), default=_USUAL_TOP, help="classes to print for each image (default 3)"
     )
     parser.add_argument("--json", action="store_true", help="print a line of JSON for each image")
     parser.add_argument(
@@ -57,14 +57,15 @@ def _files(paths: list[Path]) -> Iterator[Path]:
         yield from files
 
 
-def _classes(chances: Array, names: list[str], kind: str, top: int | None) -> Answer:
+def _classes(chances: Array, names: list[str], kind: str, top: int) -> Answer:
+    """Every likely label is given, even beyond `top`."""
     likely = int(np.sum(chances > 0.5)) if kind == MULTILABEL else 0
     ranked = [
         {"class": names[label] if label < len(names) else str(label), "label": label, "probability": chance}
-        for label in np.argsort(-chances, kind="stable")[: max(top or _USUAL_TOP, likely)].tolist()
+        for label in np.argsort(-chances, kind="stable")[: max(top, likely)].tolist()
         for chance in [float(chances[label])]
     ]
-    fields: dict[str, Any] = {"top": ranked[:top]}
+    fields: dict[str, Any] = {"top": ranked}
     if kind == MULTILABEL:
         fields["labels"] = [guess["class"] for guess in ranked[:likely]]
     return fields, ", ".join(f"{guess['class']} {guess['probability']:.1%}" for guess in fields["top"])
@@ -98,7 +99,7 @@ def _write_mask(maps: Array, file: Path, path: Path, form: Form, threshold: floa
 def _check_options(arguments: argparse.Namespace, kind: str) -> None:
     if (kind == SEGMENT) != (arguments.output is not None):
         raise ConfigError("a net of masks needs --output FOLDER, which no other net takes")
-    if arguments.top is not None and kind in (REGRESS, SEGMENT):
+    if arguments.top != _USUAL_TOP and kind in (REGRESS, SEGMENT):
         raise ConfigError(f"--top does not apply to the task {kind}")
     if arguments.multiview and kind == SEGMENT:
         raise ConfigError("--multiview cannot average masks, whose views do not lie on each other")
