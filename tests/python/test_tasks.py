@@ -299,3 +299,14 @@ def test_a_tensor_on_the_gpu_stays_there(gpu, dtype, monkeypatch):
         torch.cuda._sleep(10**8)
         late = tensors[0].flip(0)  # which is not yet written when predict is called
         np.testing.assert_array_equal(nets[1].predict(late), nets[0].predict(images[::-1]))
+
+
+@pytest.mark.parametrize("target", ["tags", "price,year"])
+def test_the_exported_model_answers_as_predict_does(command, target):
+    runtime = pytest.importorskip("onnxruntime")
+    write_squares(20)
+    command(*train_flags(run="epochs=2"), "--labels=labels.csv", "--target", target)
+    command("export", "run", "model.onnx")
+    pixels = np.float32(Image.open("set/0.png")).transpose(2, 0, 1)[None]
+    (answer,) = runtime.InferenceSession("model.onnx").run(None, {"input": pixels})
+    np.testing.assert_allclose(answer, convnet.load("run", "cpu").predict("set/0.png"), rtol=1e-5)

@@ -8,7 +8,9 @@ from onnx import ModelProto, TensorProto, ValueInfoProto, helper
 
 from convnet import _core
 from convnet._common import hooks
+from convnet.data.heads import answer_of
 from convnet.data.preprocessing import Preprocessing
+from convnet.data.tasks import REGRESS
 from convnet.errors import ConfigError
 from convnet.interop.export.builder import Builder, Value
 from convnet.interop.export.recorded import add_layer
@@ -46,7 +48,8 @@ def _describe(value: Value) -> ValueInfoProto:
 
 def build_model(net: Net, layer_name: str | None, preprocess: bool) -> ModelProto:
     source = net._core.graph
-    last = source.prediction() if layer_name is None else source.result_of(layer_name, False)
+    record = net._intake.record()
+    last = answer_of(source, record.task.kind) if layer_name is None else source.result_of(layer_name, False)
     nodes, data_indices = _needed_nodes(source, last), _core.data_indices(source)
     state, graph = net.state_dict(), Builder()
     inputs, data = [], {}
@@ -62,7 +65,12 @@ def build_model(net: Net, layer_name: str | None, preprocess: bool) -> ModelProt
         written = (hooks.export_layer or add_layer)(graph, source, index, operands, state)
         values[node["name"]] = graph.reshape(written, tuple(node["shape"]))
     result = values[nodes[last]["name"]]
-    output = Value("probabilities" if layer_name is None else "features", (result.size,))
+    name = "features" if layer_name is not None else "values" if record.task.kind == REGRESS else "probabilities"
+    if name == "values" and record.task.centres:
+        graph.scope = "units"
+        result = graph.add("Mul", graph.reshape(result, (result.size,)), np.array(record.task.spreads))
+        result = graph.shift(result, np.array(record.task.centres))
+    output = Value(name, (result.size,))
     graph.nodes.append(helper.make_node("Flatten", [result.name], [output.name], output.name))
     if sum(len(constant.raw_data) for constant in graph.constants) > _MOST_BYTES:
         raise ConfigError("this net has more than the 2 GiB of weights that one ONNX file can hold")
@@ -73,5 +81,5 @@ def build_model(net: Net, layer_name: str | None, preprocess: bool) -> ModelProt
         ir_version=_IR_VERSION,
         opset_imports=[helper.make_opsetid("", _OPSET)],
     )
-    helper.set_model_props(model, {"class_names": json.dumps(net.class_names)})
+    helper.set_model_props(model, {"class_names": json.dumps(net.class_names), "fit": record.fit})
     return model
