@@ -1,6 +1,7 @@
 #include "convnet/data/data_source.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace convnet {
 
@@ -21,6 +22,18 @@ ArraySource::ArraySource(std::shared_ptr<const Dataset> train, std::shared_ptr<c
       train_(std::move(train)),
       test_(std::move(test)) {
   if (!train_) throw DataError("there is no data to train on");
+}
+
+MinibatchSource::MinibatchSource(Next next, Index count, bool has_tests)
+    : DataSource({kWholeEpoch}, std::vector<int>(has_tests ? 1 : 0, kWholeEpoch)),
+      next_(std::move(next)),
+      count_(count) {}
+
+std::shared_ptr<const Dataset> MinibatchSource::load(Position /*position*/, bool test) {
+  std::shared_ptr<const Dataset> minibatch = next_(test);
+  if (!test && minibatch) ++given_;
+  if (!test && !minibatch) count_ = std::exchange(given_, 0);
+  return minibatch;
 }
 
 }  // namespace convnet

@@ -2,7 +2,9 @@
 // batch by its position, which is in the checkpoint, so it has no state of its own to save.
 #pragma once
 
+#include <functional>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "convnet/data/dataset.h"
@@ -38,6 +40,10 @@ class DataSource {
   /// The training or the test data, if it is one data set that needs no loading. It is checked before the first step.
   virtual const Dataset* at_hand(bool /*test*/) const { return nullptr; }
 
+  /// If set, load() gives a batch's minibatches one by one and then null. This is how many a training batch has, or 0
+  /// while that is not known. Such a batch cannot be entered in its middle, so a run that fails there is not saved.
+  virtual std::optional<Index> minibatch_count() const { return std::nullopt; }
+
  private:
   std::vector<int> train_batches_, test_batches_;
 };
@@ -56,6 +62,22 @@ class ArraySource final : public DataSource {
 
  private:
   std::shared_ptr<const Dataset> train_, test_;
+};
+
+/// Whole epochs whose minibatches a function hands over in an order of its own, with null at the end of each pass.
+class MinibatchSource final : public DataSource {
+ public:
+  using Next = std::function<std::shared_ptr<const Dataset>(bool test)>;
+
+  /// `count` is that of an epoch. With 0 the first epoch is counted.
+  MinibatchSource(Next next, Index count, bool has_tests);
+
+  std::shared_ptr<const Dataset> load(Position position, bool test) override;
+  std::optional<Index> minibatch_count() const override { return count_; }
+
+ private:
+  Next next_;
+  Index count_, given_ = 0;
 };
 
 }  // namespace convnet

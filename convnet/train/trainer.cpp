@@ -106,7 +106,7 @@ void Trainer::run() {
   require_same_on_all_ranks();
   const Index first = batches_done(source_.train_batches(), net_.record().position);
   if (first >= total()) return;
-  is_stopping_ = false;
+  is_stopping_ = is_within_minibatches_ = false;
   tell_together(&Callback::on_run_begin);
   for (const bool test : {false, true}) {
     if (const Dataset* const data = source_.at_hand(test)) net_.check(*data);
@@ -114,7 +114,8 @@ void Trainer::run() {
   try {
     run_batches(first);
   } catch (...) {
-    if (leaves_net_sound(std::current_exception()) && net_.world().has_stopped_together()) save_point();
+    if (!is_within_minibatches_ && leaves_net_sound(std::current_exception()) && net_.world().has_stopped_together())
+      save_point();
     throw;
   }
   net_.require_finite();  // no cost has seen the last update
@@ -127,10 +128,9 @@ void Trainer::run_batches(Index first) {
     std::shared_ptr<const Dataset> data = load(position, false);
     // After the last batch too, so that a provider's calls do not depend on where the run ends.
     source_.prefetch(position_after(done + 1), false);
-    if (done == first) reserve(*data, position.epoch);
+    if (done == first && !source_.minibatch_count()) reserve(*data, position.epoch);
     if (!tests.empty()) source_.prefetch({position.epoch, tests.front()}, true);
-    const CostReport trained = train(*data, position, options_after(done));
-    data = nullptr;
+    const CostReport trained = train(std::move(data), position, options_after(done));
     record(position, trained, test(tests, position.epoch));
     end_batch(done + 1);
     if (net_.world().least(is_stopping_ ? 0 : 1) == 0) {
@@ -140,13 +140,18 @@ void Trainer::run_batches(Index first) {
   }
 }
 
-std::shared_ptr<const Dataset> Trainer::load(Position position, bool test) {
+std::shared_ptr<const Dataset> Trainer::load(Position position, bool test, bool may_end) {
   std::shared_ptr<const Dataset> data;
   net_.world().together([&] {
     data = source_.load(position, test);
-    if (!data) throw DataError("the data source gave nothing for batch ", position.batch);
+    if (!data && !may_end) throw DataError("the data source gave nothing for batch ", position.batch);
   });
   return data;
+}
+
+// Null at the end of the batch.
+std::shared_ptr<const Dataset> Trainer::next_minibatch(Position position, bool test) {
+  return source_.minibatch_count() ? load(position, test, true) : nullptr;
 }
 
 void Trainer::reserve(const Dataset& data, int epoch) {
@@ -158,32 +163,53 @@ void Trainer::reserve(const Dataset& data, int epoch) {
   net_.reserve(cases_of(data), test_cases, options_.multiview);
 }
 
-// The position stays unfinished until record(), so that a run stopped in its test is tested on resuming.
-CostReport Trainer::train(const Dataset& data, Position position, TrainOptions options) {
-  std::optional<RunRecord::Unfinished>& unfinished = net_.record().unfinished;
-  if (!unfinished || unfinished->position != position) unfinished = {position, {}};
-  SweepState& state = unfinished->state;
-  options.state = &state;
-  tell_together(&Callback::on_batch_begin, position, options.progress_begin, cases_of(data));
+CostReport Trainer::train(std::shared_ptr<const Dataset> data, Position position, const TrainOptions& options) {
+  const std::optional<Index> count = source_.minibatch_count();
+  tell_together(&Callback::on_batch_begin, position, options.progress_begin, count.value_or(1) * cases_of(*data));
   try {
-    CostReport costs = net_.train(data, options, [&](Index cases) { tell(&Callback::on_poll, cases, false); });
+    CostReport costs =
+        count ? step_through(std::move(data), position, options, *count) : sweep(*data, position, options);
     tell_together(&Callback::on_trained, costs);
     return costs;
   } catch (const DivergenceError& error) {
-    const SweepState last = std::exchange(unfinished, {})->state;
-    if (last.done > 0) tell(&Callback::on_trained, collect_costs(net_.graph(), last.sums, last.done));
+    if (const auto last = std::exchange(net_.record().unfinished, {}); last && last->state.done > 0)
+      tell(&Callback::on_trained, collect_costs(net_.graph(), last->state.sums, last->state.done));
     throw DivergenceError("epoch ", position.epoch, position.batch >= 0 ? concat(", batch ", position.batch) : "", ": ",
                           error.what());
   }
+}
+
+// The position stays unfinished until record(), so that a run stopped in its test is tested on resuming.
+CostReport Trainer::sweep(const Dataset& data, Position position, TrainOptions options) {
+  std::optional<RunRecord::Unfinished>& unfinished = net_.record().unfinished;
+  if (!unfinished || unfinished->position != position) unfinished = {position, {}};
+  options.state = &unfinished->state;
+  return net_.train(data, options, [&](Index cases) { tell(&Callback::on_poll, cases, false); });
+}
+
+CostReport Trainer::step_through(std::shared_ptr<const Dataset> minibatch, Position position,
+                                 const TrainOptions& options, Index count) {
+  is_within_minibatches_ = true;
+  net_.record().unfinished.reset();
+  CostReport costs;
+  for (Index step = 0; minibatch; ++step, minibatch = next_minibatch(position, false)) {
+    // A batch of unknown length takes the rates of its middle.
+    const double share = count == 0 ? 0.5 : static_cast<double>(std::min(step, count)) / static_cast<double>(count);
+    const double progress = options.progress_begin + share * (options.progress_end - options.progress_begin);
+    costs += net_.train(*minibatch, {progress, progress, std::nullopt});
+    tell_together(&Callback::on_poll, costs.cases, false);
+  }
+  return costs;
 }
 
 std::optional<CostReport> Trainer::test(const std::vector<int>& batches, int epoch) {
   if (batches.empty()) return std::nullopt;
   CostReport costs;
   for (std::size_t i = 0; i < batches.size(); ++i) {
-    const std::shared_ptr<const Dataset> data = load({epoch, batches[i]}, true);
+    std::shared_ptr<const Dataset> data = load({epoch, batches[i]}, true);
     if (i + 1 < batches.size()) source_.prefetch({epoch, batches[i + 1]}, true);
-    costs += net_.evaluate(*data, options_.multiview, [&](Index cases) { tell(&Callback::on_poll, cases, true); });
+    for (; data; data = next_minibatch({epoch, batches[i]}, true))
+      costs += net_.evaluate(*data, options_.multiview, [&](Index cases) { tell(&Callback::on_poll, cases, true); });
   }
   return costs;
 }
@@ -192,6 +218,7 @@ void Trainer::record(Position position, const CostReport& trained, const std::op
   RunRecord& record = net_.record();
   record.position = position;
   record.unfinished.reset();
+  is_within_minibatches_ = false;
   record.train_history.push_back({position, trained});
   if (!tested) return;
   record.test_history.push_back({position, *tested});

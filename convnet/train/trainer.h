@@ -60,9 +60,13 @@ class Trainer {
 
   void require_same_on_all_ranks() const;
   void run_batches(Index first);
-  std::shared_ptr<const Dataset> load(Position position, bool test);
+  std::shared_ptr<const Dataset> load(Position position, bool test, bool may_end = false);
+  std::shared_ptr<const Dataset> next_minibatch(Position position, bool test);
   void reserve(const Dataset& data, int epoch);
-  CostReport train(const Dataset& data, Position position, TrainOptions options);
+  CostReport train(std::shared_ptr<const Dataset> data, Position position, const TrainOptions& options);
+  CostReport sweep(const Dataset& data, Position position, TrainOptions options);
+  CostReport step_through(std::shared_ptr<const Dataset> minibatch, Position position, const TrainOptions& options,
+                          Index count);
   std::optional<CostReport> test(const std::vector<int>& batches, int epoch);
   void record(Position position, const CostReport& trained, const std::optional<CostReport>& tested);
   void end_batch(Index done);
@@ -73,6 +77,7 @@ class Trainer {
   TrainerOptions options_;
   std::vector<Callback*> callbacks_;
   bool is_stopping_ = false;
+  bool is_within_minibatches_ = false;  // the weights are ahead of the record
 };
 
 /// What a record holds of one epoch.

@@ -3,10 +3,21 @@
 
 namespace convnet::python {
 
+namespace {
+
+// NumPy takes microseconds to spell a type's name, which a single image's prediction would notice.
+DType dtype_of(const py::dtype& type) {
+  if (type.equal(py::dtype::of<std::uint8_t>())) return DType::kUInt8;
+  if (type.equal(py::dtype::of<float>())) return DType::kFloat32;
+  return nvmatrix::parse_dtype(py::str(type).cast<std::string>());
+}
+
+}  // namespace
+
 NVMatrix view_of(const py::array& array) {
   if (array.ndim() != 2 || (array.flags() & py::array::c_style) == 0)
     throw DataError("expected a two-dimensional array in C order");
-  const DType dtype = nvmatrix::parse_dtype(py::str(array.dtype()).cast<std::string>());
+  const DType dtype = dtype_of(array.dtype());
   // The last view can go while the GIL is released.
   const std::shared_ptr<void> owner(new py::array(array), [](py::array* held) {
     const py::gil_scoped_acquire acquire;

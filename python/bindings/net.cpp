@@ -86,19 +86,6 @@ void bind_net(py::module_& module) {
              return self.use(
                  [](Net& n) { return std::pair(n.record().train_history.size(), n.record().test_history.size()); });
            })
-      .def("end_epoch",  // that was trained outside the Trainer
-           [](GuardedNet& self, Position position, const CostReport& trained, const std::optional<CostReport>& tested) {
-             self.use([&](Net& n) {
-               RunRecord& record = n.record();
-               record.position = position;
-               record.unfinished.reset();
-               record.train_history.push_back({position, trained});
-               if (tested) record.test_history.push_back({position, *tested});
-               n.require_finite();
-             });
-           })
-      .def("any_rank", [](GuardedNet& self,
-                          bool wish) { return self.use([&](Net& n) { return n.world().least(wish ? 0 : 1) == 0; }); })
       .def("check", [](GuardedNet& self, const Dataset& data) { self.use([&](Net& n) { n.check(data); }); })
       .def("flags", [](GuardedNet& self) { return self.use([](Net& n) { return n.record().flags; }); })
       .def("set_flags",

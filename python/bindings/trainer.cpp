@@ -70,6 +70,8 @@ void bind_sources(py::module_& module) {
   py::class_<ArraySource, DataSource>(module, "ArraySource")
       .def(py::init<std::shared_ptr<Dataset>, std::shared_ptr<Dataset>, int>(), "train"_a, "test"_a,
            "batch"_a = kWholeEpoch);
+  py::class_<MinibatchSource, DataSource>(module, "MinibatchSource")
+      .def(py::init<std::function<std::shared_ptr<Dataset>(bool test)>, Index, bool>());
   py::class_<ProviderSource, DataSource>(module, "ProviderSource", py::release_gil_before_calling_cpp_dtor())
       .def(py::init(&make_provider_source))
       .def("close", &ProviderSource::close, unlocked);

@@ -8,7 +8,6 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict, dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +20,6 @@ from convnet._common.callbacks import Callback, Callbacks, checked
 from convnet._common.checkpoints import find_checkpoint, newest_in, read_snapshot
 from convnet._common.config import PathLike, graph_options, is_shipped, read_spec, reread_parameters
 from convnet._common.devices import announced, chosen
-from convnet._common.minibatch_loop import MinibatchLoop
 from convnet._common.progress import Costs, Observer, ProgressBar
 from convnet._common.run_folder import difference, has_passed, saving_in
 from convnet._common.signals import ending_after_save
@@ -29,7 +27,7 @@ from convnet.data import Data
 from convnet.data.heads import answer_of, with_head
 from convnet.data.intake import Intake, image_shapes_of
 from convnet.data.loose_images import Images
-from convnet.data.minibatches import Minibatches, each_minibatch, length_of
+from convnet.data.minibatches import Minibatches
 from convnet.data.preprocessing import Preprocessing
 from convnet.data.record import DataRecord
 from convnet.data.tasks import CLASSIFY, KINDS, MULTILABEL, REGRESS, SEGMENT, Task
@@ -246,32 +244,21 @@ class Net:
             if self.rank == 0 and (sys.stderr.isatty() if verbose is None else verbose):
                 bar = ProgressBar(self._core.graph, before + epochs - done)
                 observers.insert(0, stack.enter_context(closing(bar)))
+            source: _core.DataSource
+            picked: list[int] = []
             if self._intake.are_minibatches(data):
                 if cases is not None or drop_last:
                     raise ConfigError("cases and drop_last are for arrays; minibatches are taken as they come")
-                loop = self._loop_over(data, validation, before + epochs - done, observers, folder)
-                loop.run(done + 1, before, before + epochs, progress)
+                source = self._intake.minibatch_source(data, validation, before + epochs - done)
             else:
                 training = self._intake.training_set(data, reused=True)
                 picked = [] if cases is None else _indices(cases, training.cases)
                 if epochs == 1 and (len(picked) or training.cases) <= self.batch_size and (begin, end) == (0, 1):
                     self._warn_of_warm_up("the only step of this fit", "progress=(begin, end)")
-                tests = None if validation is None else self._intake.test_set(validation)
-                options = _core.TrainerOptions(before + epochs, before, begin, end, shuffle, drop_last, picked)
-                _core.run_trainer(self._core, _core.ArraySource(training, tests), options, observers, folder)
+                source = _core.ArraySource(training, None if validation is None else self._intake.test_set(validation))
+            options = _core.TrainerOptions(before + epochs, before, begin, end, shuffle, drop_last, picked)
+            _core.run_trainer(self._core, source, options, observers, folder)
         return self._history(*(lengths if folder is None else (0, 0)))
-
-    def _loop_over(
-        self, data: Any, validation: Any, epochs: int, observers: list[Observer], folder: _core.CheckpointFolder | None
-    ) -> MinibatchLoop:
-        if epochs > 1 and any(isinstance(each, Iterator) for each in (data, validation)):
-            raise DataError("a generator lasts for one epoch; pass a list or a DataLoader, or call fit for each epoch")
-
-        def minibatches() -> Iterator[_core.Dataset]:
-            return map(self._intake.training_set, each_minibatch(data))
-
-        test = None if validation is None else partial(self._intake.costs, validation)
-        return MinibatchLoop(self._core, minibatches, length_of(data), test, observers, folder)
 
     def _recent(self) -> _core.RunRecord:
         """Without its history, which grows with every call."""

@@ -69,6 +69,21 @@ TEST(Trainer, TellsOfBatchesTestsAndEpochsInOrder) {
                           "test 2.9"}));
 }
 
+TEST(Trainer, OfMinibatchesThatComeOneByOneOnlyWholeEpochsAreSaved) {
+  Net net = make_net(kNet, {});
+  int calls = 0;
+  const auto next = [&](bool test) -> Data {  // two to train on and two to test on, each pair with its end
+    if (++calls == 14) throw DataError("torn");
+    return calls % 3 == 0 ? nullptr : cases(test ? 2 : 3);
+  };
+  MinibatchSource source(next, 0, true);
+  Diary diary;
+  EXPECT_THROW(Trainer(net, source, {.last_epoch = 4}, {&diary}).run(), DataError);
+  EXPECT_EQ(diary.words, (Words{"train 1.-1 at 0", "tested 4", "save point", "epoch 1: 6 4", "train 2.-1 at 0.25",
+                                "tested 4", "save point", "epoch 2: 6 4", "train 3.-1 at 0.5"}));
+  EXPECT_EQ(source.minibatch_count(), 2);
+}
+
 TEST(Trainer, ARunThatACallbackStoppedGoesOnAsIfUnbroken) {
   ProviderSource source({1, 2}, {8}, numbered_batch);
   const TrainerOptions options{.last_epoch = 3, .test_freq = 5};

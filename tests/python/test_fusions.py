@@ -146,7 +146,4 @@ def test_resnet50s_gradients_are_as_close_to_fp32_as_those_of_pytorchs_autocast(
     our_exact, their_exact = ours("fp32"), theirs(False)
     assert np.linalg.norm(our_exact) == pytest.approx(np.linalg.norm(their_exact), rel=0.01)
     our_error, their_error = np.linalg.norm(ours("bf16") - our_exact), np.linalg.norm(theirs(True) - their_exact)
-    print(
-        f"relative errors: ours {our_error / np.linalg.norm(our_exact)}, PyTorch's {their_error / np.linalg.norm(their_exact)}"
-    )
     assert our_error <= 1.1 * their_error

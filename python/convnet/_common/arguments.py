@@ -77,5 +77,5 @@ def native(values: ArrayLike, what: str) -> Array:
     if dtype not in _NATIVE_TYPES:
         fits = dtype.kind != "f" and (array.size == 0 or (array.min() >= -LARGEST_INT and array.max() <= LARGEST_INT))
         dtype = np.dtype(np.int32 if fits else np.float32 if dtype.itemsize < 4 else np.float64)
-    # By name, since NumPy would keep a type that only spells out this machine's byte order.
-    return np.require(array, requirements=["C", "A"]).astype(dtype.name, copy=False).view(dtype.name)
+    # By its scalar type, since NumPy would keep a dtype that only spells out this machine's byte order.
+    return np.require(array, requirements=["C", "A"]).astype(dtype.type, copy=False).view(dtype.type)

@@ -1,7 +1,7 @@
 """From data in any form that a Net's methods take, to what the library's net does."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,9 +11,10 @@ from convnet import _core
 from convnet._common.arguments import Array
 from convnet.data.dataset import Dataset, record_of, to_core, with_targets_for
 from convnet.data.loose_images import loose_images, stacked
-from convnet.data.minibatches import are_minibatches, each_minibatch, joined
+from convnet.data.minibatches import are_minibatches, each_minibatch, joined, length_of
 from convnet.data.record import DataRecord
 from convnet.data.tasks import REGRESS
+from convnet.errors import DataError
 
 
 def image_shapes_of(net: _core.Net) -> list[list[list[int]]]:
@@ -36,6 +37,8 @@ class Intake:
         return DataRecord.read(self.net.flags(), is_trained=self.net.history_lengths()[0] > 0)
 
     def are_minibatches(self, data: Any) -> bool:
+        if isinstance(data, np.ndarray):
+            return False
         return are_minibatches(data, [math.prod(shape) for shape in (self.net.graph.inputs[0], *self.image_shapes[0])])
 
     def dataset(self, data: Any, reused: bool = False, record: DataRecord | None = None) -> _core.Dataset:
@@ -58,22 +61,39 @@ class Intake:
         return training
 
     def test_set(self, data: Any) -> _core.Dataset:
-        """The Trainer tests on one data set."""
+        """In one piece, to go with arrays to train on."""
         return self.dataset(joined(data) if self.are_minibatches(data) else data, reused=True)
 
+    def minibatch_source(self, data: Any, validation: Any, epochs: int) -> _core.DataSource:
+        if epochs > 1 and any(isinstance(each, Iterator) for each in (data, validation)):
+            raise DataError("a generator lasts for one epoch; pass a list or a DataLoader, or call fit for each epoch")
+
+        def passes(over: Any, convert: Callable[[Any], _core.Dataset]) -> Iterator[_core.Dataset | None]:
+            while True:
+                yield from map(convert, self._parts(over))
+                yield None
+
+        training, tests = passes(data, self.training_set), passes(validation, self.dataset)
+        return _core.MinibatchSource(
+            lambda test: next(tests if test else training), length_of(data), validation is not None
+        )
+
     def costs(self, data: Any, multiview: bool = False) -> _core.CostReport:
-        parts = each_minibatch(data) if self.are_minibatches(data) else [data]
-        return sum((self.net.evaluate(self.dataset(part), multiview) for part in parts), _core.CostReport([], 0))
+        reports = (self.net.evaluate(self.dataset(part), multiview) for part in self._parts(data))
+        return sum(reports, _core.CostReport([], 0))
 
     def outputs(self, data: Any, node: int, multiview: bool) -> Array:
         results = [self.net.features(part, node, multiview) for part in self._queries(data)]
         return results[0] if len(results) == 1 else np.concatenate(results)
 
+    def _parts(self, data: Any) -> Iterable[Any]:
+        return each_minibatch(data) if self.are_minibatches(data) else [data]
+
     def _queries(self, data: Any) -> Iterator[_core.Dataset]:
         data = list(data) if isinstance(data, Iterator) else data  # as Path.glob() gives
         images = loose_images(data, self.net.graph.inputs, self.image_shapes[0])
         if images is None:
-            return map(self.dataset, each_minibatch(data) if self.are_minibatches(data) else [data])
+            return map(self.dataset, self._parts(data))
         preprocessing = self.net.preprocessing()
         if (stack := stacked(images, self.image_shapes[0], preprocessing is not None)) is not None:
             return map(self.dataset, [stack])
