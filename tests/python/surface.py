@@ -141,7 +141,8 @@ def flag_facts(action):
     """How a flag is typed, its default, and what it makes of some values."""
     yield {None: "one-value", 0: "no-value"}.get(action.nargs, f"values:{action.nargs}")
     yield from ["one-value", "no-value"] * (action.nargs == "?")
-    yield from [] if action.required else ["optional"]
+    # Older Pythons mark a positional of any number of values as required, though it can be left out.
+    yield from [] if action.required and (action.option_strings or action.nargs != "*") else ["optional"]
     yield from [] if action.default in (None, argparse.SUPPRESS) else [f"default={action.default}"]
     listed = inspect.getclosurevars(action.type).nonlocals.get("choices") if inspect.isfunction(action.type) else None
     for text in action.choices or listed or (SAMPLE_VALUES if action.nargs != 0 else []):
