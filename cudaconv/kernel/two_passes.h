@@ -259,7 +259,8 @@ struct OnePass {
   static void run(Context& context, const ChannelPacks& packs, const Job& job) {
     // A small tensor is done soonest by as many threads as it has packs.
     constexpr Index kPacksThatFillAGpu = Index{1} << 19;
-    const int threads = packs.texel(packs.channels, 0) < kPacksThatFillAGpu ? packs.count : ceil_div(packs.count, kPacks);
+    const int threads =
+        packs.texel(packs.channels, 0) < kPacksThatFillAGpu ? packs.count : ceil_div(packs.count, kPacks);
     launch(context, packs.channels, threads, OnePass{packs, job, threads});
   }
 
