@@ -34,9 +34,9 @@ def checked_targets(name: str, labels: Array, images: Array, kind: str, request:
         raise DataError(f"{name}: {cases} images need numbers for each, not {labels.dtype} of {labels.shape}")
     rows = labels.reshape(cases, -1)
     if kind == REGRESS:
-        is_good, wanted = np.isfinite(rows).all(axis=1), "finite"
+        is_good, wanted = np.asarray(np.isfinite(rows).all(axis=1)), "finite"
     elif kind == MULTILABEL:
-        is_good, wanted = np.isin(rows, (0, 1)).all(axis=1), "0 or 1"
+        is_good, wanted = np.asarray(np.isin(rows, (0, 1)).all(axis=1)), "0 or 1"
     elif [side for side in labels.shape[1:] if side > 1] != [side for side in (height, width) if side > 1]:
         raise DataError(f"{name}: images of {height}x{width} need masks of that size, not of {labels.shape[1:]}")
     else:

@@ -200,7 +200,7 @@ def prepared(picture: Picture, form: Form) -> Array:
             image = fitted(_on_white(picture), form).convert(_MODES[channels])
             return np.asarray(image).reshape(height, width, channels).transpose(2, 0, 1)
         is_grey = picture.mode == "L" and not picture.has_transparency_data
-        picture = Bands(np.atleast_3d(picture if is_raw or is_grey else _on_white(picture)))
+        picture = Bands(np.atleast_3d(np.asarray(picture if is_raw or is_grey else _on_white(picture))))
     values = _with_channels(picture, form)
     planes = [
         np.asarray(fitted(Image.fromarray(np.ascontiguousarray(plane, np.float32)), form, fill=form.scale.black))
