@@ -89,6 +89,16 @@ def test_names_that_the_output_cannot_encode_are_spelt_out(command, monkeypatch)
     assert b"Saved checkpoint to \\u72ac" in output.buffer.getvalue()
 
 
+def test_reports_and_written_files_are_spelt_out_too(command, monkeypatch):
+    train_on_names(command, "猫", "犬")
+    monkeypatch.setattr(sys, "stdout", output := io.TextIOWrapper(io.BytesIO(), "ascii"))
+    command("check-data", "photos")
+    command("show", "run", "--show-preds=probs", "--output=図.png")
+    output.flush()
+    assert b"\\u732b" in output.buffer.getvalue()
+    assert b"Wrote \\u56f3.png" in output.buffer.getvalue()
+
+
 def test_control_characters_in_names_leave_a_plot_valid(command):
     train_on_names(command, "\x1b[31mcat", "<b>&--")
     command("show", "run", "--show-preds=probs", "--output=plot.svg")

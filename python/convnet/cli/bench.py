@@ -10,7 +10,7 @@ from typing import Any
 from convnet import _core
 from convnet._common.arguments import sides
 from convnet._common.config import read_spec
-from convnet._common.progress import printable
+from convnet._common.progress import printable, say
 from convnet.bench import conv, nets, runs, texture
 from convnet.cli.describe import data_dims
 from convnet.distributed import joining
@@ -115,7 +115,7 @@ def run(arguments: argparse.Namespace) -> None:
         if world is not None and world.rank > 0:
             continue
         if not rows and not settings.json:
-            print(_line(row, row))
+            say(_line(row, row))
         print(json.dumps(row) if settings.json else _line(row, row.values()), flush=True)
         rows.append(row)
     if settings.plot:

@@ -4,7 +4,7 @@ import argparse
 import warnings
 from pathlib import Path
 
-from convnet._common.progress import printable
+from convnet._common.progress import printable, say
 from convnet.data.labelled_images import LabelledImages
 from convnet.data.provider import ProviderOptions
 from convnet.data.recipe import preprocessing_for
@@ -43,7 +43,7 @@ def _draw(found: Survey, settings: Recipe, output: Path) -> None:
 
     data = LabelledImages(found.samples)
     save_samples(output, found.samples, preprocessing_for(data, vars(settings), settings.given))
-    print(printable(f"Wrote {output}: {len(data.train)} images as they are kept, and as training sees them"))
+    say(printable(f"Wrote {output}: {len(data.train)} images as they are kept, and as training sees them"))
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -58,9 +58,10 @@ def run(arguments: argparse.Namespace) -> None:
         try:
             found = survey(settings.data_path, request_for(ProviderOptions(settings, "v3", 2, 0)))
         except BaseException:
-            print(*(f"Odd: {printable(str(warning.message))}" for warning in caught), sep="\n", end="\n" * bool(caught))
+            for warning in caught:
+                say(f"Odd: {printable(str(warning.message))}")
             raise
     odd = [str(warning.message) for warning in caught] + found.oddities
     for line in (*found.facts, *(f"Odd: {line}" for line in odd), *["Nothing is odd."] * (not odd)):
-        print(printable(line))
+        say(printable(line))
     _draw(found, settings, output)

@@ -8,6 +8,7 @@ import numpy as np
 
 import convnet
 from convnet._common.arguments import Array
+from convnet._common.progress import say
 from convnet.training.flags import DEVICE_FLAGS, SEED_FLAG, add_flags, counting
 from convnet.training.recipe import Recipe
 
@@ -45,16 +46,16 @@ def run(arguments: argparse.Namespace) -> None:
         **settings.device_options(),
     )
     net.class_names = list("0123456789")
-    print(f"Training on {len(training[1])} handwritten digits: {net.precision} on {net.device}, back end {net.backend}")
+    say(f"Training on {len(training[1])} handwritten digits: {net.precision} on {net.device}, back end {net.backend}")
     began = time.perf_counter()
     history = net.fit(training, epochs=arguments.epochs, verbose=sys.stdout.isatty())
     seconds = time.perf_counter() - began
     if not sys.stdout.isatty():
         for epoch in history:
             loss, error, _ = epoch["train"]["logprob"]
-            print(f"epoch {epoch['epoch']}: training loss {loss:.4f}, error {error:.2%}")
+            say(f"epoch {epoch['epoch']}: training loss {loss:.4f}, error {error:.2%}")
     accuracy = 1 - net.evaluate(held_out)["logprob"][1]
-    print(f"Accuracy on {len(held_out[1])} held-out digits: {accuracy:.2%}, after {seconds:.1f} s of training")
+    say(f"Accuracy on {len(held_out[1])} held-out digits: {accuracy:.2%}, after {seconds:.1f} s of training")
     if arguments.save:
         net.save(arguments.save)
-        print(f"Saved the net to {arguments.save}")
+        say(f"Saved the net to {arguments.save}")

@@ -7,6 +7,7 @@ from typing import Any
 
 import convnet
 from convnet import NVMatrix, _core, ops
+from convnet._common.progress import say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -69,14 +70,14 @@ def _examine() -> dict[str, Any]:
 
 def _print_gpu(gpu: dict[str, Any]) -> None:
     if "name" not in gpu:
-        print(f"{gpu['device']}: {gpu['problem']}")
+        say(f"{gpu['device']}: {gpu['problem']}")
         return
-    print(f"{gpu['device']}: {gpu['name']}, capability {gpu['capability']}, {gpu['memory_mib']:,} MiB")
+    say(f"{gpu['device']}: {gpu['name']}, capability {gpu['capability']}, {gpu['memory_mib']:,} MiB")
     also = ", and in float32 on simt" if gpu["dtype"] != "float32" else ""
     works = [f"trains in {gpu['dtype']} on the {gpu['backend']} back end{also}", gpu["notice"]]
     for line in filter(None, [gpu["problem"]] if gpu["problem"] else works):
-        print(f"  {line}")
-    print(f"  textures up to {gpu['texture_limit_mib']:,} MiB")
+        say(f"  {line}")
+    say(f"  textures up to {gpu['texture_limit_mib']:,} MiB")
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -85,15 +86,15 @@ def run(arguments: argparse.Namespace) -> None:
         print(json.dumps(report, indent=2))
         return
     built = f"CUDA {report['cuda']}, architectures {', '.join(report['architectures'])}"
-    print(f"convnet {report['version']}, built for {built if report['cuda'] else 'the CPU only'}")
-    print(f"driver: {'supports CUDA ' + report['driver'] if report['driver'] else 'none found'}")
+    say(f"convnet {report['version']}, built for {built if report['cuda'] else 'the CPU only'}")
+    say(f"driver: {'supports CUDA ' + report['driver'] if report['driver'] else 'none found'}")
     for title in ("cuBLAS", "nvJPEG", "NCCL", "MPI"):
         if library := report[title.lower()]:
-            print(f"{title}: {library['problem'] or library['file']}")
+            say(f"{title}: {library['problem'] or library['file']}")
     for gpu in report["gpus"]:
         _print_gpu(gpu)
     if report["no_gpu_reason"]:
-        print(f"no GPU: {report['no_gpu_reason']}")
+        say(f"no GPU: {report['no_gpu_reason']}")
     cpu = report["cpu"]
-    print(f"cpu: {cpu['threads']} threads, {cpu['problem'] or 'BLAS ' + cpu['blas']}")
-    print(f"device 'auto' is {report['auto_device']}")
+    say(f"cpu: {cpu['threads']} threads, {cpu['problem'] or 'BLAS ' + cpu['blas']}")
+    say(f"device 'auto' is {report['auto_device']}")

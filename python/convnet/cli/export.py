@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 import convnet
-from convnet._common.progress import printable
+from convnet._common.progress import printable, say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,4 +22,4 @@ def run(arguments: argparse.Namespace) -> None:
     preprocessing = None if arguments.no_preprocess else net.preprocessing
     shape = ", ".join(map(str, net._core.graph.inputs[0] if preprocessing is None else preprocessing.shape))
     kind = "prepared inputs" if preprocessing is None else "pixels as they are stored, which it crops and scales"
-    print(printable(f"Wrote {arguments.output}. Its input is float32 (cases, {shape}): {kind}."))
+    say(printable(f"Wrote {arguments.output}. Its input is float32 (cases, {shape}): {kind}."))

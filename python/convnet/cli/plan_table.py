@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from convnet import _core
-from convnet._common.progress import printable
+from convnet._common.progress import printable, say
 from convnet.errors import ConfigError
 
 _PRECISIONS = {"cpu": ("fp32", "bf16", "fp64"), "simt": ("bf16", "fp32"), "sm80": ("bf16",), "sm90": ("bf16",)}
@@ -14,7 +14,7 @@ _PRECISIONS = {"cpu": ("fp32", "bf16", "fp64"), "simt": ("bf16", "fp32"), "sm80"
 def print_columns(rows: Sequence[Sequence[str]], sides: str) -> None:
     widths = [max(len(row[column]) for row in rows) for column in range(len(sides))]
     for row in rows:
-        print("  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(row, sides, widths, strict=True)).rstrip())
+        say("  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(row, sides, widths, strict=True)).rstrip())
 
 
 def describe_plan(graph: _core.Graph, backend: str, precision: str, cases: int, training: bool) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 
 from convnet._common.arguments import Array
 from convnet._common.checkpoints import find_checkpoint, read_snapshot
+from convnet._common.progress import say
 from convnet.cli import test
 from convnet.data.record import DataRecord
 from convnet.data.tasks import CLASSIFY
@@ -98,7 +99,7 @@ def _present(drawings: dict[str, Callable[[Figure], None]], output: str) -> None
             draw(figure)
             target = path if len(drawings) == 1 else path.with_stem(f"{path.stem}-{name}")
             figure.savefig(target, dpi=110, bbox_inches="tight")
-            print(f"Wrote {target}")
+            say(f"Wrote {target}")
     elif drawings:
         from matplotlib import pyplot
 
@@ -145,7 +146,7 @@ def run(arguments: argparse.Namespace) -> None:
             folder.mkdir(parents=True, exist_ok=True)
             archive = folder / f"{file.parent.resolve().name}_predictions_batch_{batch}.tar"
             save_predictions(archive, predictions, batch, flags.only_errors)
-            print(f"Wrote {archive}")
+            say(f"Wrote {archive}")
         else:
             drawings["predictions"] = lambda figure: draw_predictions(
                 figure, predictions, flags.only_errors, settings.seed

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from convnet._common.arguments import Array
+from convnet._common.progress import say
 from convnet.data.pickles import write_pickle
 from convnet.errors import DataError
 from convnet.legacy.make_data.pictures import Statistics, prepare
@@ -113,6 +114,6 @@ def run(arguments: argparse.Namespace) -> None:
     meta |= {"data_mean": writer.statistics.mean_image(), "color_pca": writer.statistics.colour_components()}
     write_pickle(target / "batches.meta", meta)
     tests = validation or training
-    print(f"{len(found.class_names)} classes; {len(found.training)} images to train, {len(found.validation)} to test:")
+    say(f"{len(found.class_names)} classes; {len(found.training)} images to train, {len(found.validation)} to test:")
     ranges = f"--train-range 0-{training[-1]} --test-range {tests[0]}-{tests[-1]}"
-    print(f"  --data-provider image --data-path {shlex.quote(str(target))} {ranges}")
+    say(f"  --data-provider image --data-path {shlex.quote(str(target))} {ranges}")
