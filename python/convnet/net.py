@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ from convnet._common.overrides import Overrides, apply_overrides
 from convnet._common.progress import Costs, Observer, ProgressBar
 from convnet._common.run_folder import difference, has_passed, saving_in
 from convnet._common.signals import ending_after_save
+from convnet._common.step_options import change_step_options
 from convnet.data import Data
 from convnet.data.heads import answer_of, gives_masks, with_head
 from convnet.data.intake import Intake, image_shapes_of
@@ -76,11 +78,17 @@ class Net:
     no `outputs`. With `task` "multilabel" or "regress", a classifier gets the last layers and the cost for that, with
     as many outputs as input 1 has values. docs/python.md explains the options.
 
+    `ema`, `clip`, `mixup`, `cutmix`, `layer_decay` and `head_rate` act in each training step, as the flags of those
+    names do.
+
     Data is a list of arrays with the cases first, one for each dataIdx, or a `Dataset`.
 
     Under mpirun, srun or torchrun the ranks share the work, unless `parallel` is false. Every rank then makes each call
     on the net, with the same arguments, and gets the same result.
     """
+
+    # These outrank the options of a run that fit() resumes.
+    _asked_of_steps: Mapping[str, float | None] = MappingProxyType({})
 
     def __init__(
         self,
@@ -102,6 +110,12 @@ class Net:
         parallel: bool = True,
         task: str = CLASSIFY,
         overrides: Overrides | None = None,
+        ema: float | None = None,
+        clip: float | None = None,
+        mixup: float | None = None,
+        cutmix: float | None = None,
+        layer_decay: float | None = None,
+        head_rate: float | None = None,
     ) -> None:
         if not isinstance(inputs, Sequence) or not inputs:
             raise ConfigError(f"inputs must list a shape for each dataIdx, such as [(3, 32, 32), 1], not {inputs!r}")
@@ -127,6 +141,11 @@ class Net:
         if task != CLASSIFY:
             self._core.set_flags(DataRecord(task=Task(task), is_settled=False).added_to(""))
         self.preprocessing = preprocessing
+        self._ask_of_steps(ema=ema, clip=clip, mixup=mixup, cutmix=cutmix, layer_decay=layer_decay, head_rate=head_rate)
+
+    def _ask_of_steps(self, **options: float | None) -> None:
+        change_step_options(self._core, options)
+        self._asked_of_steps = options
 
     @classmethod
     def _around(cls, core: _core.Net, placing: Placing) -> Net:
@@ -305,6 +324,7 @@ class Net:
             )
         names = self.class_names
         self._core = _core.Net(saved, self._placing.to_core())
+        change_step_options(self._core, self._asked_of_steps)
         self.class_names = names or self.class_names
 
     def reset(self, seed: int = 0) -> None:
@@ -397,10 +417,17 @@ def load(
     fuse: bool = True,
     parallel: bool = True,
     overrides: Overrides | None = None,
+    ema: float | None = None,
+    clip: float | None = None,
+    mixup: float | None = None,
+    cutmix: float | None = None,
+    layer_decay: float | None = None,
+    head_rate: float | None = None,
 ) -> Net:
     """Opens a checkpoint, or a run's folder: its best net if it kept one, and else its newest good checkpoint.
 
-    `params` and `overrides` change the keys that may change on resuming, such as the rates.
+    `params` and `overrides` change the keys that may change on resuming, such as the rates. `ema` and the options after
+    it replace the stored ones.
     """
     snapshot = read_snapshot(find_checkpoint(path))
     if params is not None:
@@ -409,4 +436,6 @@ def load(
     if batch_size is not None:
         snapshot.batch_size = whole(batch_size, "batch_size", least=1)
     placing = Placing(device, precision, backend, read_path, fuse, parallel)
-    return Net._around(announced(_core.Net(snapshot, placing.to_core())), placing)
+    net = Net._around(announced(_core.Net(snapshot, placing.to_core())), placing)
+    net._ask_of_steps(ema=ema, clip=clip, mixup=mixup, cutmix=cutmix, layer_decay=layer_decay, head_rate=head_rate)
+    return net

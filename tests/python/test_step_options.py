@@ -55,7 +55,7 @@ def test_training_equals_pytorchs(device, optimizer, period, options):
     torch = pytest.importorskip("torch")
     nn, rate = torch.nn, 0.003 if optimizer == "adamw" else 0.05
     keys = f"DEFAULT optW={optimizer} optB={optimizer} epsW={rate} epsB={rate} updatePeriod={period}"
-    net = with_options(make_net(keys, *LAYERS, device=device, precision="fp32"), **options)
+    net = make_net(keys, *LAYERS, device=device, precision="fp32", **options)
     model = nn.Sequential(
         *(nn.Conv2d(3, 5, 3, bias=False), nn.BatchNorm2d(5), nn.ReLU(), nn.Flatten()),
         *(nn.Linear(60, 150), nn.Tanh(), nn.Linear(150, 4)),
@@ -95,7 +95,7 @@ def test_training_equals_pytorchs(device, optimizer, period, options):
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 def test_the_average_is_what_a_net_gives_and_leaves_training_alone(device, precision):
     data, options = scaled(48), {"device": device, "precision": precision}
-    plain, averaged = make_net(*LAYERS, **options), with_options(make_net(*LAYERS, **options), ema=0.9)
+    plain, averaged = make_net(*LAYERS, **options), make_net(*LAYERS, **options, ema=0.9)
     assert plain.fit(data, 3) == averaged.fit(data, 3)
     assert not np.array_equal(plain.predict(data), averaged.predict(data))
     given = make_net(*LAYERS, **options)
@@ -103,7 +103,32 @@ def test_the_average_is_what_a_net_gives_and_leaves_training_alone(device, preci
     averaged.save("net.safetensors")
     for other in (given, convnet.load("net.safetensors", **options)):
         assert np.array_equal(other.predict(data), averaged.predict(data))
-    assert_same_bits(with_options(averaged).state_dict(), plain.state_dict())
+    assert_same_bits(convnet.load("net.safetensors", **options, ema=0).state_dict(), plain.state_dict())
+
+
+def test_true_is_the_flag_given_alone_and_false_is_off():
+    make_net(*LAYERS, ema=True, mixup=True, cutmix=True, clip=np.float32(2)).save("net.safetensors")
+    wanted = {"ema": 0.999, "clip": 2, "mixup": 0.2, "cutmix": 1, "layer_decay": 1, "head_rate": 1}
+    assert convnet.load("net.safetensors", "cpu")._core.step_options().fields() == wanted
+    changed = convnet.load("net.safetensors", "cpu", mixup=False, layer_decay=0.5, head_rate=3)
+    assert changed._core.step_options().fields() == wanted | {"mixup": 0, "layer_decay": 0.5, "head_rate": 3}
+
+
+@pytest.mark.parametrize(("name", "value"), [("clip", True), ("head_rate", False), ("ema", "0.9"), ("mixup", [1])])
+def test_an_option_must_be_a_number(name, value):
+    with pytest.raises(convnet.ConfigError, match=f"{name} must be a number, not"):
+        make_net(*LAYERS, **{name: value})
+
+
+def test_a_resumed_fit_keeps_the_stored_options_but_for_those_given():
+    data, options = scaled(48), {"ema": 0.9, "mixup": 1, "clip": 0.5}
+    unbroken, resumed, changed = make_net(*LAYERS, **options), make_net(*LAYERS), make_net(*LAYERS, clip=0.1)
+    unbroken.fit(data, 2)
+    for net, folder in ((resumed, "same"), (copy.deepcopy(changed), "changed")):
+        make_net(*LAYERS, **options).fit(data, 2, save_file=folder, callbacks=[lambda epoch: epoch.stop()])
+        net.fit(data, 2, save_file=folder)
+    assert_same_bits(resumed.state_dict(), unbroken.state_dict())
+    assert convnet.load("changed", "cpu")._core.step_options().fields().items() >= (options | {"clip": 0.1}).items()
 
 
 def test_more_matrices_than_a_launch_takes(device):
@@ -218,7 +243,7 @@ def test_what_a_net_cannot_do_is_refused(layers, options, message):
 def mixed_in_equal_halves():
     """So that a case has the same partner on two ranks as on one. The last minibatch leaves a rank idle."""
     data = [part[[*range(8), *range(8), 8]] for part in scaled(9)]
-    net = with_options(convnet.Net("net.cfg", inputs=[(3, 6, 5), 1], batch_size=16, device="cpu"), mixup=1, cutmix=1)
+    net = convnet.Net("net.cfg", inputs=[(3, 6, 5), 1], batch_size=16, device="cpu", mixup=1, cutmix=1)
     net.fit(data, 2, shuffle=False, verbose=False)
     return net
 
@@ -233,7 +258,7 @@ def test_two_ranks_mix_their_own_cases(monkeypatch):
 
 def test_cutmix_needs_images():
     with pytest.raises(convnet.ConfigError, match="CutMix needs images"):
-        with_options(make_net(*classifier("data"), inputs=[90, 1]), cutmix=1)
+        make_net(*classifier("data"), inputs=[90, 1], cutmix=1)
 
 
 def perfect_masker(device, **options):

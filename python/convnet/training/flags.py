@@ -10,6 +10,7 @@ from typing import Any
 from convnet import _core
 from convnet._common.arguments import LARGEST_IMAGE_SIDE, LARGEST_INT, MOST_CHANNELS
 from convnet._common.sizes import Size, size_text
+from convnet._common.step_options import USUAL_VALUES
 from convnet.data.preprocessing import POLICIES
 from convnet.data.record import FITS
 from convnet.data.streamed import DECODERS
@@ -280,10 +281,31 @@ KEY_FLAGS = [
 ]
 # These are the fields of _core.StepOptions.
 STEP_FLAGS = [
-    Flag("--ema", "ema", share, None, "test and predict with a moving average of the weights; its decay", alone=0.999),
+    Flag(
+        "--ema",
+        "ema",
+        share,
+        None,
+        "test and predict with a moving average of the weights; its decay",
+        alone=USUAL_VALUES["ema"],
+    ),
     Flag("--clip", "clip", amount, None, "limit of the L2 norm of all gradients together; 0 for none"),
-    Flag("--mixup", "mixup", amount, None, "blend pairs of training cases; the alpha of their shares", alone=0.2),
-    Flag("--cutmix", "cutmix", amount, None, "paste a box of another case into each; likewise", alone=1.0),
+    Flag(
+        "--mixup",
+        "mixup",
+        amount,
+        None,
+        "blend pairs of training cases; the alpha of their shares",
+        alone=USUAL_VALUES["mixup"],
+    ),
+    Flag(
+        "--cutmix",
+        "cutmix",
+        amount,
+        None,
+        "paste a box of another case into each; likewise",
+        alone=USUAL_VALUES["cutmix"],
+    ),
     Flag(
         "--layer-decay",
         "layer_decay",

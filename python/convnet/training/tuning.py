@@ -9,11 +9,12 @@ import numpy as np
 from convnet import _core
 from convnet._common.config import graph_options, layer_keys
 from convnet._common.overrides import rate_bases, scaled_rates, set_key, values_of
+from convnet._common.step_options import change_step_options
 from convnet.data.provider import Provider
 from convnet.data.recognised import RECOGNISED
 from convnet.data.tasks import MULTILABEL, REGRESS
 from convnet.errors import ConfigError
-from convnet.training.flags import BALANCED, KEY_FLAGS
+from convnet.training.flags import BALANCED, KEY_FLAGS, STEP_FLAGS
 from convnet.training.recipe import Recipe
 
 Keys = dict[str, dict[str, str]]
@@ -168,6 +169,4 @@ def join_assignments(settings: Recipe, stored: Recipe) -> None:
 
 
 def set_step_options(net: _core.Net, settings: Recipe) -> None:
-    fields = net.step_options().fields()
-    given = {name: getattr(settings, name) for name in fields if getattr(settings, name) is not None}
-    net.set_step_options(_core.StepOptions(**fields | given))
+    change_step_options(net, {flag.name: getattr(settings, flag.name) for flag in STEP_FLAGS})
