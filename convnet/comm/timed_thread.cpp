@@ -45,14 +45,13 @@ void TimedThread::run(const std::string& action, std::function<void()> call) {
   Mailbox::Task task(std::move(call));
   std::future<void> result = task.get_future();
   mailbox_->put(std::move(task));
-  // In steps, since a limit of many years would overflow the clock.
-  const auto start = std::chrono::steady_clock::now();
-  while (result.wait_for(std::chrono::milliseconds(250)) != std::future_status::ready) {
-    if (std::chrono::steady_clock::now() - start < std::chrono::duration<double>(timeout_seconds_) + kRollCall)
-      continue;
-    failure_ = concat("not all ranks have answered for ", timeout_seconds_, " s (CONVNET_TIMEOUT) while ", action,
-                      ": one has not started, hangs, or cannot be reached");
-    require_free();
+  const StartLimit limit(timeout_seconds_, action);
+  try {
+    // In steps, since a limit of many years would overflow the clock.
+    while (result.wait_for(std::chrono::milliseconds(250)) != std::future_status::ready) limit.require_time_left();
+  } catch (const RankError& error) {
+    failure_ = error.what();
+    throw;
   }
   result.get();
 }

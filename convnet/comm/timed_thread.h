@@ -1,4 +1,4 @@
-// Puts a time limit on calls that wait for other ranks and cannot be broken off, as those that connect them do.
+// Puts a time limit on calls that wait for other ranks and cannot be broken off, as those that start MPI do.
 #pragma once
 
 #include <functional>

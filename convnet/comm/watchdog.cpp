@@ -9,6 +9,15 @@ constexpr std::chrono::milliseconds kTick{250};
 
 }  // namespace
 
+StartLimit::StartLimit(double timeout_seconds, std::string action)
+    : timeout_(timeout_seconds), action_(std::move(action)) {}
+
+void StartLimit::require_time_left() const {
+  if (std::chrono::steady_clock::now() - start_ < timeout_ + kRollCall) return;
+  throw RankError("not all ranks have answered for ", timeout_.count(), " s (CONVNET_TIMEOUT) while ", action_,
+                  ": one has not started, hangs, or cannot be reached");
+}
+
 Watchdog::Watchdog(int size, double timeout_seconds, RendezvousStore store, std::function<void()> give_up)
     : size_(size), timeout_(timeout_seconds), store_(std::move(store)), give_up_(std::move(give_up)), thread_([this] {
         watch();

@@ -14,6 +14,20 @@ namespace convnet {
 /// this roll call have died, or hang.
 inline constexpr std::chrono::seconds kRollCall{3};
 
+/// Before the ranks have connected there can be no roll call, and only the clock tells that one is missing.
+class StartLimit {
+ public:
+  StartLimit(double timeout_seconds, std::string action);
+
+  /// Throws RankError.
+  void require_time_left() const;
+
+ private:
+  std::chrono::duration<double> timeout_;
+  std::string action_;
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+};
+
 class Watchdog {
  public:
   /// Calls `give_up` from its own thread, once it has a verdict.

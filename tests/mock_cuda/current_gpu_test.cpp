@@ -79,7 +79,7 @@ TEST_P(CurrentGpu, IsLeftByARank) {
   const RendezvousStore store{[](const std::string& bytes) { return bytes; }, [] {}, [] { return Ranks(); }};
   support::make_net(kNet, {.device = second_, .team = ProcessGroup::from_store(second_, 0, 1, store)})
       .train(support::make_data(40));
-  expect_only_the_second_was_used({"ncclCommInitRank", "ncclAllReduce"});
+  expect_only_the_second_was_used({"ncclCommInitRankConfig", "ncclAllReduce"});
 }
 
 }  // namespace

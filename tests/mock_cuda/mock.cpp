@@ -12,6 +12,8 @@
 namespace mock {
 namespace {
 
+constexpr int kNcclInProgress = 7;
+
 std::mutex mutex;
 std::map<int, std::set<std::string>> calls;
 int gpus[2];  // NOLINT(*-avoid-c-arrays): their addresses are the contexts
@@ -51,6 +53,11 @@ int other_driver_call() { return record("a function of the driver"); }
 int& current_gpu() {
   thread_local int gpu = kNoGpu;
   return gpu;
+}
+
+Nccl& nccl() {
+  static Nccl state;
+  return state;
 }
 
 std::map<int, std::set<std::string>> take_calls() {
@@ -136,15 +143,22 @@ LIBRARY_CALL(cublasSetMathMode)
 LIBRARY_CALL(cublasSetStream_v2)
 LIBRARY_CALL(cublasSetWorkspace_v2)
 
+extern "C" int ncclCommInitRankConfig(void** communicator) {
+  make(communicator, "ncclCommInitRankConfig");
+  return kNcclInProgress;
+}
+extern "C" int ncclGroupEnd() { return record("ncclGroupEnd"), kNcclInProgress; }
+extern "C" int ncclCommGetAsyncError(void* /*communicator*/, int* state) {
+  if (nccl().aborts > 0) ++nccl().calls_after_abort;
+  return *state = nccl().is_stuck ? kNcclInProgress : 0, 0;
+}
+extern "C" int ncclCommAbort() { return ++nccl().aborts, 0; }
 LIBRARY_CALL(ncclAllReduce)
 LIBRARY_CALL(ncclBroadcast)
-LIBRARY_CALL(ncclCommAbort)
-LIBRARY_CALL(ncclCommInitRank)
 LIBRARY_CALL(ncclCommSplit)
 LIBRARY_CALL(ncclGetErrorString)
 LIBRARY_CALL(ncclGetLastError)
 LIBRARY_CALL(ncclGetUniqueId)
-LIBRARY_CALL(ncclGroupEnd)
 LIBRARY_CALL(ncclGroupStart)
 LIBRARY_CALL(ncclRecv)
 LIBRARY_CALL(ncclSend)

@@ -2,6 +2,7 @@
 // them. Memory is the host's, and no kernel runs.
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <set>
 #include <string>
@@ -15,5 +16,13 @@ int& current_gpu();
 
 /// The functions that were called, by the GPU that was current. It starts anew.
 std::map<int, std::set<std::string>> take_calls();
+
+/// As with communicators that do not block, work ends only when its state is asked for.
+struct Nccl {
+  std::atomic<bool> is_stuck = false;
+  std::atomic<int> aborts = 0;
+  std::atomic<int> calls_after_abort = 0;
+};
+Nccl& nccl();
 
 }  // namespace mock
