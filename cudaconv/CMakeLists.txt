@@ -3,7 +3,7 @@ file(GLOB channels_last CONFIGURE_DEPENDS cpu/channels_last/*.cpp)
 
 convnet_library(cudaconv
   HOST axis_map.cpp conv.cpp depthwise_fused.cpp image.cpp pool.cpp cpu/conv.cpp cpu/max_pool_rows.cpp cpu/norm_rows.cpp neurons/forms.cpp
-    sm80/depthwise_plan.cpp sm90/fprop_plan.cpp sm90/wgrad_plan.cpp ${channels_last}
+    gpu/gathering_tile.cpp sm80/depthwise_plan.cpp sm90/fprop_plan.cpp sm90/wgrad_plan.cpp ${channels_last}
   PORTABLE ${portable}
   CUDA gpu/banks.cu gpu/groups_apart.cu gpu/norm_tiles.cu simt/backend.cu
   NO_CUDA gpu/absent.cpp simt/absent.cpp)
@@ -40,5 +40,5 @@ function(convnet_backend name architectures)
 endfunction()
 
 convnet_backend(sm80 "${CONVNET_SM80_ARCHITECTURES}" backend.cpp depthwise_backend.cpp depthwise_bands.cu
-  depthwise_fprop.cu depthwise_grad.cu few_cases_fprop.cu fprop.cu wgrad.cu)
-convnet_backend(sm90 "${CONVNET_SM90_ARCHITECTURES}" backend.cpp fprop.cu tensor_maps.cpp wgrad.cu)
+  depthwise_fprop.cu depthwise_grad.cu depthwise_on_packs.cu few_cases_fprop.cu fprop.cu gathering_fprop.cu wgrad.cu)
+convnet_backend(sm90 "${CONVNET_SM90_ARCHITECTURES}" backend.cpp fprop.cu gathering_fprop.cu tensor_maps.cpp wgrad.cu)

@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <array>
 
-#include "cudaconv/gpu/fprop_problem.h"
+#include "cudaconv/dense_layouts.h"
+#include "cudaconv/gpu/gathering_tile.h"
 #include "cudaconv/sm80/depthwise_kernels.h"
 #include "cudaconv/whole_images.h"
 #include "nvmatrix/compatibility.h"
@@ -111,7 +112,9 @@ void run_with_long_epilogue(Context& context, const FpropProblem& problem, const
                        (epilogue.normalise != nullptr && epilogue.normalise->neuron.kind != Neuron::Kind::kIdent) ||
                        (epilogue.sums != nullptr && !(epilogue.sums->is_dense() && epilogue.sums->is_aligned())) ||
                        (epilogue.signs != nullptr && !(can_take_signs(images.cols()) && epilogue.signs->is_aligned()));
-  if (clashes) throw OperandError("a convolution of ", images, " cannot have this epilogue");
+  const bool may_skip = problem.backward && reaches_few_pixels(problem.shape) && out.epilogue.accumulate;
+  if (clashes || (epilogue.only_where_reached && !may_skip))
+    throw OperandError("a convolution of ", images, " cannot have this epilogue");
   choose(context, problem.shape, problem.backward ? "input_grad" : "forward", options, images.dtype())
       .fprop_of_whole_images({context, problem.shape, options.tile}, problem, operands, out);
 }
@@ -120,6 +123,30 @@ void run_with_long_epilogue(Context& context, const FpropProblem& problem, const
 bool axis_fits(int outputs, int kernel, int stride, int padding, int dilation) {
   return kernel >= 1 && stride >= 1 && padding >= 0 &&
          Index{outputs} * stride + Index{kernel} * dilation + padding <= kMaxRows;
+}
+
+void run_on_channel_packs(Context& context, const FpropProblem& problem, const FpropOperands& operands,
+                          const Output& out, const ConvOptions& options) {
+  const LongEpilogue& epilogue = operands.epilogue;
+  const NVMatrix& packs = operands.images;
+  const ImageShape& target = problem.target();
+  const Backend backend = resolve_backend(options.backend, context.device(), packs.dtype());
+  if (!has_tensor_cores(backend)) throw nvmatrix::DeviceError("this back end has no channel packs");
+  require_whole_images(context, packs, in_channel_packs(problem.source()), packs, "the channel packs that are read");
+  for (const NVMatrix* result : {&out.matrix, epilogue.addend}) {
+    if (result != nullptr) require_whole_images(context, *result, in_channel_packs(target), packs, "the channel packs");
+  }
+  if (operands.bias != nullptr)
+    nvmatrix::require(context, *operands.bias, 1, target.channels, DType::kFloat32, "the bias");
+  if (epilogue.normalise != nullptr) epilogue.normalise->require(context, target.channels, packs.dtype());
+  const bool clashes = epilogue.sums != nullptr || epilogue.signs != nullptr || epilogue.neuron_inputs != nullptr ||
+                       epilogue.pulls_back || !fits_in_prologues(epilogue.neuron.kind) || out.epilogue.rectify ||
+                       out.epilogue.mask() != nullptr || (epilogue.addend != nullptr && out.epilogue.accumulate) ||
+                       (operands.bias != nullptr && epilogue.normalise != nullptr);
+  if (clashes || packs.cols() % kPackedChannels != 0 ||
+      !can_convolve_channel_packs(problem.shape, problem.backward, problem.cases))
+    throw OperandError("a convolution on the channel packs ", packs, " cannot have this shape or this epilogue");
+  implementation(backend)->fprop_of_whole_images({context, problem.shape, options.tile}, problem, operands, out);
 }
 
 }  // namespace
@@ -248,8 +275,46 @@ void fused_conv_input_grad(Context& context, const ConvShape& shape, const NVMat
   require_gradient_images(context, shape, dy, dx);
   if (bias != nullptr) nvmatrix::require(context, *bias, 1, shape.input.channels, DType::kFloat32, "the bias");
   nvmatrix::require(context, flipped, shape.flipped_rows(), shape.group_channels(), dy.dtype(), "the flipped weights");
-  run_with_long_epilogue(context, {.shape = shape, .cases = dy.cols(), .backward = true},
-                         {dy, flipped, bias, nullptr, epilogue}, dx, options);
+  run_with_long_epilogue(
+      context,
+      {.shape = shape, .cases = dy.cols(), .backward = true, .only_where_reached = epilogue.only_where_reached},
+      {dy, flipped, bias, nullptr, epilogue}, dx, options);
+}
+
+bool can_convolve_channel_packs(const ConvShape& shape, bool backward, Index cases) {
+  const FpropProblem problem{shape, cases, backward};
+  const auto is_small = [&](const ImageShape& image) {
+    return in_channel_packs(image).size() <= kMaxRows / kPackedChannels / cases;
+  };
+  if (shape.local || !has_countable_taps(shape) || !is_small(shape.input) || !is_small(shape.output) ||
+      shape.weight_rows() > kMaxRows / nvmatrix::round_up(shape.output.channels, kPackedChannels))
+    return false;
+  if (shape.is_depthwise()) return !backward && shape.group_filters() == 1 && shape.groups % kPackedChannels == 0;
+  return problem.group_rows() % kPackedChannels == 0 &&
+         (shape.groups == 1 || problem.source().channels / shape.groups % kPackedChannels == 0);
+}
+
+void convolve_channel_packs(Context& context, const ConvShape& shape, bool backward, const NVMatrix& packs,
+                            const NVMatrix& weights, const NVMatrix* bias, const Output& result,
+                            const LongEpilogue& epilogue, const ConvOptions& options) {
+  shape.validate();
+  if (backward) {
+    nvmatrix::require(context, weights, shape.flipped_rows(), shape.group_channels(), packs.dtype(),
+                      "the flipped weights");
+  } else {
+    require_weights(context, shape, weights, packs.dtype(), "conv_forward: the weights");
+  }
+  if (!weights.is_aligned()) throw OperandError("a convolution on channel packs needs aligned weights");
+  choose(context, shape, backward ? "input_grad" : "forward", options, packs.dtype());
+  run_on_channel_packs(context, {shape, packs.cols() / kPackedChannels, backward, false, true},
+                       {packs, weights, bias, nullptr, epilogue}, result, options);
+}
+
+void finish_channel_packs(Context& context, const ImageShape& image, const NVMatrix& packs, const NVMatrix* bias,
+                          const Output& result, const LongEpilogue& epilogue, const ConvOptions& options) {
+  const ConvShape identity{.input = image, .output = image, .kernel = {}, .stride = {}, .groups = image.channels};
+  run_on_channel_packs(context, {identity, packs.cols() / kPackedChannels, false, false, true},
+                       {packs, NVMatrix(), bias, nullptr, epilogue}, result, options);
 }
 
 void conv_weight_and_bias_grad(Context& context, const ConvShape& shape, const NVMatrix& x, const NVMatrix& dy,

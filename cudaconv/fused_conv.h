@@ -29,7 +29,15 @@ struct LongEpilogue {
   /// They are written, if they are wanted. With `pulls_back` they are read, and the result is taken as a gradient.
   const NVMatrix* neuron_inputs = nullptr;
   bool pulls_back = false;
+
+  /// For an input gradient that reaches_few_pixels() and accumulates: the other pixels may be left as they are.
+  bool only_where_reached = false;
 };
+
+/// Whether each window is just the first pixel of a stride.
+inline bool reaches_few_pixels(const ConvShape& shape) {
+  return shape.kernel == Extent{1, 1} && shape.padding == Extent{0, 0} && shape.stride.area() > 1 && !shape.local;
+}
 
 /// Those of today's nets that are not clamps.
 bool is_late_neuron(Neuron::Kind kind);

@@ -36,17 +36,16 @@ void gather_on_cpu(const Gather& request, const Batch<T>& batch) {
 #ifdef __CUDACC__
 constexpr int kThreadsAcross = 4;
 constexpr int kCasesPerBlock = kThreadsAcross * kCasesPerThread;
-constexpr int kThreadsDown = kBlockThreads / kThreadsAcross;
 
 using BlockCuts = Cut[kCasesPerThread][kThreadsAcross];
 
 template <bool kPlain, class T>
 __device__ __forceinline__ void make_rows(const RowMaker<T>& maker, const BlockCuts& cuts, const Batch<T>& batch) {
-  const int across = threadIdx.x % kThreadsAcross;
+  const int across = threadIdx.x;
   const int col = blockIdx.x * kCasesPerBlock + across * kCasesPerThread;
 #pragma unroll 1
-  for (Index row = blockIdx.y * kThreadsDown + threadIdx.x / kThreadsAcross; row < batch.rows && col < batch.cols;
-       row += gridDim.y * kThreadsDown) {
+  for (Index row = blockIdx.y * blockDim.y + threadIdx.y; row < batch.rows && col < batch.cols;
+       row += gridDim.y * blockDim.y) {
     maker.template make<kPlain>(static_cast<int>(row), &cuts[0][across], kThreadsAcross,
                                 batch.data + row * batch.stride + col, batch.cols - col);
   }
@@ -56,7 +55,7 @@ template <class T>
 __global__ void __launch_bounds__(kBlockThreads, 4) gather_kernel(const Gather request, const Batch<T> batch) {
   __shared__ BlockCuts cuts;
   await_earlier_kernels();
-  if (const int i = threadIdx.x; i < kCasesPerBlock) {
+  if (const int i = threadIdx.y * blockDim.x + threadIdx.x; i < kCasesPerBlock) {
     const int col = smaller<int>(blockIdx.x * kCasesPerBlock + i, batch.cols - 1);
     cuts[i % kCasesPerThread][i / kCasesPerThread] = cut_of(*request.source, request, col);
   }
@@ -70,8 +69,11 @@ void gather_on_gpu(Context& context, const Gather& request, const Batch<T>& batc
   constexpr int kBlocksPerMultiprocessor = 4;
   const int across = nvmatrix::ceil_div(batch.cols, kCasesPerBlock);
   const int wanted = nvmatrix::gpu_info(context.device()).multiprocessors * kBlocksPerMultiprocessor;
-  const int down = std::min(nvmatrix::ceil_div(batch.rows, kThreadsDown), std::max(wanted / across, 1));
-  start(context, gather_kernel<T>, {dim3(across, down), kBlockThreads}, request, batch);
+  const unsigned threads_across =
+      std::min<unsigned>(threads_for(nvmatrix::ceil_div(batch.cols, kCasesPerThread)), kThreadsAcross);
+  const dim3 threads(threads_across, kBlockThreads / threads_across);
+  const int down = std::min(nvmatrix::ceil_div(batch.rows, static_cast<int>(threads.y)), std::max(wanted / across, 1));
+  start(context, gather_kernel<T>, {dim3(across, down), threads}, request, batch);
 }
 #endif
 

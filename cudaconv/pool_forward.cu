@@ -58,11 +58,26 @@ struct SumForward {
   NVMATRIX_HD void operator()(Index row, Index pack) const {
     const ImageCoord out = g.output.place(row);
     Pack<T> sum{};
-    g.for_each_pixel(out, [&](int pixel, int /*place*/) {
-      const Pack<T> values = widen<T>(x(pixel, pack));
+    const auto add = [&](const Texel& texel) {
+      const Pack<T> values = widen<T>(texel);
       NVMATRIX_UNROLL
       for (int i = 0; i < kLanes<T>; ++i) sum[i] += values[i];
-    });
+    };
+    const Interval ys = g.down.pixels_of(out.y), xs = g.across.pixels_of(out.x);
+    // Whole rows of the image are one run, of which several loads can be under way.
+    constexpr int kAtOnce = 7;
+    const bool is_run = xs.end - xs.begin == g.input.width();
+    const int end = g.input.row(out.channel, ys.end, 0);
+    for (int first = g.input.row(out.channel, ys.begin, 0); is_run && first < end; first += kAtOnce) {
+      Texel texels[kAtOnce];
+      NVMATRIX_UNROLL
+      for (int i = 0; i < kAtOnce; ++i) texels[i] = x(smaller(first + i, end - 1), pack);
+      NVMATRIX_UNROLL
+      for (int i = 0; i < kAtOnce; ++i) {
+        if (first + i < end) add(texels[i]);
+      }
+    }
+    if (!is_run) g.for_each_pixel(out, [&](int pixel, int /*place*/) { add(x(pixel, pack)); });
     const auto scale = g.sum_scale<Real<T>>(out.y, out.x);
     for (auto& value : sum.lane) value *= scale;
     y.store(row, pack, sum);

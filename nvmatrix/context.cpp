@@ -15,12 +15,12 @@ ReadPath parse_read_path(std::string_view name) {
   throw DeviceError("unknown read path '", name, "'; use auto, texture or restrict");
 }
 
-Context::Context(Device device, ReadPath read_path) : device_(device), read_path_(read_path) {
+Context::Context(Device device, ReadPath read_path, Urgency urgency) : device_(device), read_path_(read_path) {
   if (!on_gpu()) return;
   require_usable(device);
   const char* const debug = std::getenv("CONVNET_DEBUG_SYNC");
   waits_for_kernels_ = debug != nullptr && *debug != '\0' && std::string_view(debug) != "0";
-  stream_ = gpu::make_stream(device);
+  stream_ = gpu::make_stream(device, urgency);
 }
 
 void Context::synchronize() {

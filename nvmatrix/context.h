@@ -17,13 +17,16 @@ enum class ReadPath : std::uint8_t { kAuto, kTexture, kRestrict };
 
 ReadPath parse_read_path(std::string_view name);
 
+/// Where kernels of several streams wait for the GPU, the urgent ones go first.
+enum class Urgency : std::uint8_t { kUsual, kUrgent };
+
 /// Launches by name, such as "read.texture" or "conv.forward.sm90".
 using Counters = std::map<std::string, Index>;
 
 /// GPU operations are queued on the context's stream and return at once. One thread uses a context at a time.
 class Context {
  public:
-  explicit Context(Device device, ReadPath read_path = ReadPath::kAuto);
+  explicit Context(Device device, ReadPath read_path = ReadPath::kAuto, Urgency urgency = Urgency::kUsual);
   Context(const Context&) = delete;
   Context& operator=(const Context&) = delete;
   Context(Context&&) = default;

@@ -12,6 +12,7 @@
 
 namespace nvmatrix {
 class Context;
+enum class Urgency : std::uint8_t;
 struct GemmProblem;
 }  // namespace nvmatrix
 
@@ -31,7 +32,7 @@ struct Rows {
 };
 void copy_rows(Context& context, Rows from, Rows to, Index rows, Index row_bytes);
 
-Handle make_stream(Device device);
+Handle make_stream(Device device, Urgency urgency);
 void synchronize(Context& context);
 
 Handle make_event(Device device);

@@ -150,12 +150,13 @@ class NcclTransport final : public Transport {
       return step();
     };
     ncclResult_t status = unless_abandoned(begin);
+    if (status == ncclSuccess) status = ncclInProgress;  // a split says so before it has ended
     while (status == ncclInProgress) {
       if (limit) limit->require_time_left();
-      std::this_thread::sleep_for(std::chrono::microseconds(20));
       unless_abandoned([&] {
         if (communicator != nullptr) check(nccl().get_state(communicator, &status), action);
       });
+      if (status == ncclInProgress) std::this_thread::sleep_for(std::chrono::microseconds(20));
     }
     check(status, action);
   }

@@ -159,7 +159,7 @@ void WindowLoader::upload(Context& stream, const Pass& pass, CaseRange window, c
       if (pinned) {
         gather(stream, pass, matrix, first, rows);
       } else {
-        nvmatrix::copy(stream, matrix.slice_rows(first, first + count), rows);
+        nvmatrix::queue_copy(stream, matrix.slice_rows(first, first + count), rows);
       }
     }
   }

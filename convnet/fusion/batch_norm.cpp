@@ -58,6 +58,7 @@ bool merge_batch_norm_grad(Rewriter& program, Position op) {
   if (sums == nullptr || program.sole_source(op, finish->sums) != before) return false;
   if (program.users_after(op, finish->corrections) != (apply != nullptr ? std::vector{after} : std::vector<Position>{}))
     return false;
+  if (apply != nullptr && !program.tensors().same(apply->x, sums->x)) return false;
   program.replace(op, op::BatchNormGrad{sums->by, *finish, sums->x, sums->dy, apply != nullptr ? apply->dx : Result{}});
   program.erase(before);
   if (apply == nullptr) return true;

@@ -21,7 +21,9 @@ bool are_equal(const cudaconv::ConvShape& a, const cudaconv::ConvShape& b) {
 bool choose_depthwise(Rewriter& program, Position op) {
   const Tensors& tensors = program.tensors();
   if (const auto* conv = op->as<op::ConvFprop>(); conv != nullptr && suits(program, conv->shape, conv->x)) {
-    if (conv->y.accumulate || (conv->bias && tensors[conv->bias].cols != conv->shape.output.channels)) return false;
+    if (conv->packs_channels || conv->y.accumulate ||
+        (conv->bias && tensors[conv->bias].cols != conv->shape.output.channels))
+      return false;
     program.replace(op, op::DepthwiseFprop{conv->shape, tensors[conv->x].cols, Tensor(conv->x), conv->weights,
                                            conv->bias, conv->y});
   } else if (const auto* dgrad = op->as<op::ConvDgrad>(); dgrad != nullptr && suits(program, dgrad->shape, dgrad->dy)) {

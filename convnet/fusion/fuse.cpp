@@ -25,7 +25,8 @@ const std::vector<Phase>& phases() {
                                           {merge_narrow_groups, kReordering},
                                           {average_grad_into_multiply, kReordering},
                                           {merge_rescales, kReordering},
-                                          {bias_into_dgrad, kReordering}},
+                                          {bias_into_dgrad, kReordering},
+                                          {packed_epilogue_into_conv, kReordering}},
                                          {{norm_by_gram_matrix, kReordering}},
                                          {{drop_copy},
                                           {mask_by_signs},
@@ -49,8 +50,9 @@ const std::vector<Phase>& phases() {
                                          {{sums_into_epilogue, kReordering},
                                           {stored_moments_into_steps, kReordering},
                                           {join_flips},
-                                          {logreg_grad_into_softmax},
-                                          {wgrad_by_strips, kReordering}}};
+                                          {join_vector_updates},
+                                          {sparse_dgrad_last},
+                                          {logreg_grad_into_softmax}}};
   return all;
 }
 

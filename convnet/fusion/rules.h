@@ -44,11 +44,14 @@ bool norm_by_gram_matrix(Rewriter& program, Position op);
 // groups.cpp
 bool merge_narrow_groups(Rewriter& program, Position op);
 
+// channel_packs.cpp
+bool packed_epilogue_into_conv(Rewriter& program, Position op);
+
 // softmax.cpp
 bool logreg_grad_into_softmax(Rewriter& program, Position op);
 
-// strips.cpp
-bool wgrad_by_strips(Rewriter& program, Position op);
+// strided_dgrad.cpp
+bool sparse_dgrad_last(Rewriter& program, Position op);
 
 // depthwise.cpp
 bool choose_depthwise(Rewriter& program, Position op);
@@ -64,6 +67,7 @@ bool pool_grad_into_response_norm(Rewriter& program, Position op);
 // weights.cpp
 bool flip_weights_early(Rewriter& program, Position op);
 bool join_flips(Rewriter& program, Position op);
+bool join_vector_updates(Rewriter& program, Position op);
 bool bias_grad_into_wgrad(Rewriter& program, Position op);
 bool product_into_update(Rewriter& program, Position op);
 

@@ -55,6 +55,34 @@ bool join_flips(Rewriter& program, Position op) {
   return true;
 }
 
+// The update of a bias is all launch.
+bool join_vector_updates(Rewriter& program, Position op) {
+  const auto vectors_of = [&](const Op& some) {
+    if (const auto* joined = some.as<op::SgdUpdates>()) return joined->each;
+    const auto* one = some.as<op::SgdUpdate>();
+    return one != nullptr && program.tensors()[one->gradient].rows == 1 ? std::vector{*one}
+                                                                        : std::vector<op::SgdUpdate>{};
+  };
+  op::SgdUpdates all{vectors_of(*op)};
+  if (all.each.empty() || program.backend() == Backend::kCpu) return false;
+  const auto next = std::find_if(std::next(op), program.end(), [&](const Op& other) {
+    return other.stream == op->stream && !vectors_of(other).empty();
+  });
+  if (next == program.end()) return false;
+  const std::vector<op::SgdUpdate> more = vectors_of(*next);
+  const auto is_apart = [&](const op::SgdUpdate& one) {
+    return !program.tensors().overlap(one.update.values, more.front().update.values);
+  };
+  if (more.size() > 1 || all.each.size() == kMostVectorUpdates || !std::ranges::all_of(all.each, is_apart) ||
+      !program.is_free_between(op, next, all.operands()))
+    return false;
+  all.each.push_back(more.front());
+  next->label = "vectors.update";
+  program.replace(next, std::move(all));
+  program.erase(op);
+  return true;
+}
+
 bool bias_grad_into_wgrad(Rewriter& program, Position op) {
   const auto* sum = op->as<op::SumRows>();
   const std::optional<Position> source = sum != nullptr ? program.writer(op, sum->x) : std::nullopt;

@@ -15,11 +15,35 @@ struct Softmax {
 
   template <class Team>
   NVMATRIX_HD void operator()(Team team, Index col) const {
-    const R top =
-        over_rows(team, rows, static_cast<R>(-HUGE_VAL), Larger{}, [&](Index row) { return x.get(row, col); });
-    const auto shifted = [&](Index row) { return std::exp(x.get(row, col) - top); };
-    const R sum = over_rows(team, rows, R{0}, Plus{}, shifted);
-    for (Index row = team.rank(); row < rows; row += team.size()) y.set(row, col, shifted(row) / sum);
+    run(team, col, [](Index /*row*/, R /*probability*/) {});
+  }
+
+  // A member holds its first logits, which on a GPU are usually all that it has.
+  template <class Team, class Also>
+  NVMATRIX_HD void run(Team team, Index col, const Also& also) const {
+    constexpr int kHeld = 4;
+    R held[kHeld] = {};
+    NVMATRIX_UNROLL
+    for (int i = 0; i < kHeld; ++i) held[i] = x.get(smaller<Index>(team.rank() + i * team.size(), rows - 1), col);
+    const auto for_each_logit = [&](const auto& visit) {
+      Index row = team.rank();
+      NVMATRIX_UNROLL
+      for (int i = 0; i < kHeld; ++i, row += team.size()) {
+        if (row < rows) visit(row, held[i]);
+      }
+      for (; row < rows; row += team.size()) visit(row, x.get(row, col));
+    };
+    auto top = static_cast<R>(-HUGE_VAL);
+    for_each_logit([&](Index /*row*/, R logit) { top = Larger{}(top, logit); });
+    top = team.reduce(top, Larger{});
+    R sum = 0;
+    for_each_logit([&](Index /*row*/, R logit) { sum = Plus{}(sum, std::exp(logit - top)); });
+    sum = team.reduce(sum, Plus{});
+    for_each_logit([&](Index row, R logit) {
+      const R probability = std::exp(logit - top) / sum;
+      y.set(row, col, probability);
+      also(row, probability);
+    });
   }
 };
 
@@ -84,12 +108,13 @@ struct LogregBackward {
   Real<T> scale, own_share, others_share;
   GradientRef<T> dx;
 
-  NVMATRIX_HD void operator()(Index row, Index col) const {
-    dx.put(row, col, scale * (probabilities.get(row, col) - (labels[col] == row ? own_share : others_share)));
+  NVMATRIX_HD void operator()(Index row, Index col) const { put(row, col, labels[col], probabilities.get(row, col)); }
+
+  NVMATRIX_HD void put(Index row, Index col, int label, Real<T> probability) const {
+    dx.put(row, col, scale * (probability - (label == row ? own_share : others_share)));
   }
 };
 
-// Each member reads back only the probabilities that it wrote.
 template <class T>
 struct SoftmaxAndBackward {
   Softmax<Real<T>> forward;
@@ -97,8 +122,8 @@ struct SoftmaxAndBackward {
 
   template <class Team>
   NVMATRIX_HD void operator()(Team team, Index col) const {
-    forward(team, col);
-    for (Index row = team.rank(); row < forward.rows; row += team.size()) backward(row, col);
+    const int label = backward.labels[col];
+    forward.run(team, col, [&](Index row, Real<T> probability) { backward.put(row, col, label, probability); });
   }
 };
 

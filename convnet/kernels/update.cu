@@ -21,6 +21,15 @@ struct Sgd {
 };
 
 template <class R>
+struct SgdOfVectors {
+  Sgd<R> vectors[kMostVectorUpdates];
+
+  NVMATRIX_HD void operator()(Index vector, Index pack) const {
+    if (pack * kLanes<R> < vectors[vector].gradient.cols()) vectors[vector](0, pack);
+  }
+};
+
+template <class R>
 struct AdamW {
   static constexpr R kEpsilon = 1e-8;
 
@@ -110,6 +119,22 @@ void sgd_update(Context& context, const UpdateStep& step, const NVMatrix& gradie
   with_real_type(gradient.dtype(), [&]<class R>() {
     launch(context, gradient.rows(), pack_count(gradient),
            Sgd<R>{SgdRule<R>(step, state), step.clears_gradient, Ref<R>(gradient)});
+  });
+}
+
+void sgd_updates(Context& context, std::span<const VectorUpdate> updates) {
+  with_real_type(updates.front().gradient.dtype(), [&]<class R>() {
+    Index packs = 0;
+    const auto vector = [&](std::size_t i) {
+      const auto& [step, gradient, state] = updates[std::min(i, updates.size() - 1)];
+      packs = std::max(packs, pack_count(gradient));
+      return Sgd<R>{SgdRule<R>(step, state), step.clears_gradient, Ref<R>(gradient)};
+    };
+    const auto all = [&]<std::size_t... kIndex>(std::index_sequence<kIndex...> /*indices*/) {
+      return SgdOfVectors<R>{{vector(kIndex)...}};
+    }(std::make_index_sequence<kMostVectorUpdates>{});
+    static_assert(sizeof all < 4000);
+    launch(context, std::ssize(updates), packs, all);
   });
 }
 

@@ -1,6 +1,8 @@
 // The weight update. Operands are whole matrices of float32 or float64, as the parameter store makes them.
 #pragma once
 
+#include <span>
+
 #include "convnet/kernels/clock.h"
 
 namespace convnet {
@@ -54,6 +56,18 @@ struct UpdateState {
 
 /// For kSgd and kNesterov.
 void sgd_update(Context& context, const UpdateStep& step, const NVMatrix& gradient, const UpdateState& state);
+
+struct VectorUpdate {
+  UpdateStep step;
+  const NVMatrix& gradient;
+  UpdateState state;
+};
+
+/// A kernel's arguments may take 4 KiB.
+inline constexpr int kMostVectorUpdates = 20;
+
+/// The same for several single rows of one type, in one launch.
+void sgd_updates(Context& context, std::span<const VectorUpdate> updates);
 
 /// The same for the gradient x * transpose(dy), which is never stored. Its factors are aligned bfloat16 matrices, on
 /// a GPU that can run the sm80 or the sm90 back end.

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
-#include <span>
 
+#include "convnet/kernels/labels.h"
 #include "convnet/kernels/pixel_costs.h"
 #include "convnet/layers/softmax.h"
 #include "nvmatrix/kernel/any_ref.h"
@@ -45,17 +45,6 @@ const SoftmaxLayer& checked_softmax(const LayerSetup& setup) {
   return *softmax;
 }
 
-// Masks are checked before every pass, so bytes take a loop that the compiler can vectorise.
-bool are_labels(std::span<const std::uint8_t> values, int classes, int ignored) {
-  const auto skipped = static_cast<std::uint8_t>(ignored >= 0 && ignored <= UINT8_MAX ? ignored : 0);
-  std::uint8_t most = 0;
-  for (const std::uint8_t value : values) {
-    const auto counted = static_cast<std::uint8_t>(value & -static_cast<int>(value != skipped));
-    most = counted > most ? counted : most;
-  }
-  return most < classes;
-}
-
 }  // namespace
 
 LabelCost::LabelCost(const LayerSetup& setup, std::string title, int numbers)
@@ -70,12 +59,9 @@ LabelCost::LabelCost(const LayerSetup& setup, std::string title, int numbers)
 }
 
 void LabelCost::check_labels(const NVMatrix& cases, Index first, Index count, int data_index) const {
+  if (cases.dtype() == DType::kUInt8 && are_labels(cases.slice_cols(first, first + count), classes(), ignored_)) return;
   const auto labels = nvmatrix::kernel::AnyRef::of(cases);
   for (Index i = 0; i < cases.rows(); ++i) {
-    if (cases.dtype() == DType::kUInt8) {
-      const std::span row(cases.data<std::uint8_t>() + i * cases.stride() + first, count);
-      if (are_labels(row, classes(), ignored_)) continue;
-    }
     for (Index place = first; place < first + count; ++place) {
       const auto label = labels.get<double>(i, place);
       if (label >= 0 && label < classes() && label == std::trunc(label)) continue;

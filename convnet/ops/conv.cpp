@@ -1,5 +1,6 @@
 #include "convnet/ops/conv.h"
 
+#include "cudaconv/dense_layouts.h"
 #include "cudaconv/flip_weights.h"
 #include "cudaconv/fused_conv.h"
 
@@ -16,14 +17,34 @@ bool late_neuron_pays(Backend backend, int rows) {
   return backend != Backend::kSm90 || 3 * Index{rows} >= 2 * nvmatrix::round_up<Index>(rows, kTileRows);
 }
 
+Slots slots_on_packs(Tensor bias) {
+  if (bias) return {Slot::kAdd, Slot::kPrologueNeuron};
+  return {Slot::kNormalise, Slot::kAdd, Slot::kPrologueNeuron};
+}
+
+// Calls kernel(output, epilogue).
+template <class Kernel>
+void run_on_packs(const Launch& on, const Result& result, const Kernel& kernel) {
+  const auto* by = find_step<step::Normalise>(result.after);
+  const auto* add = find_step<step::Add>(result.after);
+  const auto* neuron = find_step<step::Neuron>(result.after);
+  const auto normalising = by != nullptr ? std::optional(on.normalising(*by, {})) : std::nullopt;
+  kernel(cudaconv::Output(on[result], {.accumulate = result.accumulate}),
+         LongEpilogue{.normalise = normalising ? &*normalising : nullptr,
+                      .addend = add != nullptr ? &on[add->other] : nullptr,
+                      .neuron = neuron != nullptr ? neuron->neuron : cudaconv::Neuron{}});
+}
+
 }  // namespace
 
-double conv_flops(const cudaconv::ConvShape& shape, const TensorInfo& images) {
-  return 2.0 * static_cast<double>(shape.bank_rows()) * static_cast<double>(shape.output.size() * images.cols);
+double conv_flops(const cudaconv::ConvShape& shape, const TensorInfo& images, bool packs_channels) {
+  const Index cases = images.cols / (packs_channels ? cudaconv::kPackedChannels : 1);
+  return 2.0 * static_cast<double>(shape.bank_rows()) * static_cast<double>(shape.output.size() * cases);
 }
 
 // It takes one neuron, of either kind.
 Slots ConvFprop::epilogue(Backend backend) const {
+  if (packs_channels) return slots_on_packs(bias);
   if (!has_long_epilogue(backend, shape)) return output_slots();
   Slots slots{Slot::kAdd, Slot::kReluWithSigns};
   if (!bias) slots.insert(slots.begin(), Slot::kNormalise);
@@ -37,6 +58,12 @@ Slots ConvFprop::epilogue(Backend backend) const {
 Index ConvFprop::sum_parts() { return cudaconv::kConvSumParts; }
 
 void ConvFprop::run(const Launch& on) const {
+  if (packs_channels) {
+    return run_on_packs(on, y, [&](const auto& output, const auto& epilogue) {
+      convolve_channel_packs(on.context, shape, false, on[x], on[weights], on.optional(bias), output, epilogue,
+                             on.conv);
+    });
+  }
   if (fit(y.after, output_slots()))
     return cudaconv::conv_forward(on.context, shape, on[x], on[weights], on.optional(bias), on.output(y), on.conv);
   const auto* sums = find_step<step::Sums>(y.after);
@@ -71,6 +98,7 @@ void FlipWeights::run(const Launch& on) const {
 
 // Where it has a long epilogue, the weights are flipped before it is run.
 Slots ConvDgrad::epilogue(Backend backend) const {
+  if (packs_channels) return slots_on_packs(bias);
   if (!has_long_epilogue(backend, shape)) return {Slot::kReluMask};
   if (const auto* grad = find_step<step::NeuronGrad>(dx.after))
     return {is_late_neuron(grad->neuron.kind) ? Slot::kLateNeuronGrad : Slot::kReluMask};
@@ -79,12 +107,28 @@ Slots ConvDgrad::epilogue(Backend backend) const {
   return {Slot::kReluMask, Slot::kSignMask, Slot::kLateNeuronGrad};
 }
 
+Index ConvDgrad::bytes_spared(const Tensors& tensors) const {
+  if (!adds_where_reached) return 0;
+  const auto* mask = find_step<step::SignMask>(dx.after);
+  const Index whole = 2 * tensors[dx].bytes() + (mask != nullptr ? tensors[mask->signs].bytes() : 0);
+  return whole - whole / shape.input.pixels() * std::min(shape.output.pixels(), shape.input.pixels());
+}
+
 void ConvDgrad::run(const Launch& on) const {
+  if (packs_channels) {
+    return run_on_packs(on, dx, [&](const auto& output, const auto& epilogue) {
+      convolve_channel_packs(on.context, shape, true, on[dy], on[weights], on.optional(bias), output, epilogue,
+                             on.conv);
+    });
+  }
   const auto run_long = [&](const cudaconv::Output& output, const LongEpilogue& epilogue) {
     fused_conv_input_grad(on.context, shape, on[dy], on[weights], on.optional(bias), output, epilogue, on.conv);
   };
-  if (const auto* mask = find_step<step::SignMask>(dx.after))
-    return run_long(on.output(dx), {.signs = &on[mask->signs], .masks_by_signs = true});
+  if (const auto* mask = find_step<step::SignMask>(dx.after); mask != nullptr || adds_where_reached) {
+    return run_long(on.output(dx), {.signs = mask != nullptr ? &on[mask->signs] : nullptr,
+                                    .masks_by_signs = mask != nullptr,
+                                    .only_where_reached = adds_where_reached});
+  }
   if (const auto* grad = find_step<step::NeuronGrad>(dx.after); grad != nullptr && is_late_neuron(grad->neuron.kind)) {
     return run_long({on[dx], {.accumulate = dx.accumulate}},
                     {.neuron = grad->neuron, .neuron_inputs = &on[grad->saved], .pulls_back = true});
@@ -92,6 +136,14 @@ void ConvDgrad::run(const Launch& on) const {
   if (bias) return run_long(on.output(dx), {});
   const auto kernel = weights_are_flipped ? cudaconv::conv_flipped_input_grad : cudaconv::conv_input_grad;
   kernel(on.context, shape, on[dy], on[weights], on.output(dx), on.conv);
+}
+
+Slots PackedEpilogue::epilogue(Backend /*backend*/) const { return slots_on_packs(bias); }
+
+void PackedEpilogue::run(const Launch& on) const {
+  run_on_packs(on, y, [&](const auto& output, const auto& epilogue) {
+    finish_channel_packs(on.context, image, on[x], on.optional(bias), output, epilogue, on.conv);
+  });
 }
 
 void ConvWgrad::run(const Launch& on) const {

@@ -6,7 +6,7 @@
 namespace convnet::op {
 
 /// Of any pass, for as many cases as `images` has.
-double conv_flops(const cudaconv::ConvShape& shape, const TensorInfo& images);
+double conv_flops(const cudaconv::ConvShape& shape, const TensorInfo& images, bool packs_channels = false);
 
 struct ConvFprop {
   static constexpr const char* kName = "conv_fprop";
@@ -15,13 +15,14 @@ struct ConvFprop {
   cudaconv::ConvShape shape;
   In x, weights, bias;
   Result y;
+  bool packs_channels = false;  // see cudaconv/dense_layouts.h
 
   Operands operands() const { return {x, weights, bias, y}; }
   bool reads_narrow_textures() const { return shape.is_depthwise(); }
   Slots epilogue(Backend backend) const;
   int channels() const { return shape.output.channels; }
   static Index sum_parts();
-  double flops(const Tensors& tensors) const { return conv_flops(shape, tensors[x]); }
+  double flops(const Tensors& tensors) const { return conv_flops(shape, tensors[x], packs_channels); }
   void run(const Launch& on) const;
 };
 
@@ -62,11 +63,32 @@ struct ConvDgrad {
   Result dx;
   bool weights_are_flipped = false;
   In bias{};  // of a transposed convolution, where there is a long epilogue
+  bool packs_channels = false;
+  double layer_flops = 0;           // if set: dy has a halo, whose products with other strips do not count
+  bool adds_where_reached = false;  // the other pixels have had its epilogue
 
   Operands operands() const { return {dy, weights, bias, dx}; }
   bool reads_narrow_textures() const { return shape.is_depthwise(); }
   Slots epilogue(Backend backend) const;
-  double flops(const Tensors& tensors) const { return conv_flops(shape, tensors[dy]); }
+  int channels() const { return shape.input.channels; }
+  Index bytes_spared(const Tensors& tensors) const;
+  double flops(const Tensors& tensors) const {
+    return layer_flops > 0 ? layer_flops : conv_flops(shape, tensors[dy], packs_channels);
+  }
+  void run(const Launch& on) const;
+};
+
+/// What a convolution on channel packs can do to its sums, by itself.
+struct PackedEpilogue {
+  static constexpr const char* kName = "packed_epilogue";
+
+  cudaconv::ImageShape image;
+  In x, bias;
+  Result y;
+
+  Operands operands() const { return {x, bias, y}; }
+  Slots epilogue(Backend backend) const;
+  int channels() const { return image.channels; }
   void run(const Launch& on) const;
 };
 
@@ -77,12 +99,11 @@ struct ConvWgrad {
   cudaconv::ConvShape shape;
   In x, dy;
   Target dw;
-  Target dbias{};          // if set, it accumulates as dw does
-  double layer_flops = 0;  // if set: the operands are padded with zeros, whose products do not count
+  Target dbias{};  // if set, it accumulates as dw does
 
   Operands operands() const { return {x, dy, dw, dbias}; }
   bool reads_narrow_textures() const { return shape.is_depthwise(); }
-  double flops(const Tensors& tensors) const { return layer_flops > 0 ? layer_flops : conv_flops(shape, tensors[dy]); }
+  double flops(const Tensors& tensors) const { return conv_flops(shape, tensors[dy]); }
   void run(const Launch& on) const;
 };
 

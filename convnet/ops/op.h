@@ -11,6 +11,7 @@
 //   int channels() const;                  with a slot that is for each channel: how many it takes the tensor to have
 //   Index sum_parts() const;               with a slot for sums: the parts that it gives each channel's in
 //   double flops(const Tensors&) const;    two for each multiply-add of a convolution or a matrix product
+//   Index bytes_spared(const Tensors&) const;    of its operands, where it leaves a part of one alone
 //   static constexpr bool kReadsTextures, kUsesBlas;    what must be made before it can be captured
 //   bool reads_narrow_textures() const;    likewise
 #pragma once
@@ -26,6 +27,9 @@ namespace convnet {
 /// between ranks is on one stream, so that it has one order on every rank, and what waits for it on another.
 enum class Stream : std::uint8_t { kMain, kEvenWeights, kOddWeights, kSums, kNetwork, kAfterNetwork };
 inline constexpr int kStreamCount = 6;
+
+/// A context for each. The rest of the step waits for the main stream and the network, so those are urgent.
+std::vector<Context> make_streams(Device device, nvmatrix::ReadPath read_path = nvmatrix::ReadPath::kAuto);
 
 /// Holds an operation of any type, and says where in a step it belongs.
 class Op {
@@ -81,6 +85,7 @@ class Op {
     virtual int channels() const = 0;
     virtual Index sum_parts() const = 0;
     virtual double flops(const Tensors& tensors) const = 0;
+    virtual Index bytes_spared(const Tensors& tensors) const = 0;
   };
 
   template <class Value>
@@ -115,6 +120,10 @@ class Op {
     }
     double flops([[maybe_unused]] const Tensors& tensors) const override {
       if constexpr (requires { &Value::flops; }) return value.flops(tensors);
+      return 0;
+    }
+    Index bytes_spared([[maybe_unused]] const Tensors& tensors) const override {
+      if constexpr (requires { &Value::bytes_spared; }) return value.bytes_spared(tensors);
       return 0;
     }
 

@@ -43,6 +43,27 @@ struct SgdUpdate {
   void run(const Launch& on) const { sgd_update(on.context, update.step(on), on[gradient], update.state(on)); }
 };
 
+/// Of up to kMostVectorUpdates biases and scales.
+struct SgdUpdates {
+  static constexpr const char* kName = "sgd_updates";
+
+  std::vector<SgdUpdate> each;
+
+  Operands operands() const {
+    std::vector<Operands> all;
+    all.reserve(each.size());
+    for (const SgdUpdate& one : each) all.push_back(one.operands());
+    return {all};
+  }
+
+  void run(const Launch& on) const {
+    std::vector<VectorUpdate> all;
+    all.reserve(each.size());
+    for (const auto& [update, gradient] : each) all.push_back({update.step(on), on[gradient], update.state(on)});
+    sgd_updates(on.context, all);
+  }
+};
+
 /// Its gradient is x * transpose(dy), which is never stored.
 struct SgdUpdateByProduct {
   static constexpr const char* kName = "sgd_update_by_product";

@@ -12,9 +12,8 @@ constexpr std::size_t kMaxPlans = 32;
 
 }  // namespace
 
-PlanCache::PlanCache(const PlanOptions& options) : options_(options) {
-  for (int stream = 0; stream < kStreamCount; ++stream) streams_.emplace_back(options.device, options.read_path);
-}
+PlanCache::PlanCache(const PlanOptions& options)
+    : options_(options), streams_(make_streams(options.device, options.read_path)) {}
 
 Plan& PlanCache::get(const Graph& graph, NetMemory& memory, const PlanKey& key) {
   const auto found = std::ranges::find_if(plans_, [&](const auto& entry) { return entry.first == key; });
@@ -43,7 +42,7 @@ void PlanCache::clear() {
   while (!plans_.empty()) drop_oldest();
   dropped_counters_ = counters();
   arena_ = {};
-  for (Context& stream : streams_) stream = Context(options_.device, options_.read_path);
+  std::ranges::move(make_streams(options_.device, options_.read_path), streams_.begin());  // others refer to them
 }
 
 void PlanCache::drop_oldest() {

@@ -28,7 +28,7 @@ Streams& streams_of(Device device) {
   static auto* const all = new std::map<int, Streams>;
   const std::scoped_lock lock(mutex);
   Streams& streams = (*all)[device.is_gpu() ? device.index() : -1];
-  while (std::ssize(streams.contexts) < kStreamCount) streams.contexts.emplace_back(device);
+  if (streams.contexts.empty()) streams.contexts = make_streams(device);
   return streams;
 }
 

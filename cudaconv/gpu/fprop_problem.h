@@ -4,6 +4,7 @@
 
 #include "cudaconv/conv_backend.h"
 #include "cudaconv/fused_conv.h"
+#include "cudaconv/gpu/pixel_tiling.h"
 
 namespace cudaconv {
 
@@ -11,12 +12,28 @@ struct FpropProblem {
   ConvShape shape;
   Index cases;
   bool backward = false;
-  bool pooled = false;  // only the maxima of whole 2x2 windows are written
+  bool pooled = false;              // only the maxima of whole 2x2 windows are written
+  bool packs_channels = false;      // both images are in channel packs; see dense_layouts.h
+  bool only_where_reached = false;  // see LongEpilogue
 
   const ImageShape& source() const { return backward ? shape.output : shape.input; }
   const ImageShape& target() const { return backward ? shape.input : shape.output; }
 
   int group_rows() const { return target().channels / shape.groups; }
+
+  /// The classes of pixels that share out the taps, and are written.
+  Index pixel_classes() const { return backward && !only_where_reached ? shape.stride.area() : 1; }
+
+  /// Those of the images that are read or written at least once.
+  Index values_moved() const {
+    const Index unwritten = only_where_reached ? shape.stride.area() : pooled ? 4 : 1;
+    const Index unread = !backward && reaches_few_pixels(shape) ? shape.stride.area() : 1;
+    return cases * (source().size() / unread + target().size() / unwritten);
+  }
+
+  PixelTiling tiling(Index slabs_per_pixel, int slabs_per_tile) const {
+    return {shape, backward, slabs_per_pixel, slabs_per_tile, only_where_reached};
+  }
 };
 
 struct FpropOperands {

@@ -33,7 +33,8 @@ class PixelTiling {
     bool valid;
   };
 
-  PixelTiling(const ConvShape& shape, bool backward, Index slabs_per_pixel, int slabs_per_tile)
+  PixelTiling(const ConvShape& shape, bool backward, Index slabs_per_pixel, int slabs_per_tile,
+              bool first_class_only = false)
       : image_(backward ? shape.input : shape.output), slabs_per_tile_(slabs_per_tile) {
     const Extent step = backward ? shape.stride : Extent{1, 1};
     period_ = {shape.local ? image_.height : std::min(step.y, image_.height),
@@ -43,11 +44,11 @@ class PixelTiling {
     slabs_per_pixel_ = Divisor(checked_count(slabs_per_pixel));
     class_columns_ = Divisor(columns);
     classes_across_ = Divisor(period_.x);
-    classes_ = Divisor(static_cast<int>(period_.area()));
+    classes_ = Divisor(first_class_only ? 1 : static_cast<int>(period_.area()));
     tiles_per_class_ = nvmatrix::ceil_div(checked_count(slabs), slabs_per_tile);
   }
 
-  Index tiles() const { return period_.area() * tiles_per_class_; }
+  Index tiles() const { return Index{classes_.value()} * tiles_per_class_; }
 
   NVMATRIX_HD Tile tile(int index) const {
     // The classes take turns, since they read the same pixels. The order rotates, or a block that takes every nth

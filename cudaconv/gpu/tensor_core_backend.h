@@ -83,6 +83,8 @@ class TensorCorePasses {
 
   static void fprop_of_whole_images(const ConvCall& call, const FpropProblem& problem, const FpropOperands& operands,
                                     const Output& out) {
+    if (problem.packs_channels && problem.shape.is_depthwise())
+      return sm80::depthwise_on_packs(call, problem, operands, out);
     const NVMatrix weights = problem.backward ? nvmatrix::kernel::aligned(call.context, operands.weights)
                                               : from_whole_packs(call, operands.weights);
     const FpropOperands boxed{operands.images, weights, operands.bias, operands.argmax, operands.epilogue};

@@ -12,7 +12,7 @@ class LateNeuron {
   explicit LateNeuron(const LongEpilogue& epilogue)
       : inputs(texels_of(epilogue.neuron_inputs)),
         pulls_back(epilogue.pulls_back),
-        kind_(epilogue.neuron.kind),
+        kind_(is_late_neuron(epilogue.neuron.kind) ? epilogue.neuron.kind : Neuron::Kind::kIdent),
         parameters_{static_cast<float>(epilogue.neuron.a), static_cast<float>(epilogue.neuron.b)} {}
 
   NVMATRIX_HD explicit operator bool() const { return kind_ != Neuron::Kind::kIdent; }
@@ -36,6 +36,17 @@ class LateNeuron {
       };
       pulls_back ? run(std::true_type{}) : run(std::false_type{});
     });
+  }
+
+  /// Forward, to one pack.
+  NVMATRIX_HD void apply(Texel& results) const {
+    if (!*this) return;
+    Pack<BFloat16> values = widen<BFloat16>(results);
+    neurons::Modern::with(kind_, parameters_, [&](const auto& function) {
+      NVMATRIX_UNROLL
+      for (int i = 0; i < kLanes<BFloat16>; ++i) values[i] = function.value(values[i]);
+    });
+    results = narrow(values);
   }
 
   Texel* inputs;  // laid out as the results are

@@ -6,6 +6,7 @@
 // So few warps run that the time is the length of one warp's instructions. All else follows from keeping that short.
 #include <cooperative_groups.h>
 
+#include "cudaconv/gpu/cluster.cuh"
 #include "cudaconv/gpu/pixel_tiling.h"
 #include "cudaconv/kernel/image_rows.h"
 #include "cudaconv/sm80/kernels.h"
@@ -235,7 +236,7 @@ __device__ __forceinline__ void exchange([[maybe_unused]] const Pass& pass, [[ma
 #if __CUDA_ARCH__ >= 900
   using Cluster = cooperative_groups::cluster_group;
   const int share_bits = __ffs(kTileSums / 4) - __ffs(pass.cluster);
-  asm volatile("barrier.cluster.wait;" ::: "memory");  // until they have all started
+  cluster::wait();  // until they have all started
   add_parts<kWarps>(shared, at, [&](int place, const float4& sums) {
     const int slot = (at.part / kWarps << share_bits) + (place & ((1 << share_bits) - 1));
     *Cluster::map_shared_rank(shared.from_cluster + slot, place >> share_bits) = sums;
@@ -298,9 +299,7 @@ __global__ void __launch_bounds__(kThreads, 2) few_cases_kernel(const __grid_con
   extern __shared__ float4 memory[];
   Shared& shared = *reinterpret_cast<Shared*>(memory);
   const Place at(pass, Columns<kCases>::kPixels);
-#if __CUDA_ARCH__ >= 900
-  if (pass.cluster > 1) asm volatile("barrier.cluster.arrive.relaxed;");
-#endif
+  if (pass.cluster > 1) cluster::arrive();
   await_earlier_kernels();
   if (at.exists) {
     if (at.thread() / kWarpSize == pass.warps_a_tile - 1) {  // it has the least to multiply
@@ -340,7 +339,6 @@ __global__ void __launch_bounds__(kThreads, 2) few_cases_kernel(const __grid_con
 
 template <int kCases>
 void launch(const ConvCall& call, const FpropProblem& problem, const FpropOperands& operands, const Output& out) {
-  constexpr int kFirstWithClusters = 90;
   constexpr int kLeastSteps = 2;  // of a part
   const ConvShape& shape = problem.shape;
   const ImageShape& source = problem.source();
@@ -350,7 +348,7 @@ void launch(const ConvCall& call, const FpropProblem& problem, const FpropOperan
   const int filter_tiles = ceil_div(problem.group_rows(), kFilters);
   const int tiles = checked_count(Index{pixel_tiles} * filter_tiles * shape.groups);
   const auto kernel = few_cases_kernel<kCases>;
-  const bool has_clusters = prepare(call.context, kernel, sizeof(Shared)) >= kFirstWithClusters;
+  const bool has_clusters = prepare(call.context, kernel, sizeof(Shared)) >= cluster::kFirstCapability;
   const int wanted = kWarps * nvmatrix::gpu_info(call.context.device()).multiprocessors;
   int parts = 1;
   while (tiles * parts < wanted && 2 * parts * kLeastSteps <= steps &&

@@ -339,11 +339,10 @@ __global__ void __launch_bounds__(Engine::kThreads, Engine::kBlocks)
   if (work.slab.valid) pass.pooled ? results.store_pooled() : results.store();
 }
 
-PixelTiling tiling_of(const FpropProblem& problem, const Tile& tile) {
-  ConvShape shape = problem.shape;
-  if (problem.pooled) shape.output = {shape.output.channels, shape.output.height / 2, shape.output.width / 2};
-  return {shape, problem.backward, ceil_div(problem.cases, kPackLanes),
-          tile.columns / kPackLanes / (problem.pooled ? 4 : 1)};
+PixelTiling tiling_of(FpropProblem problem, const Tile& tile) {
+  ImageShape& output = problem.shape.output;
+  if (problem.pooled) output = {output.channels, output.height / 2, output.width / 2};
+  return problem.tiling(ceil_div(problem.cases, kPackLanes), tile.columns / kPackLanes / (problem.pooled ? 4 : 1));
 }
 
 Index tile_count(const FpropProblem& problem, const Tile& tile) {
@@ -356,11 +355,12 @@ void fprop(const ConvCall& call, const FpropProblem& problem, const FpropOperand
   const ConvShape& shape = problem.shape;
   if (operands.epilogue.sums != nullptr)
     throw nvmatrix::DeviceError("the sm80 back end cannot take sums in a convolution");
+  if (problem.packs_channels) return gathering_fprop(call, problem, operands, out);
   const ImageShape& source = problem.source();
   const int channels = source.channels / shape.groups;
   const auto taps = static_cast<int>(shape.kernel.area());
   const bool has_few = !call.tile && !problem.backward && !shape.local && channels <= kMostFewChannels && taps > 1;
-  const double steps = 1.0 * taps * ceil_div(channels, kStepDepth) / (problem.backward ? shape.stride.area() : 1);
+  const double steps = 1.0 * taps * ceil_div(channels, kStepDepth) / problem.pixel_classes();
   const int multiprocessors = nvmatrix::gpu_info(call.context.device()).multiprocessors;
   const int chosen = has_few ? kTileForFewChannels : choose_tile(call.tile, [&](const Tile& tile) {
     return tile.cycles(tile_count(problem, tile), steps, tile.per_fprop_step, multiprocessors);

@@ -8,8 +8,15 @@ namespace cudaconv::sm80 {
 FpropKernel fprop;
 WgradKernel wgrad;
 
+/// An estimate for an H100, by which sm90 leaves it the layers whose lines would be short.
+double wgrad_cycles(const ConvShape& shape, Index cases, int multiprocessors);
+
+/// fprop() takes it for channel packs.
+FpropKernel gathering_fprop;
+
 /// For any tensor-core back end.
 FpropKernel few_cases_fprop;
+FpropKernel depthwise_on_packs;
 
 inline constexpr int kMostTapsForFewCases = 15;  // along an axis
 
@@ -21,8 +28,8 @@ inline bool suits_few_cases_fprop(const FpropProblem& problem, const FpropOperan
   const auto reach = [&](int Extent::* side) {
     return Index{shape.kernel.*side} * shape.dilation.*side + shape.padding.*side;
   };
-  return has_few_cases(problem.cases) && !shape.local && !problem.pooled && epilogue.sums == nullptr &&
-         epilogue.signs == nullptr &&
+  return has_few_cases(problem.cases) && !problem.packs_channels && !shape.local && !problem.pooled &&
+         epilogue.sums == nullptr && epilogue.signs == nullptr &&
          (operands.bias == nullptr || operands.bias->size() == problem.target().channels) &&
          std::max(shape.kernel.y, shape.kernel.x) <= kMostTapsForFewCases && is_small(operands.images) &&
          is_small(operands.weights) &&

@@ -19,22 +19,31 @@ struct PackEpilogue {
         bias(operands.bias, problem.target()),
         normalise(operands.epilogue.normalise),
         neuron(operands.epilogue),
+        clamp(out.epilogue.rectify                       ? Neuron{Neuron::Kind::kRelu}
+              : Clamp::is(operands.epilogue.neuron.kind) ? operands.epilogue.neuron
+                                                         : Neuron{}),
         signs(data_of<std::uint8_t>(operands.epilogue.signs)),
         adds(out.epilogue.accumulate || operands.epilogue.addend != nullptr),
-        rectifies(out.epilogue.rectify),
         masks_by_signs(operands.epilogue.masks_by_signs),
         bias_follows_pixels(operands.bias != nullptr && operands.bias->size() != problem.target().channels) {}
 
   /// What a channel's sums are multiplied by, and what is then added. Biases that follow pixels are not in it.
-  __device__ __forceinline__ float2 gain_and_shift(int channel) const {
-    const auto norm = normalise ? normalise.channel(channel)
-                                : NormalisingRef::Channel{0, 1, 1, bias_follows_pixels ? 0 : bias.get(channel, 0)};
+  __device__ __forceinline__ float2 gain_and_shift(int channel) const { return gain_and_shift(loaded_norm(channel)); }
+
+  // The same in two halves, so that a kernel need not wait for the loads.
+
+  __device__ __forceinline__ NormalisingRef::Channel loaded_norm(int channel) const {
+    if (normalise) return normalise.loaded(channel);
+    return {0, 1, 1, bias_follows_pixels ? 0 : bias.get(channel, 0)};
+  }
+
+  __device__ __forceinline__ float2 gain_and_shift(const NormalisingRef::Channel& loaded) const {
+    const NormalisingRef::Channel norm = normalise.finished(loaded);
     return {norm.gain(), norm.bias - norm.mean * norm.gain()};
   }
 
-  /// Adds the operand or masks by it, and rectifies.
+  /// Adds the operand or masks by it, and clamps.
   __device__ __forceinline__ Texel finished(Texel values, const Texel& own_operand) const {
-    const Pair least = rectifies ? 0 : 0xff80ff80U;  // minus infinity
     if (adds) {
 #pragma unroll
       for (int i = 0; i < 4; ++i) values.word[i] = add_pairs(values.word[i], own_operand.word[i]);
@@ -42,9 +51,7 @@ struct PackEpilogue {
 #pragma unroll
       for (int i = 0; i < 4; ++i) values.word[i] &= greater_mask(own_operand.word[i], 0);
     }
-#pragma unroll
-    for (Pair& pair : values.word) pair = larger_pair(pair, least);
-    return values;
+    return clamp.apply(values);
   }
 
   /// A pack's place among the results, which is also that of its signs and of the neuron's inputs.
@@ -54,8 +61,9 @@ struct PackEpilogue {
   BiasRef<float> bias;
   NormalisingRef normalise;
   LateNeuron neuron;
+  Clamp clamp;
   std::uint8_t* signs;
-  bool adds, rectifies, masks_by_signs, bias_follows_pixels;
+  bool adds, masks_by_signs, bias_follows_pixels;
 };
 
 }  // namespace cudaconv::sm80

@@ -201,6 +201,15 @@ Cut best_cut(const ConvShape& shape, Index packs, const Tile& tile, int multipro
 
 }  // namespace
 
+double wgrad_cycles(const ConvShape& shape, Index cases, int multiprocessors) {
+  constexpr double kPerLaunch = 3750;
+  constexpr double kSlack = 1.26;  // the tiles' constants are those of large layers
+  double least = HUGE_VAL;
+  for (const Tile& tile : kTiles)
+    least = std::min(least, best_cut(shape, ceil_div(cases, kPackLanes), tile, multiprocessors).cycles);
+  return kPerLaunch + kSlack * least;
+}
+
 void wgrad(const ConvCall& call, const NVMatrix& x, const NVMatrix& dy, const NVMatrix& dw, const NVMatrix* db,
            bool accumulate) {
   const ConvShape& shape = call.shape;

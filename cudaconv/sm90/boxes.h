@@ -2,10 +2,10 @@
 #pragma once
 
 #include <algorithm>
-#include <cmath>
 #include <numeric>
 
 #include "cudaconv/conv.h"
+#include "cudaconv/gpu/estimates.h"
 
 namespace cudaconv::sm90 {
 
@@ -50,18 +50,14 @@ struct TapBox {
 };
 
 /// The cache lines that a line of a box touches, on average, in a matrix of that many cases.
-inline double straddle(Index cases, int line_length) {
-  const auto alignment = static_cast<double>(std::gcd(nvmatrix::round_up(cases, 8), Index{line_length}));
+inline double straddle(Index cases, int line_length, Index shift = 0) {
+  const auto alignment = static_cast<double>(std::gcd(nvmatrix::round_up(cases, 8), std::gcd(shift, line_length)));
   return 1 +
          (static_cast<double>(std::min<Index>(line_length, nvmatrix::round_up(cases, 8))) - alignment) / kLineLength;
 }
 
-/// The time of work that several limits hold back: that of the worst, and somewhat more if others are near it.
-inline double overlapped(std::initializer_list<double> times) {
-  double sum = 0;
-  for (const double time : times) sum += time * time * time * time;
-  return std::sqrt(std::sqrt(sum));
-}
+/// Whether every other row of that many cases starts inside a sector of 32 bytes, at which TMA is slow.
+inline bool splits_sectors(Index cases) { return nvmatrix::round_up(cases, 8) % 16 != 0; }
 
 /// The plan with the fewest estimated cycles, or the forced one.
 template <class Plans>

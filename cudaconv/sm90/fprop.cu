@@ -9,6 +9,7 @@
 #include "cudaconv/kernel/normalising.h"
 #include "cudaconv/sm90/fprop_neuron.cuh"
 #include "cudaconv/sm90/kernels.h"
+#include "cudaconv/sm90/merged_rows.h"
 #include "cudaconv/sm90/ptx/registers.cuh"
 #include "cudaconv/sm90/tensor_maps.h"
 
@@ -39,6 +40,7 @@ struct FpropPass {
   ChannelSums sums;
   Signs signs;
   NeuronPass neuron;
+  RunShift shift;
   int group_rows, output_pixels;
   Operand operand;
   bool local, groups_apart, rectify, pooled, has_argmax, bias_follows_pixels;
@@ -134,7 +136,8 @@ __device__ __forceinline__ void load_tile(const FpropPass& pass, const Space& sp
       const int plane = pass.groups_apart ? bank * schedule.groups.value() + group : bank;
       const int tap_y = first_tap.y + y * schedule.down.tap_step;
       const int tap_x = first_tap.x + x * schedule.across.tap_step;
-      const int dy = y * schedule.down.source_step.value();
+      const int shift = y * pass.shift.step - pass.shift.lead;
+      const int dy = pass.shift.step > 0 ? 0 : y * schedule.down.source_step.value();
       const int dx = x * schedule.across.source_step.value();
 #pragma unroll 1
       for (int channel = 0; channel < pass.depth_channels; channel += pass.box_channels) {
@@ -147,7 +150,7 @@ __device__ __forceinline__ void load_tile(const FpropPass& pass, const Space& sp
           if (i >= pass.image_loads) break;
           const bool y_first = pass.pooled && schedule.slides;
           ptx::load_box(start + pass.images_offset() + i * pass.image_box_bytes, pass.image_map, filled,
-                        loads[i].first_case, channel, y_first ? loads[i].y + dy : loads[i].x + dx,
+                        loads[i].first_case + shift, channel, y_first ? loads[i].y + dy : loads[i].x + dx,
                         y_first ? loads[i].x + dx : loads[i].y + dy, group);
         }
         ptx::load_box(start, pass.weight_map, filled, first_column, channel, tap_x, tap_y, plane);
@@ -287,7 +290,7 @@ __device__ __forceinline__ void multiply(const FpropPass& pass, const Space& spa
       with_constant<1, kMaxSlices>(
           pass.slices, [&]<int kSlices>() { multiply_tile<kSlices>(pass, ring, weights, images, steps, sums); });
       if (pass.bias_follows_pixels) add_pixel_biases(pass, tile, warpgroup, row, sums);
-      if (kLong && pass.sums) ChannelSums::add(channel_sums, tile.slabs[warpgroup], slab_shift, sums);
+      if (kLong && pass.sums) pass.sums.add(channel_sums, tile.slabs[warpgroup], slab_shift, sums);
       if (kLong) norms.finish(pass.normalise);
       ptx::barrier_wait(handover.emptied(0), wave % 2);
       leave<kLong>(
@@ -384,13 +387,26 @@ ImageShape group_of(const ImageShape& image, int groups, int shrink = 1) {
   return {image.channels / groups, image.height / shrink, image.width / shrink};
 }
 
+// The padding between the pixels is then multiplied like cases, so it must not be summed.
+bool may_merge_rows(const FpropProblem& problem, const FpropOperands& operands, const Output& out) {
+  const NVMatrix* mask = out.epilogue.mask();
+  return MergedRows::suits(operands.images) && MergedRows::suits(out.matrix) &&
+         (mask == nullptr || MergedRows::suits(*mask)) &&
+         (operands.bias == nullptr || operands.bias->size() == problem.target().channels) &&
+         (operands.epilogue.sums == nullptr || operands.images.is_dense());
+}
+
 }  // namespace
 
-void fprop(const ConvCall& call, const FpropProblem& problem, const FpropOperands& operands, const Output& out) {
-  const ConvShape& shape = problem.shape;
+void fprop(const ConvCall& call, const FpropProblem& layer, const FpropOperands& operands, const Output& out) {
   const int multiprocessors =
       std::min(nvmatrix::gpu_info(call.context.device()).multiprocessors, kConvSumParts / kWarpgroups);
-  const FpropPlan plan = choose(fprop_plans(problem, multiprocessors), call.tile);
+  const FpropFreedom freedom{may_merge_rows(layer, operands, out), suits_gathering(layer, operands)};
+  const FpropPlan plan = choose(fprop_plans(layer, freedom, multiprocessors), call.tile);
+  if (plan.gathers) return gathering_fprop(call, *plan.gathers, layer, operands, out);
+  const auto merged = plan.merges_rows ? MergedRows::of(layer.shape, layer.cases) : std::nullopt;
+  const FpropProblem problem = merged ? merged->problem(layer.backward) : layer;
+  const ConvShape& shape = problem.shape;
   const Strips strips(problem, plan);
   const ImageShape source = group_of(problem.source(), shape.groups);
   const ImageShape target = group_of(problem.target(), shape.groups, problem.pooled ? 2 : 1);
@@ -401,17 +417,25 @@ void fprop(const ConvCall& call, const FpropProblem& problem, const FpropOperand
   const LongEpilogue& epilogue = operands.epilogue;
   const NVMatrix* addend = out.epilogue.accumulate ? &out.matrix : epilogue.addend;
   const NVMatrix* extra = problem.pooled ? operands.argmax : addend != nullptr ? addend : out.epilogue.mask();
-  const CUtensorMap target_map = tensor_map(out.matrix, target, {plan.slab_cases, kSliceRows});
+  const auto map_of_results = [&](const NVMatrix& images) {
+    return tensor_map(merged ? MergedRows::view(images, problem.target()) : images.view(), target,
+                      {plan.slab_cases, kSliceRows});
+  };
+  const CUtensorMap target_map = map_of_results(out.matrix);
+  const BoxShape weight_box{kLineLength, plan.box.channels, merged ? Extent{plan.box.taps.x, 1} : plan.box.taps,
+                            plan.merges_rows};
   const int slice_bytes = kSliceDepth * plan.slab_line_bytes();
   const FpropPass pass{
-      .weight_map = tensor_map(operands.weights, {source.channels, shape.kernel.y, shape.kernel.x},
-                               {kLineLength, plan.box.channels, plan.box.taps}),
-      .image_map = tensor_map(operands.images, source,
-                              {plan.slab_cases, plan.box.channels, plan.image_pixels(), plan.pooled && plan.slides}),
+      .weight_map =
+          tensor_map(operands.weights, {source.channels, layer.shape.kernel.y, layer.shape.kernel.x}, weight_box),
+      .image_map =
+          tensor_map(merged ? MergedRows::view(operands.images, problem.source()) : operands.images.view(), source,
+                     {plan.slab_cases, plan.box.channels, plan.image_pixels(), plan.pooled && plan.slides}),
       .target_map = target_map,
-      .extra_map = extra != nullptr ? tensor_map(*extra, target, {plan.slab_cases, kSliceRows}) : target_map,
+      .extra_map = extra != nullptr ? map_of_results(*extra) : target_map,
       .schedule = {.strips = strips,
-                   .down = axis(&Extent::y, source.height),
+                   .down = merged ? Axis(ConvAxis(shape, &Extent::y), shape.kernel.y, shape.kernel.y, false)
+                                  : axis(&Extent::y, source.height),
                    .across = axis(&Extent::x, source.width),
                    .row_tiles = Divisor(row_tiles),
                    .groups = Divisor(shape.groups),
@@ -422,11 +446,12 @@ void fprop(const ConvCall& call, const FpropProblem& problem, const FpropOperand
                    .slab_shift = std::countr_zero(static_cast<unsigned>(plan.slab_cases)),
                    .channel_boxes = plan.box.channel_boxes,
                    .slides = plan.slides},
-      .bias = BiasRef<float>(operands.bias, problem.target()),
+      .bias = BiasRef<float>(operands.bias, layer.target()),
       .normalise = NormalisingRef(epilogue.normalise),
-      .sums = ChannelSums(epilogue.sums),
+      .sums = ChannelSums(epilogue.sums, problem.cases),
       .signs = Signs(epilogue, target, problem.cases),
       .neuron = NeuronPass(epilogue, target, problem.cases),
+      .shift = merged ? merged->shift(layer.backward) : RunShift{},
       .group_rows = target.channels,
       .output_pixels = static_cast<int>(shape.output.pixels()),
       .operand = out.epilogue.mask() != nullptr ? Operand::kMask

@@ -20,8 +20,8 @@ struct ThreadRows {
 /// the order is fixed, and nothing is shared.
 class ChannelSums {
  public:
-  explicit ChannelSums(const NVMatrix* sums)
-      : parts_(sums != nullptr ? static_cast<float2*>(sums->bytes()) : nullptr) {}
+  ChannelSums(const NVMatrix* sums, Index cases)
+      : parts_(sums != nullptr ? static_cast<float2*>(sums->bytes()) : nullptr), cases_(static_cast<int>(cases)) {}
 
   __device__ explicit operator bool() const { return parts_ != nullptr; }
 
@@ -40,13 +40,15 @@ class ChannelSums {
   }
 
   template <int kSums>
-  static __device__ __forceinline__ void add(float2& so_far, const Spot* slabs, int slab_shift,
-                                             const float (&values)[kSums]) {
-    constexpr int kShortestSlab = 16;
-    constexpr int kPerRun = kShortestSlab / 2;
+  __device__ __forceinline__ void add(float2& so_far, const Spot* slabs, int slab_shift,
+                                      const float (&values)[kSums]) const {
+    constexpr int kPerRun = kLanes<nvmatrix::BFloat16> / 2;
     float2 halves[4] = {};  // two for each row, so that the additions need not wait for each other
+    // Each lane looks at one pack. Those past the end of a merged row are not zeros.
+    const int column = lane_index() * kLanes<nvmatrix::BFloat16>;
+    const Spot slab = slabs[column >> slab_shift];
     const unsigned exists =
-        __ballot_sync(~0U, slabs[lane_index() % kMaxStripSlabs * kShortestSlab >> slab_shift].exists);
+        __ballot_sync(~0U, slab.exists && slab.first_case + (column & ((1 << slab_shift) - 1)) < cases_);
 #pragma unroll
     for (int run = 0; run < kSums / kPerRun; ++run) {
       if ((exists >> run & 1) == 0) continue;
@@ -79,6 +81,7 @@ class ChannelSums {
   }
 
   float2* parts_;
+  int cases_;
 };
 
 /// A warp goes over its results again in shared memory, where a thread takes whole words: 32 cases of one row. It has

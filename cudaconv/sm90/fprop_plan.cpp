@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "cudaconv/sm90/merged_rows.h"
 #include "cudaconv/sm90/strips.h"
 
 namespace cudaconv::sm90 {
@@ -22,6 +23,8 @@ constexpr double kPerLine = 1.3;
 constexpr double kPerByte = 0.0016;
 constexpr double kPerLoad = 77;
 constexpr double kLatency = 1500;
+constexpr double kSplitLoads = 1.35;  // factors; see splits_sectors()
+constexpr double kSplitStores = 1.7;
 // With every multiprocessor busy the card is at its power limit, so all the work counts, wherever it runs.
 constexpr double kPowerPerSliceColumn = 1.1;
 constexpr double kPowerPerByte = 0.00086;
@@ -33,7 +36,7 @@ double useful_share(int boxes, int padding, int length, double span) {
   return boxes == 1 ? 1 : std::max(0.25, 1 - reach * (padding + 1) / boxes / length);
 }
 
-double estimate(const FpropProblem& problem, const FpropPlan& plan, int multiprocessors) {
+double estimate(const FpropProblem& problem, const FpropPlan& plan, double straddle, int multiprocessors) {
   const ConvShape& shape = problem.shape;
   const ImageShape& target = problem.target();
   const Strips strips(problem, plan);
@@ -43,12 +46,10 @@ double estimate(const FpropProblem& problem, const FpropPlan& plan, int multipro
   const double span = 1.0 * plan.strips * plan.width / static_cast<double>(ceil_div(problem.cases, plan.slab_cases));
   const double useful = useful_share(plan.box.grid.y, shape.padding.y / shape.dilation.y, target.height, plan.rows()) *
                         useful_share(plan.box.grid.x, shape.padding.x / shape.dilation.x, target.width, span);
-  const double steps =
-      static_cast<double>(plan.box.boxes()) / static_cast<double>(problem.backward ? shape.stride.area() : 1);
+  const double steps = static_cast<double>(plan.box.boxes()) / static_cast<double>(problem.pixel_classes());
   // With few waves, some block gets only tiles that skip nothing.
   const double most_steps = steps * (useful + (1 - useful) / static_cast<double>(ceil_div(all, multiprocessors)));
-  const double lines = plan.row_boxes() * plan.box.lines() +
-                       plan.image_loads() * plan.image_lines() * straddle(problem.cases, plan.slab_cases);
+  const double lines = plan.row_boxes() * plan.box.lines() + plan.image_loads() * plan.image_lines() * straddle;
   const auto tile_cycles = [&](int slabs) {
     const double step =
         overlapped({plan.slices() * (plan.columns(slabs) * kPerSliceColumn + kPerSlice),
@@ -72,14 +73,13 @@ double estimate(const FpropProblem& problem, const FpropPlan& plan, int multipro
   const double power =
       steps * useful *
       (columns * plan.slices() * kPowerPerSliceColumn + static_cast<double>(all) * plan.loaded_bytes() * kPowerPerByte);
-  const Index values_moved = problem.cases * (problem.source().size() + target.size() / plan.rows() / plan.rows());
-  const double memory = 2.0 * static_cast<double>(values_moved) * kPerMemoryByte;
+  const double memory = 2.0 * static_cast<double>(problem.values_moved()) * kPerMemoryByte;
   return kPerLaunch + overlapped({longest, power / multiprocessors, memory / multiprocessors}) +
          plan.columns(plan.width) * kPerLastColumn;
 }
 
 // For each size of stage, the box that wastes least.
-std::vector<TapBox> tap_boxes(const FpropProblem& problem) {
+std::vector<TapBox> tap_boxes(const FpropProblem& problem, bool merges_rows) {
   constexpr int kBoxOverhead = 12;  // what one more box costs, in lines
   const ConvShape& shape = problem.shape;
   const int channels = problem.source().channels / shape.groups;
@@ -92,7 +92,7 @@ std::vector<TapBox> tap_boxes(const FpropProblem& problem) {
   for (const int most_lines : {2 * kSliceDepth, 4 * kSliceDepth, kMaxSlices * kSliceDepth}) {
     TapBox best = TapBox::covering(shape.kernel, channels, {1, 1}, most_lines, kSliceDepth);
     for (const Extent taps : {Extent{1, shape.kernel.x}, shape.kernel}) {
-      if (!taps_adjoin || taps.area() > most_lines) continue;
+      if (!taps_adjoin || taps.area() > most_lines || (merges_rows && taps.y > 1)) continue;
       const TapBox box = TapBox::covering(shape.kernel, channels, taps, most_lines);
       if (cost(box) < cost(best)) best = box;
     }
@@ -119,35 +119,69 @@ void add_cuts(const FpropProblem& problem, FpropPlan plan, std::vector<FpropPlan
   }
 }
 
-}  // namespace
-
-std::ostream& operator<<(std::ostream& out, const FpropPlan& plan) {
-  return out << "slab=" << plan.slab_cases << " strips=" << plan.strips << " width=" << plan.width
-             << " pieces=" << plan.pieces << " slides=" << plan.slides << " taps=" << plan.box.taps.area()
-             << " channels=" << plan.box.channels << " stages=" << plan.stages();
-}
-
-std::vector<FpropPlan> fprop_plans(const FpropProblem& problem, int multiprocessors) {
+std::vector<FpropPlan> all_cuts(const FpropProblem& problem, bool merges_rows) {
   const ConvShape& shape = problem.shape;
-  const std::vector<TapBox> boxes = tap_boxes(problem);
+  const std::vector<TapBox> boxes = tap_boxes(problem, merges_rows);
   const bool may_slide = !shape.local && !shape.is_dilated() && shape.stride == Extent{1, 1} && shape.kernel.x > 1 &&
                          shape.kernel.x <= kMaxSlices;
   std::vector<FpropPlan> plans;
   for (const int slab_cases : {64, 32, 16}) {
     // TMA is slow at the shortest lines, so they have to save something.
     const bool saves = nvmatrix::round_up(problem.cases, 16) < nvmatrix::round_up(problem.cases, 32);
-    if (slab_cases == 16 && (problem.pooled || !saves)) continue;
+    if (slab_cases == 16 && (problem.pooled || merges_rows || !saves)) continue;
     for (const int strips : {1, 2}) {
       if (strips == 1 && problem.group_rows() <= kSliceRows) continue;
-      for (const TapBox& box : boxes) add_cuts(problem, {slab_cases, strips, 0, box}, plans);
+      FpropPlan plan{.slab_cases = slab_cases, .strips = strips, .width = 0, .box = {}, .merges_rows = merges_rows};
+      for (const TapBox& box : boxes) {
+        plan.box = box;
+        add_cuts(problem, plan, plans);
+      }
       if (!may_slide) continue;
-      const TapBox row = TapBox::covering(shape.kernel, problem.source().channels / shape.groups, {1, shape.kernel.x},
-                                          shape.kernel.x * kSliceDepth, kSliceDepth);
-      add_cuts(problem, {.slab_cases = slab_cases, .strips = strips, .width = 0, .box = row, .slides = true}, plans);
+      plan.box = TapBox::covering(shape.kernel, problem.source().channels / shape.groups, {1, shape.kernel.x},
+                                  shape.kernel.x * kSliceDepth, kSliceDepth);
+      plan.slides = true;
+      add_cuts(problem, plan, plans);
     }
   }
   std::erase_if(plans, [](const FpropPlan& plan) { return plan.stages() < kMinStages; });
-  for (FpropPlan& plan : plans) plan.cycles = estimate(problem, plan, multiprocessors);
+  return plans;
+}
+
+}  // namespace
+
+std::ostream& operator<<(std::ostream& out, const FpropPlan& plan) {
+  if (plan.gathers) return out << "gathers " << *plan.gathers;
+  return out << "slab=" << plan.slab_cases << " strips=" << plan.strips << " width=" << plan.width
+             << " pieces=" << plan.pieces << " slides=" << plan.slides << " merges=" << plan.merges_rows
+             << " taps=" << plan.box.taps.area() << " channels=" << plan.box.channels << " stages=" << plan.stages();
+}
+
+std::vector<FpropPlan> fprop_plans(const FpropProblem& problem, FpropFreedom freedom, int multiprocessors) {
+  std::vector<FpropPlan> plans;
+  const auto add_cuts_of = [&](const FpropProblem& seen, const std::optional<MergedRows>& rows) {
+    for (FpropPlan plan : all_cuts(seen, rows.has_value())) {
+      const double lines =
+          rows ? rows->straddle(plan.slab_cases, problem.backward) : straddle(problem.cases, plan.slab_cases);
+      const double split = problem.backward && problem.shape.stride.x > 1 ? kSplitStores : kSplitLoads;
+      plan.cycles = estimate(seen, plan, lines, multiprocessors) * (!rows && splits_sectors(problem.cases) ? split : 1);
+      plans.push_back(plan);
+    }
+  };
+  if (!problem.packs_channels) {
+    add_cuts_of(problem, std::nullopt);
+    const auto rows = MergedRows::of(problem.shape, problem.cases);
+    if (rows && freedom.merges_rows && !problem.pooled && !problem.only_where_reached)
+      add_cuts_of(rows->problem(problem.backward), rows);
+    if (!freedom.gathers) return plans;
+  }
+  for (const GatheringTile& tile : gathering_tiles(problem, GatheringTile::kMostParts)) {
+    plans.push_back({.slab_cases = 0,
+                     .strips = 0,
+                     .width = 0,
+                     .box = {},
+                     .gathers = tile,
+                     .cycles = tile.cycles(problem, multiprocessors)});
+  }
   return plans;
 }
 

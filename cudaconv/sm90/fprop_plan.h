@@ -8,7 +8,7 @@
 #include <ostream>
 #include <vector>
 
-#include "cudaconv/gpu/fprop_problem.h"
+#include "cudaconv/gpu/gathering_tile.h"
 #include "cudaconv/sm90/boxes.h"
 
 namespace cudaconv::sm90 {
@@ -32,6 +32,12 @@ struct FpropPlan {
 
   /// A strip is two rows deep, and its slabs go down each column in turn.
   bool pooled = false;
+
+  /// The other members are then for MergedRows::problem().
+  bool merges_rows = false;
+
+  /// If it is set, the other members are not: the gathering kernel takes the layer.
+  std::optional<GatheringTile> gathers{};
 
   double cycles = 0;
 
@@ -63,7 +69,13 @@ struct FpropPlan {
 
 std::ostream& operator<<(std::ostream& out, const FpropPlan& plan);
 
+/// What the operands and the epilogue suit. Plans of each kind follow all those of the kind before.
+struct FpropFreedom {
+  bool merges_rows = true;
+  bool gathers = true;
+};
+
 /// Never empty.
-std::vector<FpropPlan> fprop_plans(const FpropProblem& problem, int multiprocessors);
+std::vector<FpropPlan> fprop_plans(const FpropProblem& problem, FpropFreedom freedom, int multiprocessors);
 
 }  // namespace cudaconv::sm90

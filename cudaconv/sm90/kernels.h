@@ -8,4 +8,8 @@ namespace cudaconv::sm90 {
 FpropKernel fprop;
 WgradKernel wgrad;
 
+/// fprop() takes it for small layers.
+void gathering_fprop(const ConvCall& call, const GatheringTile& tile, const FpropProblem& problem,
+                     const FpropOperands& operands, const Output& out);
+
 }  // namespace cudaconv::sm90

@@ -26,7 +26,7 @@ class Strips {
 
   Strips(const FpropProblem& problem, const FpropPlan& plan)
       : slabs_per_pixel_(checked_count(nvmatrix::ceil_div(problem.cases, plan.slab_cases))),
-        flat_(problem.shape, problem.backward, slabs_per_pixel_.value(), plan.strips * plan.width),
+        flat_(problem.tiling(slabs_per_pixel_.value(), plan.strips * plan.width)),
         along_rows_(plan.pieces > 0),
         shift_(plan.pooled ? 1 : 0),
         strips_(plan.strips),

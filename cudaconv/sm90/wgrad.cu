@@ -5,11 +5,15 @@
 #include "cudaconv/gpu/banks.h"
 #include "cudaconv/gpu/conv_geometry.h"
 #include "cudaconv/gpu/pixel_tiling.h"
+#include "cudaconv/sm80/kernels.h"
 #include "cudaconv/sm90/kernels.h"
+#include "cudaconv/sm90/merged_rows.h"
 #include "cudaconv/sm90/ptx/shared.cuh"
 #include "cudaconv/sm90/ring.cuh"
 #include "cudaconv/sm90/tensor_maps.h"
 #include "cudaconv/sm90/wgrad_plan.h"
+#include "cudaconv/whole_images.h"
+#include "nvmatrix/kernel/launch.h"
 
 namespace cudaconv::sm90 {
 namespace {
@@ -46,7 +50,8 @@ struct WgradPass {
   // From the plan.
   int filter_boxes, tap_boxes, run_length, slab_cases, columns, box_lines, window, stages;
   int slot_bytes, slot_load_bytes;
-  int merged_cases;  // of one pixel if rows are merged, and else 0
+  RunShift shift;
+  Extent tap_rows;  // of a bank, from one tap to the next
 
   __device__ int slots() const { return stages + window - 1; }
 
@@ -124,10 +129,10 @@ __device__ __forceinline__ void load(const WgradPass& pass, const Space& space, 
 #pragma unroll
           for (int i = 0; i < kMaxWarpgroups; ++i) {
             if (i >= pass.tap_boxes) break;
-            const int x = pass.g.left(run.x + step, corners[i].x) + older;
             ptx::load_box(space.window(slot + older - copy * pass.slots(), i), pass.image_map, filled,
-                          run.first_case + x * pass.merged_cases, corners[i].channel, pass.merged_cases > 0 ? 0 : x,
-                          pass.g.top(run.y, corners[i].y), work.group);
+                          run.first_case + corners[i].y * pass.shift.step - pass.shift.lead, corners[i].channel,
+                          pass.g.left(run.x + step, corners[i].x) + older,
+                          pass.shift.step > 0 ? 0 : pass.g.top(run.y, corners[i].y), work.group);
           }
         }
         slot = slot + 1 == pass.slots() ? 0 : slot + 1;
@@ -210,10 +215,12 @@ struct Multiplier {
 #pragma unroll
     for (int lines = 0; lines < 2 * kSums; lines += kWarpSize) {
       // Each lane finds the row of one line. A box's taps are whole rows of the kernel, or just one tap, so they are
-      // adjacent in the bank too.
+      // evenly spaced in the bank.
       const auto [tap, channel] = pass.box_channels.divide(lines + lane_index());
       const bool exists = lines + lane_index() < pass.box_lines && first.channel + channel < g.group_channels;
-      const int own_row = exists ? g.bank.row(first.channel + channel, first.y, first.x) + tap : -1;
+      const int own_row = exists ? g.bank.row(first.channel + channel, 0, 0) + first.y * pass.tap_rows.y +
+                                       (first.x + tap) * pass.tap_rows.x
+                                 : -1;
 #pragma unroll
       for (int i = 0; i < 8; ++i) {
         const int row = __shfl_sync(~0U, own_row, i / 2 * 8 + lane_index() % 4 * 2 + i % 2);
@@ -275,23 +282,45 @@ __global__ void __launch_bounds__(kMostWarpgroups* kGroupThreads + kWarpSize, 1)
   }
 }
 
+// In merged rows the padding is multiplied like cases. It may hold anything, so no other reader minds.
+struct ZeroPadding {
+  Ref<BFloat16> x, dy;
+  Index x_rows;
+
+  NVMATRIX_HD void operator()(Index /*row*/, Index row) const {
+    const auto cases = static_cast<int>(x.cols());
+    BFloat16* const end = row < x_rows ? x.address(row, nvmatrix::round_up(cases, 8))
+                                       : dy.address(row - x_rows, nvmatrix::round_up(cases, 8));
+    const int padding = -cases & 7;
+    if (padding & 4) store_aligned(end - 4, Words<2>{});
+    if (padding & 2) store_aligned(end - (padding & 6), Words<1>{});
+    if (padding & 1) store_aligned(end - padding, std::uint16_t{});
+  }
+};
+
 }  // namespace
 
 void wgrad(const ConvCall& call, const NVMatrix& x, const NVMatrix& dy, const NVMatrix& dw, const NVMatrix* db,
            bool accumulate) {
-  const ConvShape& shape = call.shape;
   const int multiprocessors = nvmatrix::gpu_info(x.device()).multiprocessors;
-  const bool dense = x.stride() == x.cols() && dy.stride() == dy.cols();
-  const WgradPlan plan = choose(wgrad_plans(shape, x.cols(), dense, multiprocessors), call.tile);
+  const WgradPlan plan =
+      choose(wgrad_plans(call.shape, x.cols(), is_whole(x) && is_whole(dy), multiprocessors), call.tile);
+  if (!call.tile && x.cols() % kLineLength != 0 &&
+      sm80::wgrad_cycles(call.shape, x.cols(), multiprocessors) < plan.cycles)
+    return sm80::wgrad(call, x, dy, dw, db, accumulate);
+  if (plan.merges_rows && !x.is_dense())
+    launch(call.context, 1, x.rows() + dy.rows(), ZeroPadding{Ref<BFloat16>(x), Ref<BFloat16>(dy), x.rows()});
+  const auto merged = plan.merges_rows ? MergedRows::of(call.shape, x.cols()) : std::nullopt;
+  const ConvShape shape = merged ? merged->turned() : call.shape;
+  const RunShift shift = merged ? merged->shift() : RunShift{};
+  const int row_of_taps = call.shape.kernel.x;
   const TapBox& box = plan.box;
   const int items = checked_count(Index{plan.parts.count()} * plan.tiles);
   const auto kernel = plan.warpgroups() == kMaxWarpgroups ? wgrad_kernel<kMaxWarpgroups, kMaxColumnsOfThree>
                                                           : wgrad_kernel<kMaxWarpgroups - 1, kMaxColumns>;
-  const auto map = [&](const NVMatrix& images, ImageShape image, const BoxShape& box_shape) {
-    image.channels /= shape.groups;
-    if (!plan.merges_rows) return tensor_map(images, image, box_shape);
-    return tensor_map(images.reshape(images.rows() / image.width, images.cols() * image.width),
-                      {image.channels, image.height, 1}, box_shape);
+  const auto map = [&](const NVMatrix& images, const ImageShape& image, const BoxShape& box_shape) {
+    return tensor_map(merged ? MergedRows::view(images, image) : images.view(),
+                      {image.channels / shape.groups, image.height, image.width}, box_shape);
   };
   with_banks(call, plan.parts.count(),
              {dw, db, accumulate, std::min(plan.column_tiles * plan.tap_boxes, kMostBiasShares)},
@@ -307,7 +336,7 @@ void wgrad(const ConvCall& call, const NVMatrix& x, const NVMatrix& dy, const NV
                    .row_tiles = Divisor(plan.row_tiles),
                    .column_tiles = Divisor(plan.column_tiles),
                    .slabs = Divisor(plan.slabs),
-                   .pieces = Divisor(plan.merges_rows ? 1 : nvmatrix::ceil_div(shape.output.width, plan.run_length)),
+                   .pieces = Divisor(nvmatrix::ceil_div(shape.output.width, plan.run_length)),
                    .box_channels = Divisor(box.channels),
                    .items = items,
                    .single_items = plan.parts.count() > plan.parts.full ? plan.parts.full * plan.tiles : 0,
@@ -321,7 +350,8 @@ void wgrad(const ConvCall& call, const NVMatrix& x, const NVMatrix& dy, const NV
                    .stages = plan.stages(),
                    .slot_bytes = plan.slot_bytes(),
                    .slot_load_bytes = plan.slot_lines() * kLineBytes,
-                   .merged_cases = plan.merges_rows ? static_cast<int>(x.cols()) : 0};
+                   .shift = shift,
+                   .tap_rows = {merged ? 1 : row_of_taps, merged ? row_of_taps : 1}};
                start(call.context, kernel,
                      {static_cast<unsigned>(std::min(items, multiprocessors)),
                       static_cast<unsigned>(plan.warpgroups() * kGroupThreads + kWarpSize),

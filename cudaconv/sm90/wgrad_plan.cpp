@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "cudaconv/gpu/pixel_tiling.h"
+#include "cudaconv/sm90/merged_rows.h"
 
 namespace cudaconv::sm90 {
 namespace {
@@ -20,6 +21,9 @@ constexpr double kPerPrimingStep = 120;
 constexpr double kPerLine = 1.8;
 constexpr double kPerLoad = 140;
 constexpr double kLatency = 3000;
+constexpr double kPerPaddedRow = 0.012;
+constexpr double kSplitRows = 1.25;  // factors; see splits_sectors()
+constexpr double kSplitShortRows = 2;
 constexpr double kPerBankSum = 1100;
 constexpr double kPerBankByte = 0.00052;
 // With every multiprocessor busy the card is at its power limit, so all the work counts, wherever it runs.
@@ -28,19 +32,46 @@ constexpr double kPowerPerSlice = 5.7;
 constexpr double kPowerPerLine = 0.2;
 constexpr double kPerMemoryByte = 0.078;
 
+// Each box that is worth trying, and whether it slides.
+std::vector<std::pair<TapBox, bool>> tap_boxes(const ConvShape& shape) {
+  constexpr int kSwizzledLines = kSwizzleAlignment / kLineBytes;
+  const bool may_slide = !shape.local && !shape.is_dilated() && shape.stride.x == 1 && shape.kernel.x > 1;
+  std::vector<std::pair<TapBox, bool>> boxes;
+  const auto add_box = [&](Extent taps, int most_lines, bool slides) {
+    const int step = slides ? kSwizzledLines : 1;
+    if (taps.area() * step > most_lines || (shape.is_dilated() && taps.area() > 1)) return;
+    const std::pair box(TapBox::covering(shape.kernel, shape.group_channels(), taps, most_lines, step), slides);
+    if (std::ranges::find(boxes, box) == boxes.end()) boxes.push_back(box);
+  };
+  for (const int most_lines : {96, 128, kMaxColumnsOfThree, kMaxColumns}) {
+    for (const Extent taps : {Extent{1, 1}, Extent{1, shape.kernel.x}, shape.kernel}) add_box(taps, most_lines, false);
+    if (may_slide) add_box({1, shape.kernel.x}, most_lines, true);
+  }
+  return boxes;
+}
+
 class Planner {
  public:
-  Planner(const ConvShape& shape, Index cases, int multiprocessors, bool merges_rows)
+  Planner(const ConvShape& shape, Index cases, double image_straddle, int multiprocessors)
       : shape_(shape),
         cases_(cases),
         blocks_(multiprocessors),
-        merges_rows_(merges_rows),
-        width_(merges_rows ? 1 : shape.output.width) {
-    const Index length = merges_rows ? cases * shape.output.width : cases;
-    slabs_ = ceil_div(length, kLineLength);
-    slab_cases_ = static_cast<int>(nvmatrix::round_up(ceil_div(length, slabs_), kSliceDepth));
+        image_straddle_(image_straddle),
+        width_(shape.output.width),
+        slabs_(ceil_div(cases, kLineLength)),
+        slab_cases_(static_cast<int>(nvmatrix::round_up(ceil_div(cases, slabs_), kSliceDepth))) {}
+
+  void add_all(bool merges_rows, std::vector<WgradPlan>& plans) const {
+    for (const auto& [box, slides] : tap_boxes(shape_)) {
+      if (merges_rows && box.taps.y > 1) continue;
+      for (int warpgroups = 1; warpgroups <= kMaxWarpgroups; ++warpgroups) {
+        add({warpgroups, 1, box, slides, 1, merges_rows}, plans);
+        if (warpgroups > 1) add({1, warpgroups, box, slides, 1, merges_rows}, plans);
+      }
+    }
   }
 
+ private:
   // Adds the plan with its best runs and parts, if it fits.
   void add(WgradPlan plan, std::vector<WgradPlan>& plans) const {
     const int filter_boxes = ceil_div(shape_.group_filters(), kSliceRows);
@@ -49,7 +80,6 @@ class Planner {
     if (plan.stages() < plan.window() + 2) return;
     if (plan.filter_boxes > filter_boxes || plan.tap_boxes > plan.box.boxes()) return;
     if (plan.warpgroups() == kMaxWarpgroups && plan.columns() > kMaxColumnsOfThree) return;
-    plan.merges_rows = merges_rows_;
     plan.slab_cases = slab_cases_;
     plan.slabs = checked_count(slabs_);
     plan.row_tiles = ceil_div(filter_boxes, plan.filter_boxes);
@@ -64,7 +94,6 @@ class Planner {
     plans.push_back(choose(cuts, std::nullopt));
   }
 
- private:
   void add_parts(WgradPlan plan, std::vector<WgradPlan>& cuts) const {
     const int runs = checked_count(slabs_ * shape_.output.height * ceil_div(width_, plan.run_length));
     const auto add_cut = [&](int full, int shared_runs) {
@@ -89,11 +118,11 @@ class Planner {
     const double columns = plan.columns();
     const double pixels = static_cast<double>(width_) / ceil_div(width_, plan.run_length);
     const double image_lines = plan.tap_boxes * plan.slot_lines();
-    const double lines = plan.filter_boxes * kSliceRows + image_lines;
     const double slices = 1.0 * plan.warpgroups() * slab_cases_ / kSliceDepth;
     const double step = slices * (columns * kPerSliceColumn + kPerSlice) + (plan.warpgroups() == 1 ? kPerLoneStep : 0);
     const double priming = plan.window() - 1;
-    const double run_lines = (pixels * lines + priming * image_lines) * straddle(cases_, kLineLength);
+    const double run_lines = pixels * plan.filter_boxes * kSliceRows * straddle(cases_, kLineLength) +
+                             (pixels + priming) * image_lines * image_straddle_;
     const double run = overlapped({pixels * step + priming * kPerPrimingStep, run_lines * kPerLine,
                                    (pixels + priming) * (plan.filter_boxes + plan.tap_boxes) * kPerLoad,
                                    (pixels + priming) * kLatency / (plan.stages() - 1)});
@@ -118,7 +147,7 @@ class Planner {
   const ConvShape& shape_;
   Index cases_;
   int blocks_;
-  bool merges_rows_;
+  double image_straddle_;
   int width_;
   Index slabs_;
   int slab_cases_;
@@ -133,34 +162,18 @@ std::ostream& operator<<(std::ostream& out, const WgradPlan& plan) {
              << " last=" << plan.parts.runs - plan.parts.shared_runs << " stages=" << plan.stages();
 }
 
-std::vector<WgradPlan> wgrad_plans(const ConvShape& shape, Index cases, bool dense, int multiprocessors) {
-  constexpr int kSwizzledLines = kSwizzleAlignment / kLineBytes;
-  const bool may_slide = !shape.local && !shape.is_dilated() && shape.stride.x == 1 && shape.kernel.x > 1;
-  std::vector<std::pair<TapBox, bool>> boxes;
-  const auto add_box = [&](Extent taps, int most_lines, bool slides) {
-    const int step = slides ? kSwizzledLines : 1;
-    if (taps.area() * step > most_lines || (shape.is_dilated() && taps.area() > 1)) return;
-    const std::pair box(TapBox::covering(shape.kernel, shape.group_channels(), taps, most_lines, step), slides);
-    if (std::ranges::find(boxes, box) == boxes.end()) boxes.push_back(box);
-  };
-  for (const int most_lines : {96, 128, kMaxColumnsOfThree, kMaxColumns}) {
-    for (const Extent taps : {Extent{1, 1}, Extent{1, shape.kernel.x}, shape.kernel}) add_box(taps, most_lines, false);
-    if (may_slide) add_box({1, shape.kernel.x}, most_lines, true);
-  }
-  const bool may_merge = dense && !shape.local && shape.stride.x == 1 && cases % kLineLength != 0 &&
-                         cases * (Index{shape.output.width} + shape.input.width + shape.padding.x +
-                                  Index{shape.kernel.x} * shape.dilation.x) <=
-                             kMaxRows;
+std::vector<WgradPlan> wgrad_plans(const ConvShape& shape, Index cases, bool may_merge, int multiprocessors) {
   std::vector<WgradPlan> plans;
-  for (const auto& [box, slides] : boxes) {
-    for (const bool merges_rows : {false, true}) {
-      if (merges_rows && (!may_merge || box.taps.area() > 1)) continue;
-      const Planner planner(shape, cases, multiprocessors, merges_rows);
-      for (int warpgroups = 1; warpgroups <= kMaxWarpgroups; ++warpgroups) {
-        planner.add({warpgroups, 1, box, slides}, plans);
-        if (warpgroups > 1) planner.add({1, warpgroups, box, slides}, plans);
-      }
-    }
+  Planner(shape, cases, straddle(cases, kLineLength), multiprocessors).add_all(false, plans);
+  for (WgradPlan& plan : plans)
+    plan.cycles *= splits_sectors(cases) ? (cases < kLineLength ? kSplitShortRows : kSplitRows) : 1;
+  if (const auto rows = may_merge ? MergedRows::of(shape, cases) : std::nullopt) {
+    const FpropProblem merged = rows->problem();
+    const std::size_t first = plans.size();
+    Planner(merged.shape, merged.cases, rows->straddle(kLineLength), multiprocessors).add_all(true, plans);
+    const auto padded_rows = static_cast<double>(shape.input.size() + shape.output.size());
+    for (std::size_t i = first; cases % 8 != 0 && i < plans.size(); ++i)
+      plans[i].cycles += kPerLaunch + padded_rows * kPerPaddedRow;
   }
   return plans;
 }

@@ -38,13 +38,12 @@ struct WgradPlan {
   bool slides = false;
   int run_length = 1;
 
-  /// A whole row of pixels is taken as one run of cases, so that lines are full whatever the batch size. It needs a
-  /// stride of 1, boxes of one tap, and no gap between the rows of the matrices.
+  /// The other members are then for MergedRows::problem().
   bool merges_rows = false;
 
   // What follows from these and the problem.
   int slab_cases = 0;
-  int slabs = 0;  // at each pixel, or in each merged row
+  int slabs = 0;  // at each pixel
   int row_tiles = 0;
   int column_tiles = 0;
   int tiles = 0;
@@ -72,7 +71,7 @@ struct WgradPlan {
 
 std::ostream& operator<<(std::ostream& out, const WgradPlan& plan);
 
-/// Never empty. `dense` says that the rows of the images and of their gradients have no gaps.
-std::vector<WgradPlan> wgrad_plans(const ConvShape& shape, Index cases, bool dense, int multiprocessors);
+/// Never empty. `may_merge` says that the images and their gradients are whole matrices or runs of their rows.
+std::vector<WgradPlan> wgrad_plans(const ConvShape& shape, Index cases, bool may_merge, int multiprocessors);
 
 }  // namespace cudaconv::sm90

@@ -111,10 +111,11 @@ void copy_rows(Context& context, Rows from, Rows to, Index rows, Index row_bytes
   }
 }
 
-Handle make_stream(Device device) {
+Handle make_stream(Device device, Urgency urgency) {
   const CurrentGpu current(device);
   cudaStream_t stream = nullptr;
-  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "creating a stream");
+  check(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, urgency == Urgency::kUrgent ? -1 : 0),
+        "creating a stream");
   return own(device, stream, cudaStreamDestroy);
 }
 
@@ -157,7 +158,8 @@ Handle capture_graph(Context& context, const std::function<void()>& enqueue) {
   check(cudaStreamEndCapture(stream, &graph), "ending a capture");
   const Handle description = own(context.device(), graph, cudaGraphDestroy);
   cudaGraphExec_t executable = nullptr;
-  check(cudaGraphInstantiateWithFlags(&executable, graph, 0), "instantiating a graph");
+  check(cudaGraphInstantiateWithFlags(&executable, graph, cudaGraphInstantiateFlagUseNodePriority),
+        "instantiating a graph");
   return own(context.device(), executable, cudaGraphExecDestroy);
 }
 

@@ -23,7 +23,7 @@ Index free_bytes(Device) { refuse(); }
 Handle allocate(Device, Index) { refuse(); }
 Handle allocate_pinned(Device, Index) { refuse(); }
 void copy_rows(Context&, Rows, Rows, Index, Index) { refuse(); }
-Handle make_stream(Device) { refuse(); }
+Handle make_stream(Device, Urgency) { refuse(); }
 void synchronize(Context&) { refuse(); }
 Handle make_event(Device) { refuse(); }
 void record_event(Context&, const Handle&) { refuse(); }

@@ -3,8 +3,10 @@
 #include <random>
 
 #include "convnet/config/text.h"
+#include "convnet/plan/few_cases/layouts.h"
+#include "convnet/train/gradient_check.h"
 #include "nvmatrix/copy.h"
-#include "tests/support/nets.h"
+#include "tests/support/rewritten.h"
 
 namespace convnet {
 namespace {
@@ -18,10 +20,12 @@ enum class Mix : std::uint8_t { kPlain, kBatchNorms, kConcats, kSlices, kGates }
 
 class GraphMaker {
  public:
-  GraphMaker(int seed, Mix mix) : random_(seed), mix_(mix) {}
+  /// Convolutions have a multiple of `filter_step` filters.
+  GraphMaker(int seed, Mix mix, int filter_step = 1) : random_(seed), mix_(mix), filter_step_(filter_step) {}
 
   Sections make() {
-    add({"", 2, 6}, "type=conv inputs=images filters=2 filterSize=3 padding=1 initW=0.2");
+    add({"", 2 * filter_step_, 6},
+        concat("type=conv inputs=images filters=", 2 * filter_step_, " filterSize=3 padding=1 initW=0.2"));
     for (int count = pick(3, 9); count > 0; --count) add_random_layer();
     std::vector<std::string> ends;
     for (const Image& image : images_) {
@@ -149,7 +153,7 @@ class GraphMaker {
     const int size = pick(1, std::min(in.side, 3));
     const int stride = pick(1, size);
     const int padding = pick(0, 1);
-    const int filters = pick(1, 9);
+    const int filters = pick(1, 9) * filter_step_;
     const std::string from = " inputs=" + in.name;
     if (mix_ >= Mix::kGates && pick(0, 2) > 0) return add_gated_layer(in);
     if (mix_ >= Mix::kConcats && pick(0, 1) == 0) {
@@ -196,14 +200,15 @@ class GraphMaker {
 
   std::mt19937 random_;
   Mix mix_;
+  int filter_step_;
   std::vector<Image> images_;
   Sections sections_;
 };
 
 template <class Check>
-void for_each_graph(const Check& check, Mix mix = Mix::kPlain) {
+void for_each_graph(const Check& check, Mix mix = Mix::kPlain, int filter_step = 1) {
   for (int seed = 0; seed < (mix >= Mix::kConcats && mix != Mix::kGates ? 5 : 1) * kGraphs; ++seed) {
-    const Sections sections = GraphMaker(seed, mix).make();
+    const Sections sections = GraphMaker(seed, mix, filter_step).make();
     SCOPED_TRACE(concat("seed ", seed, ":\n", join(sections, "\n")));
     check(sections);
   }
@@ -268,6 +273,35 @@ TEST(RandomGraphs, GatedBlocksAgreeOnTheGpu) {
 TEST(RandomGraphs, FusionOnTensorCoresChangesOnlyTheRounding) {
   NEEDS_GPU();
   for_each_graph(expect_fusion_changes_only_rounding);
+}
+
+void expect_layout_changes_little(const Sections& sections, const ProgramRun& run,
+                                  const std::function<bool(Program&)>& rewrite, double tolerance) {
+  const GradientCheck pair{"", after_running(sections, run, [](Program& /*program*/) {}),
+                           after_running(sections, run, [&](Program& program) { EXPECT_TRUE(rewrite(program)); })};
+  EXPECT_LT(pair.relative_error(), tolerance);
+}
+
+TEST(RandomGraphs, StripsGiveTheSameStep) {
+  for (const int strips : {2, 3}) {
+    const auto check = [&](const Sections& sections) {
+      expect_layout_changes_little(
+          sections, {Backend::kCpu, DType::kFloat64, strips - 1},
+          [&](Program& program) { return few_cases::fold_into_strips(program, strips); }, 1e-9);
+    };
+    for (const Mix mix : {Mix::kSlices, Mix::kGates}) for_each_graph(check, mix);
+  }
+}
+
+// Where the order of a sum moves a value across a rounding, it changes by 2^-8 of itself.
+TEST(RandomGraphs, ChannelPacksGiveTheSamePredictions) {
+  NEEDS_GPU();
+  const Backend backend = cudaconv::resolve_backend(Backend::kAuto, Device::gpu(0), DType::kBFloat16);
+  if (backend == Backend::kSimt) GTEST_SKIP() << "needs tensor cores";
+  const auto check = [&](const Sections& sections) {
+    expect_layout_changes_little(sections, {backend, DType::kBFloat16, 3, "out"}, few_cases::pack_channels, 0x1p-6);
+  };
+  for (const Mix mix : {Mix::kSlices, Mix::kGates}) for_each_graph(check, mix, 8);
 }
 
 TEST(RandomGraphs, TheGpuAgreesWithTheCpu) {

@@ -137,9 +137,15 @@ TEST_P(BatchNormOp, ASliceOfColumnsIsRefused) {
                "x cannot be a slice of columns");
 }
 
+TEST_P(BatchNormOp, SmallChannelsThatAClusterHolds) {
+  check(13, {3, 31, 33});
+  check(57, {2, 30, 31});
+}
+
 TEST_P(BatchNormOp, ChannelsOfManyChunksAndBeyondWhatTheGpuCanHold) {
   if (!device().is_gpu()) return check(65, {3, 20, 21});
   check(65, {90, 40, 41});
+  check(65, {40, 60, 61});
   check(260, {1, 230, 230});
 }
 

@@ -2,7 +2,10 @@
 #include "cudaconv/conv.h"
 
 #include <cmath>
+#include <numeric>
 
+#include "cudaconv/dense_layouts.h"
+#include "cudaconv/flip_weights.h"
 #include "cudaconv/sm80/tiles.h"
 #include "cudaconv/sm90/fprop_plan.h"
 #include "cudaconv/sm90/wgrad_plan.h"
@@ -108,15 +111,20 @@ class Conv : public OnTarget {
     return result;
   }
 
-  static auto image_tiles(const FpropProblem& problem) {
+  static auto image_tiles(const FpropProblem& problem, sm90::FpropFreedom freedom = {}) {
     if (problem.shape.is_depthwise()) return std::vector<std::optional<int>>{std::nullopt};
-    return tiles([&](int multiprocessors) { return sm90::fprop_plans(problem, multiprocessors); });
+    auto all = tiles([&](int multiprocessors) { return sm90::fprop_plans(problem, freedom, multiprocessors); });
+    if (problem.packs_channels && GetParam().backend == Backend::kSm80) {
+      const bool has_clusters = nvmatrix::gpu_info(device()).capability == 90;
+      all.resize(1 + gathering_tiles(problem, has_clusters ? GatheringTile::kMostParts : 1).size());
+      std::iota(all.begin() + 1, all.end(), 0);
+    }
+    return all;
   }
 
   static auto weight_tiles(const Problem& p) {
     if (p.shape.is_depthwise()) return std::vector<std::optional<int>>{std::nullopt};
-    return tiles(
-        [&](int multiprocessors) { return sm90::wgrad_plans(p.shape, p.cases, p.cases % 8 == 0, multiprocessors); });
+    return tiles([&](int multiprocessors) { return sm90::wgrad_plans(p.shape, p.cases, true, multiprocessors); });
   }
 
   void check(const Problem& p) {
@@ -253,6 +261,16 @@ TEST_P(Conv, RowsOfManyTaps) {
   check(problem(8, {264, 7, 7}, 136, {3, 3}, {1, 1}, {1, 1}));  // blocks are left over for a last part
 }
 
+// Whole packs, but not whole lines: on sm90 the pixels of a row then merge.
+TEST_P(Conv, SmallMinibatchesOfWholePacks) {
+  check(problem(8, {20, 6, 11}, 70, {3, 3}, {1, 1}, {1, 1}));
+  check(problem(24, {34, 5, 7}, 18, {1, 1}, {1, 1}, {0, 0}, 2));
+  check(problem(16, {3, 9, 10}, 9, {4, 2}, {2, 1}, {1, 3}));
+  check(problem(40, {9, 4, 3}, 5, {1, 1}, {1, 1}, {1, 2}));
+  check(dilated(8, {17, 7, 19}, 5, {2, 3}, {1, 1}, {0, 1}, {1, 4}));
+  check(dilated(8, {5, 9, 9}, 5, {3, 2}, {1, 1}, {2, 0}, {2, 1}));
+}
+
 TEST_P(Conv, SmallBiasesForEachOutput) {
   const Problem p = problem(33, {5, 5, 9}, 17, {3, 3}, {1, 1}, {1, 1});
   Reference want(p, dtype());
@@ -261,7 +279,7 @@ TEST_P(Conv, SmallBiasesForEachOutput) {
     want.y.add(i / p.cases, i % p.cases, bias(0, i / p.cases) - want.bias(0, i / p.cases / p.shape.output.pixels()));
   }
   const NVMatrix biases = upload(context(), bias, real());
-  for (const auto tile : image_tiles({p.shape, p.cases})) {
+  for (const auto tile : image_tiles({p.shape, p.cases}, {false, false})) {
     const NVMatrix y = poisoned(context(), bias.cols, p.cases, dtype());
     conv_forward(context(), p.shape, matrix(want.x), matrix(want.weights), &biases, y, options(tile));
     ASSERT_TRUE(matches(context(), y, want.y)) << "tile " << tile.value_or(-1);
@@ -283,6 +301,36 @@ TEST_P(TensorCoreConv, SmallMinibatchesSplitTheirDepth) {
     check(problem(cases, {40, 3, 3}, 12, {3, 3}, {2, 2}, {1, 1}));
     check(problem(cases, {120, 2, 3}, 100, {3, 3}, {1, 1}, {1, 1}));
     check(problem(cases, {90, 3, 4}, 10, {5, 5}, {1, 1}, {2, 2}));
+  }
+}
+
+TEST_P(TensorCoreConv, SmallMinibatchesInChannelPacks) {
+  for (const Problem& p :
+       {problem(1, {3, 21, 19}, 72, {7, 7}, {2, 2}, {3, 3}), problem(3, {136, 5, 9}, 136, {3, 3}, {1, 1}, {1, 1}),
+        problem(2, {48, 7, 6}, 16, {3, 2}, {2, 3}, {0, 1}, 2),
+        dilated(7, {24, 9, 8}, 8, {2, 3}, {2, 1}, {2, 1}, {2, 3}), problem(1, {16, 5, 5}, 24, {1, 1}, {2, 2}, {0, 0}),
+        problem(5, {24, 9, 7}, 24, {5, 3}, {2, 1}, {2, 1}, 24)}) {
+    const Reference want(p, dtype());
+    const NVMatrix weights = matrix(want.weights), bias = upload(context(), want.bias, real());
+    for (const bool backward : {false, true}) {
+      if (!can_convolve_channel_packs(p.shape, backward, p.cases)) continue;
+      const FpropProblem pass{.shape = p.shape, .cases = p.cases, .backward = backward, .packs_channels = true};
+      const auto blank = [&](const ImageShape& image) {
+        return poisoned(context(), in_channel_packs(image).size(), p.cases * kPackedChannels, dtype());
+      };
+      const NVMatrix packs = blank(pass.source());
+      const NVMatrix flipped = poisoned(context(), p.shape.flipped_rows(), p.shape.group_channels(), dtype());
+      pack_channels(context(), pass.source(), matrix(backward ? want.dy : want.x), packs);
+      if (backward) flip_weights(context(), p.shape, weights, flipped);
+      for (const auto tile : image_tiles(pass)) {
+        const NVMatrix result = blank(pass.target()),
+                       plain = poisoned(context(), pass.target().size(), p.cases, dtype());
+        convolve_channel_packs(context(), p.shape, backward, packs, backward ? flipped : weights,
+                               backward ? nullptr : &bias, result, {}, options(tile));
+        unpack_channels(context(), pass.target(), result, plain);
+        ASSERT_TRUE(matches(context(), plain, backward ? want.dx : want.y)) << p << ", tile " << tile.value_or(-1);
+      }
+    }
   }
 }
 
@@ -378,7 +426,7 @@ TEST(ConvErrors, NameTheOperandAndBothShapes) {
 constexpr int kMultiprocessors = 132;
 
 sm90::FpropPlan forward_plan(const Problem& p) {
-  return sm90::choose(sm90::fprop_plans({p.shape, p.cases}, kMultiprocessors), std::nullopt);
+  return sm90::choose(sm90::fprop_plans({p.shape, p.cases}, {.gathers = false}, kMultiprocessors), std::nullopt);
 }
 
 TEST(Sm90Plans, FirstLayersPackTapsAndWideLayersSlide) {

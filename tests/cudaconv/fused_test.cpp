@@ -6,7 +6,6 @@
 #include "cudaconv/depthwise.h"
 #include "cudaconv/fused_conv.h"
 #include "cudaconv/gram_norm.h"
-#include "cudaconv/image_strips.h"
 #include "cudaconv/merge_groups.h"
 #include "cudaconv/neurons/forms.h"
 #include "cudaconv/sm80/tiles.h"
@@ -172,8 +171,8 @@ TEST_P(FusedDepthwise, EveryNeuronIsTakenOrRefused) {
 class LongEpilogues : public Fused {
  protected:
   template <class Check>
-  void for_each_tile(const FpropProblem& problem, const Check& check) {
-    const auto plans = sm90::fprop_plans(problem, nvmatrix::gpu_info(device()).multiprocessors);
+  void for_each_tile(const FpropProblem& problem, const Check& check, sm90::FpropFreedom freedom = {}) {
+    const auto plans = sm90::fprop_plans(problem, freedom, nvmatrix::gpu_info(device()).multiprocessors);
     const Index count = GetParam().backend == Backend::kSm90 ? std::ssize(plans) : std::ssize(sm80::kTiles);
     for (int tile = -1; tile < count && !HasFailure(); ++tile) {  // first the back end's own choice
       SCOPED_TRACE(
@@ -196,14 +195,17 @@ class LongEpilogues : public Fused {
   void check_sums(const ConvShape& shape, int cases) {
     const NVMatrix x = random(shape.input.size(), cases), weights = random(shape.weight_rows(), shape.output.channels);
     const NVMatrix exact = unrounded(shape, x, weights, nullptr);
-    for_each_tile({shape, cases}, [&](const ConvOptions& how) {
-      const NVMatrix want = blank(shape.output.size(), cases), y = like(want);
-      const NVMatrix sums = blank(shape.output.channels, Index{2} * kConvSumParts, kWide);
-      conv_forward(context(), shape, x, weights, nullptr, want, how);
-      fused_conv_forward(context(), shape, x, weights, nullptr, y, {.sums = &sums}, how);
-      ASSERT_TRUE(same(y, want));
-      expect_sums(sums, exact);
-    });
+    for_each_tile({shape, cases},
+                  [&](const ConvOptions& how) {
+                    if (!how.tile) return;  // without the sums it has more to choose from
+                    const NVMatrix want = blank(shape.output.size(), cases), y = like(want);
+                    const NVMatrix sums = blank(shape.output.channels, Index{2} * kConvSumParts, kWide);
+                    conv_forward(context(), shape, x, weights, nullptr, want, how);
+                    fused_conv_forward(context(), shape, x, weights, nullptr, y, {.sums = &sums}, how);
+                    ASSERT_TRUE(same(y, want));
+                    expect_sums(sums, exact);
+                  },
+                  {.merges_rows = x.is_dense(), .gathers = false});
   }
 };
 
@@ -248,6 +250,26 @@ TEST_P(LongEpilogues, SmallConvolutionsNormaliseAddAndLeaveSigns) {
       ASSERT_TRUE(same(y, want));
       ASSERT_TRUE(same(signs, signs_of(want)));
     });
+  }
+}
+
+TEST_P(LongEpilogues, SmallStridedGradientsAddOnlyWhereTheyReach) {
+  for (const ConvShape& shape : {shape_of({70, 7, 6}, 20, 1, 2, 0), shape_of({6, 8, 4}, 140, 1, 3, 0, 2)}) {
+    const int cases = 32;
+    const NVMatrix dy = random(shape.output.size(), cases),
+                   flipped = random(shape.flipped_rows(), shape.group_channels());
+    const NVMatrix outputs = random(shape.input.size(), cases), signs = signs_of(outputs), masked = like(outputs);
+    affine(context(), random(masked.rows(), cases), 1, nullptr, {masked, {.gate = &outputs}});
+    for_each_tile(
+        {.shape = shape, .cases = cases, .backward = true, .only_where_reached = true}, [&](const ConvOptions& how) {
+          if (!how.tile) return;
+          const NVMatrix want = copy_of(masked), dx = copy_of(masked);
+          for (const NVMatrix* each : {&want, &dx}) {
+            fused_conv_input_grad(context(), shape, dy, flipped, nullptr, {*each, {.accumulate = true}},
+                                  {.signs = &signs, .masks_by_signs = true, .only_where_reached = each == &dx}, how);
+          }
+          ASSERT_TRUE(same(dx, want));
+        });
   }
 }
 
@@ -386,30 +408,6 @@ TEST_P(Rearranged, SmallPoolsCanComeFirst) {
                            {&norm.moments}, dy, sums);
       // Where windows overlap, the separate kernels round a pixel's gradient once more.
       EXPECT_LT(distance(sums, want_sums), 2 * unit_roundoff(kNarrow));
-    }
-  }
-}
-
-TEST_P(Rearranged, SmallMinibatchesGiveTheirWeightGradientFromStrips) {
-  ConvShape dilated = shape_of({4, 40, 6}, 10, 5, 1, 2, 2), overhanging = shape_of({3, 20, 8}, 9, 3, 2, 0);
-  dilated.kernel = {3, 3};
-  dilated.dilation = {2, 2};
-  overhanging.output = {9, 10, 4};
-  for (const ConvShape& shape : {shape_of({5, 7, 7}, 12, 3, 1, 1), shape_of({3, 75, 9}, 8, 7, 2, 3),
-                                 shape_of({9, 14, 5}, 7, 1, 2, 0), dilated, overhanging}) {
-    for (const int cases : {1, 2, 5, 13}) {
-      const ImageStrips strips = ImageStrips::of(shape, cases).value_or(ImageStrips{});
-      ASSERT_GE(strips.cases, 16) << shape.input << ", " << cases << " cases";
-      const NVMatrix x = random(shape.input.size(), cases), dy = random(shape.output.size(), cases);
-      const NVMatrix x_strips = blank(strips.strip.input.size(), strips.cases),
-                     dy_strips = blank(strips.strip.output.size(), strips.cases);
-      const NVMatrix want = blank(shape.weight_rows(), shape.output.channels, kWide), dw = like(want);
-      conv_weight_grad(context(), shape, x, dy, want, false, options());
-      cut_into_strips(context(), strips, x, dy, x_strips, dy_strips);
-      conv_weight_grad(context(), strips.strip, x_strips, dy_strips, dw, false, options());
-      // The same exact products, summed in another order.
-      EXPECT_LT(distance(dw, want), std::sqrt(shape.output.pixels() * cases) * 4 * unit_roundoff(kWide))
-          << shape.input << ", " << cases << " cases";
     }
   }
 }

@@ -12,6 +12,7 @@
 namespace mock {
 namespace {
 
+constexpr int kNcclInvalidArgument = 4;
 constexpr int kNcclInProgress = 7;
 
 std::mutex mutex;
@@ -110,7 +111,7 @@ MOCK(cudaMemcpy2DAsync)(char* to, std::size_t to_pitch, const char* from, std::s
   for (std::size_t row = 0; row < rows; ++row) std::memmove(to + row * to_pitch, from + row * from_pitch, bytes);
   return record("cudaMemcpy2DAsync");
 }
-MOCK(cudaStreamCreateWithFlags)(cudaStream_t* stream) { return make(stream, "cudaStreamCreateWithFlags"); }
+MOCK(cudaStreamCreateWithPriority)(cudaStream_t* stream) { return make(stream, "cudaStreamCreateWithPriority"); }
 MOCK(cudaEventCreateWithFlags)(cudaEvent_t* event) { return make(event, "cudaEventCreateWithFlags"); }
 MOCK(cudaStreamEndCapture)(cudaStream_t, cudaGraph_t* graph) { return make(graph, "cudaStreamEndCapture"); }
 MOCK(cudaGraphInstantiateWithFlags)(cudaGraphExec_t* graph) { return make(graph, "cudaGraphInstantiateWithFlags"); }
@@ -150,12 +151,17 @@ extern "C" int ncclCommInitRankConfig(void** communicator) {
 extern "C" int ncclGroupEnd() { return record("ncclGroupEnd"), kNcclInProgress; }
 extern "C" int ncclCommGetAsyncError(void* /*communicator*/, int* state) {
   if (nccl().aborts > 0) ++nccl().calls_after_abort;
-  return *state = nccl().is_stuck ? kNcclInProgress : 0, 0;
+  if (nccl().busy_polls > 0) --nccl().busy_polls;
+  return *state = nccl().is_stuck || nccl().busy_polls > 0 ? kNcclInProgress : 0, 0;
+}
+// As the real one does, it returns success while it is still at work.
+extern "C" int ncclCommSplit() {
+  if (nccl().busy_polls.exchange(3) > 0) return kNcclInvalidArgument;
+  return record("ncclCommSplit"), 0;
 }
 extern "C" int ncclCommAbort() { return ++nccl().aborts, 0; }
 LIBRARY_CALL(ncclAllReduce)
 LIBRARY_CALL(ncclBroadcast)
-LIBRARY_CALL(ncclCommSplit)
 LIBRARY_CALL(ncclGetErrorString)
 LIBRARY_CALL(ncclGetLastError)
 LIBRARY_CALL(ncclGetUniqueId)

@@ -19,6 +19,7 @@ std::map<int, std::set<std::string>> take_calls();
 
 /// As with communicators that do not block, work ends only when its state is asked for.
 struct Nccl {
+  std::atomic<int> busy_polls = 0;
   std::atomic<bool> is_stuck = false;
   std::atomic<int> aborts = 0;
   std::atomic<int> calls_after_abort = 0;

@@ -28,11 +28,13 @@ class StuckNccl : public testing::Test {
     mock::nccl().aborts = 0;
   }
 
-  static std::shared_ptr<ProcessGroup> start() {
+  static std::shared_ptr<ProcessGroup> start() { return start_of(2); }
+
+  static std::shared_ptr<ProcessGroup> start_of(int ranks) {
     const auto waiting = std::make_shared<Ranks>();
     const RendezvousStore store{[](const std::string& bytes) { return bytes; }, [=] { *waiting = {0}; },
                                 [=] { return *waiting; }};
-    return ProcessGroup::from_store(Device::gpu(0), 0, 2, store, 0.1);
+    return ProcessGroup::from_store(Device::gpu(0), 0, ranks, store, 0.1);
   }
 
   static void expect_one_abort(const std::function<void()>& action, const std::string& message) {
@@ -52,6 +54,12 @@ class StuckNccl : public testing::Test {
 
 TEST_F(StuckNccl, IsAbortedAtTheStart) {
   expect_one_abort(start, "not all ranks have answered for 0.1 s (CONVNET_TIMEOUT) while starting NCCL");
+}
+
+TEST_F(StuckNccl, EndsOneSplitBeforeTheNext) {
+  const std::shared_ptr<ProcessGroup> group = start_of(4);
+  EXPECT_NO_THROW(group->add_group({1, 2}));
+  EXPECT_NO_THROW(group->add_group({2, 3}));
 }
 
 TEST_F(StuckNccl, IsAbortedInASumAndNotCalledAgain) {

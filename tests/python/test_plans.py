@@ -5,6 +5,7 @@ bytes, and fails here. After a new fusion, lower the figures: python tests/pytho
 import json
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -13,24 +14,24 @@ import convnet
 
 # The inputs, the minibatch, the classes, and then the operations and the bytes moved.
 STEPS = {
-    "alexnet": ("3x224x224,1", 128, 1000, 61, 2_463_472_368),
-    "cifar10-11pct": ("3x24x24,1", 128, 10, 41, 170_649_256),
-    "cifar10-94": ("3x32x32,1", 2048, 10, 64, 5_304_536_480),
+    "alexnet": ("3x224x224,1", 128, 1000, 54, 2_463_472_368),
+    "cifar10-11pct": ("3x24x24,1", 128, 10, 37, 170_649_256),
+    "cifar10-94": ("3x32x32,1", 2048, 10, 58, 5_304_536_480),
     "convnext_atto": ("3x224x224,1", 128, 1000, 378, 9_755_859_056),
     "convnext_tiny": ("3x224x224,1", 128, 1000, 535, 34_557_539_952),
-    "demo": ("1x8x8,1", 32, 10, 26, 3_182_632),
-    "densenet121": ("3x224x224,1", 64, 1000, 1000, 19_876_555_760),
-    "efficientnet_b0": ("3x224x224,1", 128, 1000, 703, 20_145_900_288),
-    "mobilenet_v2": ("3x224x224,1", 128, 1000, 445, 16_709_782_448),
-    "mobilenet_v3_large": ("3x224x224,1", 128, 1000, 544, 12_075_695_328),
-    "resnet18": ("3x224x224,1", 256, 1000, 179, 14_361_571_312),
-    "resnet34": ("3x224x224,1", 256, 1000, 308, 22_452_527_088),
-    "resnet50": ("3x224x224,1", 256, 1000, 542, 56_972_315_632),
-    "resnext50_32x4d": ("3x224x224,1", 64, 1000, 539, 20_708_903_152),
-    "small-images": ("1x28x28,1", 128, 10, 73, 473_836_968),
+    "demo": ("1x8x8,1", 32, 10, 24, 3_182_632),
+    "densenet121": ("3x224x224,1", 64, 1000, 770, 19_876_555_760),
+    "efficientnet_b0": ("3x224x224,1", 128, 1000, 579, 20_145_900_288),
+    "mobilenet_v2": ("3x224x224,1", 128, 1000, 346, 16_709_782_448),
+    "mobilenet_v3_large": ("3x224x224,1", 128, 1000, 440, 12_075_695_328),
+    "resnet18": ("3x224x224,1", 256, 1000, 141, 14_094_634_992),
+    "resnet34": ("3x224x224,1", 256, 1000, 239, 22_185_590_768),
+    "resnet50": ("3x224x224,1", 256, 1000, 441, 55_904_570_352),
+    "resnext50_32x4d": ("3x224x224,1", 64, 1000, 438, 20_441_966_832),
+    "small-images": ("1x28x28,1", 128, 10, 61, 473_836_968),
     "unet": ("3x256x256,1x256x256", 16, 12, 197, 15_653_005_024),
     "unet_resnet18": ("3x256x256,1x256x256", 16, 12, 273, 4_427_411_424),
-    "vgg11": ("3x224x224,1", 64, 1000, 75, 7_594_592_496),
+    "vgg11": ("3x224x224,1", 64, 1000, 65, 7_594_592_496),
 }
 
 TINY = """
@@ -100,6 +101,27 @@ def test_flops_and_bytes_are_those_worked_out_by_hand(command, tiny, backend, pr
     assert conv["bytes"] == (72 * 10 + 18 * 16 + 256 * 10) * size + 16 * max(size, 4)
     # The first layer has no input gradient.
     assert plan["flops"] == 2 * conv["flops"] + 3 * (2 * 256 * 8 * 10)
+
+
+def kernels_of(command, name, mini, *flags):
+    plan = json.loads(command(*words(name), "--mini", mini, *flags).out)
+    return Counter(op["name"] for op in plan["operations"])
+
+
+@pytest.mark.parametrize("backend", ["sm80", "sm90"])
+@pytest.mark.parametrize("name", ["resnet50", "resnext50_32x4d", "densenet121", "mobilenet_v2", "unet"])
+def test_one_image_stays_in_channel_packs_from_the_first_layer_to_the_last(command, name, backend):
+    kernels = kernels_of(command, name, 1, "--plan", "test", "--backend", backend)
+    assert (kernels["pack_channels"], kernels["unpack_channels"]) == (1, 1)
+    assert not kernels.keys() & {"batch_norm", "batch_norm_finish", "concat", "relu"}
+
+
+def test_two_large_images_train_in_strips(command):
+    kernels = kernels_of(command, "unet", 2)
+    assert (kernels["fold_strips"], kernels["unfold_strips"]) == (2, 1)
+    assert (kernels["batch_norm"], kernels["batch_norm_grad"], kernels["concat"]) == (18, 18, 0)
+    for mini, backend in ((8, "sm90"), (2, "simt")):
+        assert "fold_strips" not in kernels_of(command, "unet", mini, "--backend", backend)
 
 
 def test_the_table_shows_the_fusions_of_the_back_end(command, tiny):

@@ -6,6 +6,7 @@
 // than SLACK times the best are left out. With 0 nothing runs, and the plans are only listed.
 #include <iostream>
 
+#include "cudaconv/dense_layouts.h"
 #include "cudaconv/sm90/fprop_plan.h"
 #include "cudaconv/sm90/wgrad_plan.h"
 #include "nvmatrix/random.h"
@@ -51,13 +52,22 @@ void time_layer(Context& context, const ConvShape& shape, Index cases, double sl
   const std::string layer =
       nvmatrix::concat(cases, ',', shape.input.channels, ',', shape.input.width, ',', shape.output.channels, ',',
                        shape.kernel.x, ',', shape.stride.x, ',', shape.padding.x);
-  report(context, layer + " forward", sm90::fprop_plans({shape, cases}, count), slack,
+  if (cases < kPackedChannels) {
+    const NVMatrix from = random(in_channel_packs(shape.input).size(), cases * kPackedChannels);
+    const NVMatrix to = random(in_channel_packs(shape.output).size(), from.cols());
+    report(context, layer + " channel_packs", sm90::fprop_plans({shape, cases, false, false, true}, {}, count), slack,
+           [&](const ConvOptions& how) {
+             convolve_channel_packs(context, shape, false, from, weights, nullptr, to, {}, how);
+           });
+    return;
+  }
+  report(context, layer + " forward", sm90::fprop_plans({shape, cases}, {}, count), slack,
          [&](const ConvOptions& how) { conv_forward(context, shape, x, weights, nullptr, y, how); });
-  report(context, layer + " weight_grad", sm90::wgrad_plans(shape, cases, cases % 8 == 0, count), slack,
+  report(context, layer + " weight_grad", sm90::wgrad_plans(shape, cases, true, count), slack,
          [&](const ConvOptions& how) { conv_weight_grad(context, shape, x, dy, dw, false, how); });
   const bool is_like_forward = shape.input == shape.output;
   if (is_like_forward || shape.input.channels <= 3) return;
-  report(context, layer + " input_grad", sm90::fprop_plans({shape, cases, true}, count), slack,
+  report(context, layer + " input_grad", sm90::fprop_plans({shape, cases, true}, {}, count), slack,
          [&](const ConvOptions& how) { conv_flipped_input_grad(context, shape, dy, flipped, dx, how); });
 }
 

@@ -13,6 +13,13 @@ constexpr std::uint64_t operand_layout(int line_bytes, int side_bytes) {
   return swizzle << 62 | eight_lines << 32 | static_cast<std::uint64_t>(side_bytes / 16) << 16;
 }
 
+/// The same for packs of 16 bytes that run along the depth, and lie side by side along M or N with no swizzle. Each
+/// further pack's worth of the depth is `depth_bytes` on.
+constexpr std::uint64_t layout_of_packs(int depth_bytes) {
+  constexpr std::uint64_t kEightPacks = 8;
+  return kEightPacks << 32 | static_cast<std::uint64_t>(depth_bytes / 16) << 16;
+}
+
 /// The address field does not carry into the next, as shared memory is smaller than it can count.
 __device__ inline std::uint64_t operand_after(std::uint64_t operand, unsigned bytes) { return operand + bytes / 16; }
 
@@ -62,24 +69,24 @@ __device__ inline void pin(float (&sums)[kCount]) {
 #define CUDACONV_SUMS_224 CUDACONV_SUMS_192, CUDACONV_16(96)
 #define CUDACONV_SUMS_256 CUDACONV_SUMS_224, CUDACONV_16(112)
 #define CUDACONV_WGMMA(n, operands, along)                                                       \
-  template <bool kAlongSides>                                                                    \
+  template <bool kAlongRows, bool kAlongColumns = kAlongRows>                                    \
   __device__ inline void wgmma(float (&sums)[n / 2], std::uint64_t a, std::uint64_t b) {         \
     asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.bf16.bf16 {" CUDACONV_NAMES_##n \
-                 "}, " operands ", 1, 1, 1, " along ", " along ";"                               \
+                 "}, " operands ", 1, 1, 1, " along ";"                                          \
                  : CUDACONV_SUMS_##n                                                             \
-                 : "l"(a), "l"(b), "n"(int{kAlongSides}));                                       \
+                 : "l"(a), "l"(b), "n"(int{kAlongRows}), "n"(int{kAlongColumns}));               \
   }
 
-// wgmma(sums, a, b) is sums[64, n] += a[64, 16] * b[16, n], in bfloat16 with float sums. kAlongSides says that the
-// operands' lines run along M and N, and not along the depth.
+// wgmma(sums, a, b) is sums[64, n] += a[64, 16] * b[16, n], in bfloat16 with float sums. The flags say that a's
+// lines run along M, and b's along N, and not along the depth.
 // sums[4 * j + 2 * h + i] is row 16 * warp + 8 * h + lane / 4 and column 8 * j + 2 * (lane % 4) + i.
-CUDACONV_WGMMA(32, "%16, %17", "%18")
-CUDACONV_WGMMA(64, "%32, %33", "%34")
-CUDACONV_WGMMA(96, "%48, %49", "%50")
-CUDACONV_WGMMA(128, "%64, %65", "%66")
-CUDACONV_WGMMA(160, "%80, %81", "%82")
-CUDACONV_WGMMA(192, "%96, %97", "%98")
-CUDACONV_WGMMA(224, "%112, %113", "%114")
-CUDACONV_WGMMA(256, "%128, %129", "%130")
+CUDACONV_WGMMA(32, "%16, %17", "%18, %19")
+CUDACONV_WGMMA(64, "%32, %33", "%34, %35")
+CUDACONV_WGMMA(96, "%48, %49", "%50, %51")
+CUDACONV_WGMMA(128, "%64, %65", "%66, %67")
+CUDACONV_WGMMA(160, "%80, %81", "%82, %83")
+CUDACONV_WGMMA(192, "%96, %97", "%98, %99")
+CUDACONV_WGMMA(224, "%112, %113", "%114, %115")
+CUDACONV_WGMMA(256, "%128, %129", "%130, %131")
 
 }  // namespace cudaconv::sm90::ptx

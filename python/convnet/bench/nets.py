@@ -6,6 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -144,3 +145,20 @@ def profile(name: str, workload: Workload, options: dict[str, Any]) -> Iterator[
             "percent": round(100 * seconds / total, 1),
             "floor_us": round(floors[label] * 1e6, 1),
         }
+
+
+def plot(rows: list[dict[str, Any]], path: Path) -> None:
+    from matplotlib.figure import Figure  # slow to import
+
+    figure = Figure((7, 4.5), layout="constrained")
+    axes = figure.subplots()
+    for name in dict.fromkeys(row["net"] for row in rows):
+        batches, times = zip(*sorted((row["batch"], row["ms"]) for row in rows if row["net"] == name), strict=True)
+        axes.plot(batches, times, ".-")
+        axes.annotate(name, (batches[-1], times[-1]), ha="right", va="bottom", parse_math=False)
+    for set_scale, axis in ((axes.set_xscale, axes.xaxis), (axes.set_yscale, axes.yaxis)):
+        set_scale("log", base=2)
+        axis.set_major_formatter("{x:g}")
+    axes.set(xlabel="cases in a minibatch", ylabel="ms")
+    axes.grid(alpha=0.3)
+    figure.savefig(path, dpi=100)

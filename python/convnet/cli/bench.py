@@ -1,6 +1,7 @@
 """Times textures against pointers (`texture`), conv layers (`conv`), training steps (`net`) or whole runs (`runs`)."""
 
 import argparse
+import itertools
 import json
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -22,6 +23,16 @@ from convnet.training.recipe import Recipe, run_defaults
 Row = dict[str, Any]
 
 _TEXT_WIDTHS = {"layer": 15, "operation": 32}
+_MOST_SIZES = 4096
+
+
+def _minibatches(text: str) -> list[int]:
+    sizes: list[int] = []
+    for part in text.split(","):
+        first, is_range, last = part.partition("-")
+        least = counting(1)(first)
+        sizes += range(least, counting(least, least + _MOST_SIZES)(last) + 1) if is_range else [least]
+    return sizes
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,9 +41,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "names", nargs="*", metavar="NAME", help="layers or nets, or the start of their names; by default all"
     )
     parser.add_argument("--json", action="store_true", help="print one JSON line a row")
-    parser.add_argument("--plot", type=Path, metavar="FILE.png", help="texture: also draw the ratios")
+    parser.add_argument(
+        "--plot", type=Path, metavar="FILE.png", help="texture: also draw the ratios. net: the times by minibatch"
+    )
     parser.add_argument("--no-cudnn", action="store_true", help="conv: leave cuDNN out, even if PyTorch is installed")
-    parser.add_argument("--batch", type=counting(1), help="net: the minibatch, in place of the usual one")
+    parser.add_argument(
+        "--batch", type=_minibatches, help="net: the minibatch, in place of the usual one; or several, as in 1-8,16,32"
+    )
     parser.add_argument("--profile", action="store_true", help="net: time each operation, beside its floor")
     parser.add_argument("--predict", action="store_true", help="net: time one call of predict() instead")
     parser.add_argument("--onnxruntime", action="store_true", help="net: time predict() beside ONNX Runtime on the CPU")
@@ -66,8 +81,8 @@ def _net_rows(settings: Recipe) -> Iterator[Row]:
     options = settings.device_options()
     if settings.unfused_update:
         options["fuse"] = _core.Fusion.ALL_BUT_UPDATES
-    for name, usual in workloads.items():
-        workload = replace(usual, batch=settings.batch or usual.batch, classes=settings.classes or usual.classes)
+    for (name, usual), batch in itertools.product(workloads.items(), settings.batch or [None]):
+        workload = replace(usual, batch=batch or usual.batch, classes=settings.classes or usual.classes)
         if settings.profile:
             yield from nets.profile(name, workload, options)
         elif settings.onnxruntime:
@@ -110,8 +125,9 @@ def _line(row: Row, cells: Iterable[Any]) -> str:
 
 def run(arguments: argparse.Namespace) -> None:
     settings = Recipe(arguments)
-    if settings.plot and (settings.kind != "texture" or settings.plot.suffix not in (".png", ".pdf", ".svg")):
-        raise ConfigError("--plot is for bench texture, and takes a .png, .pdf or .svg file")
+    can_plot = settings.kind == "texture" or (settings.kind == "net" and not settings.profile)
+    if settings.plot and (not can_plot or settings.plot.suffix not in (".png", ".pdf", ".svg")):
+        raise ConfigError("--plot is for bench texture and the times of bench net, and takes a .png, .pdf or .svg file")
     rows: list[Row] = []
     for row in _rows(settings):
         world = joining.current()
@@ -122,4 +138,4 @@ def run(arguments: argparse.Namespace) -> None:
         print(json.dumps(row) if settings.json else _line(row, row.values()), flush=True)
         rows.append(row)
     if settings.plot:
-        texture.plot(rows, settings.plot)
+        (texture if settings.kind == "texture" else nets).plot(rows, settings.plot)

@@ -16,6 +16,8 @@ from convnet.data.record import DataRecord
 from convnet.data.tasks import REGRESS
 from convnet.errors import DataError
 
+_READY_TYPES = (np.dtype(np.uint8), np.dtype(np.float32))
+
 
 def image_shapes_of(net: _core.Net) -> list[list[list[int]]]:
     """For each input, the image shapes that the net takes there: its own, and that before the crop."""
@@ -89,7 +91,17 @@ class Intake:
     def _parts(self, data: Any) -> Iterable[Any]:
         return each_minibatch(data) if self.are_minibatches(data) else [data]
 
+    def _is_ready(self, data: Any) -> bool:
+        """Whether it is images as the library takes them. Looking further would take as long as a small net."""
+        if type(data) is not np.ndarray or data.ndim < 2 or data.size == 0 or not data.flags.carray:
+            return False
+        case = list(data.shape[1:])
+        is_of_images = any(case in (shape, [math.prod(shape)]) for shape in self.image_shapes[0])
+        return is_of_images and any(data.dtype is each for each in _READY_TYPES)
+
     def _queries(self, data: Any) -> Iterator[_core.Dataset]:
+        if self._is_ready(data):
+            return iter([_core.Dataset([data.reshape(len(data), -1)], False)])
         data = list(data) if isinstance(data, Iterator) else data  # as Path.glob() gives
         images = loose_images(data, self.net.graph.inputs, self.image_shapes[0])
         if images is None:

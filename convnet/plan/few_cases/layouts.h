@@ -1,0 +1,26 @@
+// With fewer than eight cases, most of each pack of bfloat16 is padding. These rewrite a program that has not been
+// fused, so that its images lie in a layout of cudaconv/dense_layouts.h. An operation that cannot work there stays as
+// it is, and its operands change layout around it. Each returns whether it changed anything.
+#pragma once
+
+#include <functional>
+
+#include "convnet/ops/op.h"
+
+namespace convnet::few_cases {
+
+/// For any program, in any type.
+bool fold_into_strips(Program& program, int strips);
+
+/// For a test or a prediction, on a tensor-core back end.
+bool pack_channels(Program& program);
+
+using Rewrite = std::function<bool(Program&)>;
+
+/// Those that are worth trying.
+std::vector<Rewrite> rewrites_for(Index cases, bool only_predicts);
+
+/// Of a fused program, in a rough way that serves to compare its layouts.
+double estimated_seconds(const Program& program);
+
+}  // namespace convnet::few_cases

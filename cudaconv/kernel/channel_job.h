@@ -1,0 +1,62 @@
+// Work that needs two sums over each channel before it can write any of that channel.
+//
+// A job sees its images as arrays of texels, and supplies:
+//   Element, Channel                    the images' type, and what it knows of a channel
+//   kHeld, first, second                the one or two arrays that a Held comes from
+//   kIsShort                            whether its code is short enough to be repeated
+//   channel(c)
+//   early(texel), late(texel)           what else each pass reads
+//   prepare(channel, held, early)       changes held.second as both passes need it, and says if it did
+//   add(channel, held, lanes, sums)     adds the terms of the pack's first lanes
+//   finish(c, sums, channel, leads)     completes the channel; one caller `leads`, and writes what there is to write
+//   stores(), store(channel, held, late, texel)     whether there is a second pass, and that pass
+#pragma once
+
+#include "cudaconv/gpu/pixel_tiling.h"
+#include "cudaconv/kernel/sink.h"
+#include "nvmatrix/kernel/launch.h"
+
+namespace cudaconv {
+
+struct Held {
+  Texel first, second;
+};
+
+template <class R>
+struct alignas(2 * sizeof(R)) Sums {
+  R first, second;
+
+  NVMATRIX_HD Sums operator+(const Sums& other) const { return {first + other.first, second + other.second}; }
+};
+
+/// The packs of one channel, counted along its rows.
+struct ChannelPacks {
+  ChannelPacks(const ImageShape& image, const NVMatrix& images)
+      : row_packs(checked_count(pack_count(images))),
+        channels(image.channels),
+        count(checked_count(image.pixels() * row_packs.value())),
+        cases(static_cast<int>(images.cols())) {}
+
+  NVMATRIX_HD Index texel(int channel, int index) const { return Index{channel} * count + index; }
+
+  /// The job's add(), with a constant count of lanes for a whole pack.
+  template <class Job, class Sum>
+  NVMATRIX_HD void add(const Job& job, const typename Job::Channel& channel, const Held& held, int index,
+                       Sum& sums) const {
+    constexpr int kWhole = kLanes<typename Job::Element>;
+    if (cases % kWhole == 0 || row_packs.divide(index).remainder + 1 < row_packs.value()) {
+      return job.add(channel, held, kWhole, sums);
+    }
+    job.add(channel, held, cases % kWhole, sums);
+  }
+
+  Divisor row_packs;
+  int channels, count, cases;
+};
+
+template <class Job>
+NVMATRIX_HD Held load_held(const Job& job, Index texel) {
+  return {load_aligned<Texel>(job.first + texel), Job::kHeld == 2 ? load_aligned<Texel>(job.second + texel) : Texel{}};
+}
+
+}  // namespace cudaconv
