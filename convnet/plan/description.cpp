@@ -2,7 +2,6 @@
 
 #include <array>
 
-#include "convnet/fusion/fuse.h"
 #include "convnet/ops/pointwise.h"
 #include "convnet/plan/arena.h"
 #include "convnet/plan/channels_last/stretch.h"
@@ -67,8 +66,8 @@ PlanDescription describe_plan(const Graph& graph, const DescribeOptions& options
 
 PlanDescription describe_subnet(const Graph& graph, const Ports& ports, Backend backend, DType storage) {
   Context context(Device::cpu());
-  Program program = make_subnet_program(graph, ports, storage, context, NVMatrix(1, 1, DType::kUInt8));
-  fuse(program, Fusion::kAll, backend);
+  const Program program =
+      make_subnet_program(graph, ports, storage, context, NVMatrix(1, 1, DType::kUInt8), Fusion::kAll, backend);
   return describe(program, lay_out(program, find_pause(program)));
 }
 

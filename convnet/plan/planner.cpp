@@ -12,7 +12,6 @@
 #include "convnet/plan/few_cases/layouts.h"
 #include "convnet/plan/node_pass.h"
 #include "convnet/plan/routing.h"
-#include "cudaconv/fused_conv.h"
 
 namespace convnet {
 namespace {
@@ -181,18 +180,13 @@ Program make_program(const Graph& graph, NetMemory& memory, Context& context, co
 Program make_fused_program(const Graph& graph, NetMemory& memory, Context& context, const PlanKey& key,
                            Index batch_size, Fusion fusion, Backend backend) {
   const bool only_predicts = (key.mode == Mode::kTest || key.mode == Mode::kFeatures) && !key.feeds_training;
-  Program best = make_program(graph, memory, context, key, batch_size);
-  if (only_predicts && backend == Backend::kCpu && memory.storage == DType::kFloat32 && fusion > Fusion::kExact)
-    channels_last::rewrite(best, memory.packed_weights);
-  fuse(best, fusion, backend);
-  if (!cudaconv::has_tensor_cores(backend) || fusion <= Fusion::kExact) return best;
-  for (const few_cases::Rewrite& rewrite : few_cases::rewrites_for(key.cases, only_predicts)) {
-    Program other = make_program(graph, memory, context, key, batch_size);
-    if (!rewrite(other)) continue;
-    fuse(other, fusion, backend);
-    if (few_cases::estimated_seconds(other) < few_cases::estimated_seconds(best)) best = std::move(other);
-  }
-  return best;
+  const auto make = [&] {
+    Program program = make_program(graph, memory, context, key, batch_size);
+    if (only_predicts && backend == Backend::kCpu && memory.storage == DType::kFloat32 && fusion > Fusion::kExact)
+      channels_last::rewrite(program, memory.packed_weights);
+    return program;
+  };
+  return few_cases::fused_in_best_layout(make, key.cases, only_predicts, fusion, backend);
 }
 
 }  // namespace convnet

@@ -4,6 +4,7 @@
 
 #include "convnet/ops/foreign.h"
 #include "convnet/ops/pointwise.h"
+#include "convnet/plan/few_cases/layouts.h"
 #include "convnet/plan/node_pass.h"
 #include "convnet/plan/planner.h"
 
@@ -216,7 +217,7 @@ class SubnetPlanner {
 }  // namespace
 
 Program make_subnet_program(const Graph& graph, const Ports& ports, DType storage, Context& context,
-                            const NVMatrix& addresses) {
+                            const NVMatrix& addresses, Fusion fusion, Backend backend) {
   if (ports.inputs.empty() || ports.inputs.front().values.sizes.empty())
     throw ConfigError("a subnet needs an input, with the cases on its first axis");
   const PlanKey key{.mode = Mode::kTrain, .cases = ports.inputs.front().values.sizes.front(), .views = {}, .due = {}};
@@ -225,9 +226,14 @@ Program make_subnet_program(const Graph& graph, const Ports& ports, DType storag
   const Wishes wishes = wishes_of(graph, ports, places);
   Context host(Device::cpu());
   NetMemory memory = NetMemory::without_parameters(graph, storage, host);
-  Draft draft(graph, memory, context, key, &wishes);
-  SubnetPlanner(draft, ports, places, addresses).plan();
-  return std::move(draft.program);
+  const auto make = [&] {
+    Draft draft(graph, memory, context, key, &wishes);
+    SubnetPlanner(draft, ports, places, addresses).plan();
+    return std::move(draft.program);
+  };
+  const bool only_predicts =
+      std::ranges::none_of(ports.outputs, [](const Port& port) { return port.grad.has_value(); });
+  return few_cases::fused_in_best_layout(make, key.cases, only_predicts, fusion, backend);
 }
 
 Index find_pause(const Program& program) {

@@ -6,6 +6,7 @@
 #include "convnet/graph/graph.h"
 #include "convnet/kernels/foreign.h"
 #include "convnet/ops/op.h"
+#include "convnet/run_options.h"
 
 namespace convnet {
 
@@ -27,7 +28,7 @@ struct Ports {
 
 /// Layers act as in training. `context` serves to upload constants. Throws ConfigError if the ports do not fit.
 Program make_subnet_program(const Graph& graph, const Ports& ports, DType storage, Context& context,
-                            const NVMatrix& addresses);
+                            const NVMatrix& addresses, Fusion fusion, Backend backend);
 
 /// The index of its op::Pause.
 Index find_pause(const Program& program);

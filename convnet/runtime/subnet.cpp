@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <mutex>
 
-#include "convnet/fusion/fuse.h"
 #include "nvmatrix/guest.h"
 #include "nvmatrix/memory.h"
 
@@ -49,8 +48,8 @@ Subnet::Subnet(const Graph& graph, const Ports& ports, const RunOptions& options
   Streams& streams = streams_of(device_);
   const std::scoped_lock lock(streams.mutex);
   addresses_ = NVMatrix(1, ports.count() * Index{sizeof(void*)}, DType::kUInt8, device_);
-  program_ = std::make_shared<Program>(make_subnet_program(graph, ports, engine_.storage, streams.main(), addresses_));
-  fuse(*program_, options.fusion, engine_.backend);
+  program_ = std::make_shared<Program>(
+      make_subnet_program(graph, ports, engine_.storage, streams.main(), addresses_, options.fusion, engine_.backend));
   pause_ = find_pause(*program_);
   layout_ = lay_out(*program_, pause_);
 }

@@ -107,11 +107,12 @@ def test_runs_give_each_seeds_accuracy_and_the_time_of_all_its_work(command, dev
 
 def test_a_prediction_is_timed(command):
     words = ["bench", "net", "--predict", "cifar11", "--device=cpu", "--json"]
-    rows = rows_of(command(*words, "--batch=5, 1-2", "--plot=times.png"))
+    assert [row["batch"] for row in rows_of(command(*words, "--batch=2"))] == [2]
+    rows = rows_of(command(*words, "--sweep=5, 1-2", "--plot=times.png"))
     assert [(row["batch"], row["ms"] > 0) for row in rows] == [(5, True), (1, True), (2, True)]
     assert Path("times.png").read_bytes().startswith(b"\x89PNG")
     for wrong in ("4-2", "0-2", "1,,2", "1-99999999"):
-        assert "expected a whole number" in command(*words, f"--batch={wrong}", status=2).err
+        assert "expected a whole number" in command(*words, f"--sweep={wrong}", status=2).err
 
 
 def test_a_prediction_is_timed_beside_onnx_runtime(command, monkeypatch):

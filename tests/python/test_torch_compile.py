@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import itertools
 import weakref
 
 import pytest
@@ -253,6 +254,22 @@ def test_under_autocast_it_is_as_close_to_float32_as_pytorch_in_bfloat16(on, dty
     assert worst_difference(ours, exact)[0] < 2 * worst_difference(theirs, exact)[0]
 
 
+def test_two_large_images_are_as_close_to_float32_in_their_own_layouts(gpu):
+    on = Bench(gpu)
+    layers = [(nn.Conv2d(channels, 64, 3, padding=1), nn.BatchNorm2d(64), nn.ReLU()) for channels in (3, 64, 64)]
+    exact, x = nn.Sequential(*itertools.chain(*layers)).to(gpu), torch.randn(2, 3, 128, 128, device=gpu)
+    ours, theirs = twins(copy.deepcopy(exact))
+    for training in (True, False):
+        with torch.set_grad_enabled(training):
+            expected = exact.train(training)(x)
+            with torch.autocast(on.device.type, torch.bfloat16):
+                y, their_y = ours.train(training)(x), theirs.train(training)(x)
+        assert difference(y.float(), expected) < 2 * difference(their_y.float(), expected)
+        if training:
+            weighted_sum([y, their_y, expected]).backward()
+            assert worst_difference(ours, exact)[0] < 2 * worst_difference(theirs, exact)[0]
+
+
 def test_a_model_can_be_in_bfloat16_itself(on):
     model = on.model().bfloat16()
     agree(model, lambda model: model(on.images(16).bfloat16()), tolerance=0.02)
@@ -481,7 +498,7 @@ def test_the_gpu_works_in_the_order_of_the_callers_stream(gpu):
             with torch.cuda.stream(stream := torch.cuda.Stream()):
                 x = torch.zeros_like(images)
                 torch.cuda._sleep(50_000_000)  # so that a pass which did not wait would see zeros
-                seen.append(on.step(model, x.add_(images)).clone())
+                seen.append(on.step(model, x.add_(images)).detach().clone())  # a graph would keep the last stream
             stream.synchronize()
         return seen
 

@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "convnet/plan/few_cases/layouts.h"
+#include "cudaconv/fused_conv.h"
 
 namespace convnet::few_cases {
 namespace {
@@ -17,9 +18,8 @@ constexpr Index kPackCases = 8;
 constexpr Index kSectorCases = 16;
 constexpr double kSplitSectors = 1.1;
 
-}  // namespace
-
-std::vector<Rewrite> rewrites_for(Index cases, bool only_predicts) {
+// Those that are worth trying.
+std::vector<std::function<bool(Program&)>> rewrites_for(Index cases, bool only_predicts) {
   if (cases >= kPackCases) return {};
   if (only_predicts) return {pack_channels};
   const auto filling = [&](Index lanes) {
@@ -30,7 +30,7 @@ std::vector<Rewrite> rewrites_for(Index cases, bool only_predicts) {
   return {filling(kPackCases), filling(kSectorCases)};
 }
 
-// Padding is moved and multiplied like the rest.
+// Of a fused program, in a rough way that serves to compare its layouts. Padding is moved and multiplied like the rest.
 double estimated_seconds(const Program& program) {
   double seconds = 0;
   for (const Op& op : program.ops) {
@@ -50,6 +50,22 @@ double estimated_seconds(const Program& program) {
         kSecondsPerLaunch + bytes / kBytesPerSecond + op.flops(program.tensors) * padding * slowness / kFlopsPerSecond;
   }
   return seconds;
+}
+
+}  // namespace
+
+Program fused_in_best_layout(const std::function<Program()>& make, Index cases, bool only_predicts, Fusion fusion,
+                             Backend backend) {
+  Program best = make();
+  fuse(best, fusion, backend);
+  if (!cudaconv::has_tensor_cores(backend) || fusion <= Fusion::kExact) return best;
+  for (const auto& rewrite : rewrites_for(cases, only_predicts)) {
+    Program other = make();
+    if (!rewrite(other)) continue;
+    fuse(other, fusion, backend);
+    if (estimated_seconds(other) < estimated_seconds(best)) best = std::move(other);
+  }
+  return best;
 }
 
 }  // namespace convnet::few_cases

@@ -5,7 +5,7 @@
 
 #include <functional>
 
-#include "convnet/ops/op.h"
+#include "convnet/fusion/fuse.h"
 
 namespace convnet::few_cases {
 
@@ -15,12 +15,8 @@ bool fold_into_strips(Program& program, int strips);
 /// For a test or a prediction, on a tensor-core back end.
 bool pack_channels(Program& program);
 
-using Rewrite = std::function<bool(Program&)>;
-
-/// Those that are worth trying.
-std::vector<Rewrite> rewrites_for(Index cases, bool only_predicts);
-
-/// Of a fused program, in a rough way that serves to compare its layouts.
-double estimated_seconds(const Program& program);
+/// Fuses what `make` gives, in the layout whose estimate is least. `backend` is the resolved one.
+Program fused_in_best_layout(const std::function<Program()>& make, Index cases, bool only_predicts, Fusion fusion,
+                             Backend backend);
 
 }  // namespace convnet::few_cases

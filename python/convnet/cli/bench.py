@@ -45,9 +45,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--plot", type=Path, metavar="FILE.png", help="texture: also draw the ratios. net: the times by minibatch"
     )
     parser.add_argument("--no-cudnn", action="store_true", help="conv: leave cuDNN out, even if PyTorch is installed")
-    parser.add_argument(
-        "--batch", type=_minibatches, help="net: the minibatch, in place of the usual one; or several, as in 1-8,16,32"
-    )
+    sizes = parser.add_mutually_exclusive_group()
+    sizes.add_argument("--batch", type=counting(1), help="net: the minibatch, in place of the usual one")
+    sizes.add_argument("--sweep", type=_minibatches, metavar="SIZES", help="net: several of them, such as 1-8,16,32")
     parser.add_argument("--profile", action="store_true", help="net: time each operation, beside its floor")
     parser.add_argument("--predict", action="store_true", help="net: time one call of predict() instead")
     parser.add_argument("--onnxruntime", action="store_true", help="net: time predict() beside ONNX Runtime on the CPU")
@@ -81,7 +81,7 @@ def _net_rows(settings: Recipe) -> Iterator[Row]:
     options = settings.device_options()
     if settings.unfused_update:
         options["fuse"] = _core.Fusion.ALL_BUT_UPDATES
-    for (name, usual), batch in itertools.product(workloads.items(), settings.batch or [None]):
+    for (name, usual), batch in itertools.product(workloads.items(), settings.sweep or [settings.batch]):
         workload = replace(usual, batch=batch or usual.batch, classes=settings.classes or usual.classes)
         if settings.profile:
             yield from nets.profile(name, workload, options)
