@@ -16,32 +16,15 @@ namespace {
 using cudaconv::in_channel_packs;
 using cudaconv::kPackedChannels;
 
-struct PackChannels {
-  static constexpr const char* kName = "pack_channels";
-
-  ImageShape image;
-  In x;
-  Out y;
-
-  Operands operands() const { return {x, y}; }
-  void run(const Launch& on) const { pack_channels(on.context, image, on[x], on[y]); }
-};
-
-struct UnpackChannels {
-  static constexpr const char* kName = "unpack_channels";
-
-  ImageShape image;
-  In x;
-  Out y;
-
-  Operands operands() const { return {x, y}; }
-  void run(const Launch& on) const { unpack_channels(on.context, image, on[x], on[y]); }
-};
+constexpr char kPack[] = "pack_channels";
+constexpr char kUnpack[] = "unpack_channels";
+using Pack = Conversion<kPack, cudaconv::pack_channels>;
+using Unpack = Conversion<kUnpack, cudaconv::unpack_channels>;
 
 class Lowering : public ElementwiseLowering {
  public:
   explicit Lowering(Program& program)
-      : ElementwiseLowering(program, {kPackedChannels, true, convert<PackChannels>, convert<UnpackChannels>}) {}
+      : ElementwiseLowering(program, {kPackedChannels, true, Pack::make, Unpack::make}) {}
 
   using ElementwiseLowering::add;
 
@@ -90,11 +73,6 @@ class Lowering : public ElementwiseLowering {
   }
 
  private:
-  template <class Conversion>
-  static Op convert(const ImageShape& image, Tensor from, Tensor to) {
-    return Conversion{image, from, to};
-  }
-
   // Fusion will merge narrow groups.
   bool suits(const cudaconv::ConvShape& shape, bool backward, Tensor images) const {
     return tensors_[images].dtype == DType::kBFloat16 &&

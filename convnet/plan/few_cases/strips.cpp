@@ -17,27 +17,10 @@ using cudaconv::ConvShape;
 using cudaconv::Halo;
 using cudaconv::PoolShape;
 
-struct FoldStrips {
-  static constexpr const char* kName = "fold_strips";
-
-  ImageShape image;
-  In x;
-  Out y;
-
-  Operands operands() const { return {x, y}; }
-  void run(const Launch& on) const { fold_strips(on.context, image, on[x], on[y]); }
-};
-
-struct UnfoldStrips {
-  static constexpr const char* kName = "unfold_strips";
-
-  ImageShape image;
-  In x;
-  Out y;
-
-  Operands operands() const { return {x, y}; }
-  void run(const Launch& on) const { unfold_strips(on.context, image, on[x], on[y]); }
-};
+constexpr char kFold[] = "fold_strips";
+constexpr char kUnfold[] = "unfold_strips";
+using Fold = Conversion<kFold, cudaconv::fold_strips>;
+using Unfold = Conversion<kUnfold, cudaconv::unfold_strips>;
 
 struct AddHalo {
   static constexpr const char* kName = "add_halo";
@@ -53,7 +36,7 @@ struct AddHalo {
 class Lowering : public ElementwiseLowering {
  public:
   Lowering(Program& program, int strips)
-      : ElementwiseLowering(program, {strips, false, convert<FoldStrips>, convert<UnfoldStrips>}), strips_(strips) {}
+      : ElementwiseLowering(program, {strips, false, Fold::make, Unfold::make}), strips_(strips) {}
 
   using ElementwiseLowering::add;
 
@@ -168,11 +151,6 @@ class Lowering : public ElementwiseLowering {
     Halo halo;
     Tensor result;
   };
-
-  template <class Conversion>
-  static Op convert(const ImageShape& image, Tensor from, Tensor to) {
-    return Conversion{image, from, to};
-  }
 
   static int span(const ConvShape& shape) { return (shape.kernel.y - 1) * shape.dilation.y + 1; }
 

@@ -14,6 +14,20 @@ namespace convnet::few_cases {
 
 using cudaconv::ImageShape;
 
+/// Into another layout, or back.
+template <const char* kKernelName, void (*kKernel)(Context&, const ImageShape&, const NVMatrix&, const NVMatrix&)>
+struct Conversion {
+  static constexpr const char* kName = kKernelName;
+
+  ImageShape image;
+  In x;
+  Out y;
+
+  static Op make(const ImageShape& image, Tensor from, Tensor to) { return Conversion{image, from, to}; }
+  Operands operands() const { return {x, y}; }
+  void run(const Launch& on) const { kKernel(on.context, image, on[x], on[y]); }
+};
+
 class Twins {
  public:
   /// A twin has `factor` times the cases, and its images have as many times fewer rows of pixels, or else channels.
