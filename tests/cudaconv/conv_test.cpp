@@ -316,7 +316,7 @@ TEST_P(TensorCoreConv, SmallMinibatchesInChannelPacks) {
       if (!can_convolve_channel_packs(p.shape, backward, p.cases)) continue;
       const FpropProblem pass{.shape = p.shape, .cases = p.cases, .backward = backward, .packs_channels = true};
       const auto blank = [&](const ImageShape& image) {
-        return poisoned(context(), in_channel_packs(image).size(), p.cases * kPackedChannels, dtype());
+        return poisoned(context(), in_channel_packs(image).size(), Index{p.cases} * kPackedChannels, dtype());
       };
       const NVMatrix packs = blank(pass.source());
       const NVMatrix flipped = poisoned(context(), p.shape.flipped_rows(), p.shape.group_channels(), dtype());

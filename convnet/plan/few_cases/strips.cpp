@@ -52,7 +52,7 @@ class Lowering : public ElementwiseLowering {
     if (!folds(op.shape) || op.dbias) return false;
     op.dy = twins_.read(op.dy, op.shape.output);
     op.x = windows_of(op.x, op.shape);
-    return replace(std::move(op));
+    return replace(op);
   }
 
   // The halo has the outputs of the neighbours' windows that reach into a strip.
