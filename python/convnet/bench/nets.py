@@ -155,7 +155,7 @@ def plot(rows: list[dict[str, Any]], path: Path) -> None:
     for name in dict.fromkeys(row["net"] for row in rows):
         batches, times = zip(*sorted((row["batch"], row["ms"]) for row in rows if row["net"] == name), strict=True)
         axes.plot(batches, times, ".-")
-        axes.annotate(name, (batches[-1], times[-1]), ha="right", va="bottom", parse_math=False)
+        axes.annotate(name, (batches[0], times[0]), (0, 10), textcoords="offset points", parse_math=False)
     for set_scale, axis in ((axes.set_xscale, axes.xaxis), (axes.set_yscale, axes.yaxis)):
         set_scale("log", base=2)
         axis.set_major_formatter("{x:g}")
