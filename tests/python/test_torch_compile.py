@@ -159,7 +159,26 @@ def several_outputs(self, x):
 
 
 def test_each_of_several_outputs_takes_its_gradient(on):
-    assert len(agree(on.model(several_outputs), on.step)) == 1
+    assert len(agree(on.model(several_outputs), on.step)) == 2  # the first ends at an output that the second takes
+
+
+def test_an_activation_that_is_handed_out_has_its_whole_gradient(on):
+    def forward(self, x):
+        first = self.stem(x).relu_()
+        second = functional.dropout(self.conv(first), training=False)
+        third = self.conv(second)
+        scores = self.head(self.conv(third).mean((2, 3)))
+        third.register_hook(lambda grad: -grad)
+        return scores, first, second
+
+    def loop(model):
+        scores, first, second = model(on.images())
+        first.retain_grad()
+        of_second = torch.autograd.grad(scores.sum(), second, retain_graph=True)
+        weighted_sum([scores, first]).backward()
+        return first.grad, of_second
+
+    agree(on.model(forward), loop)
 
 
 def test_what_feeds_only_unused_outputs_gets_no_gradient(on):

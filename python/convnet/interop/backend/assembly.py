@@ -13,6 +13,7 @@ from convnet.interop.backend.graphs import (
     add_call,
     arguments,
     is_view,
+    is_watched,
     mark_owners,
     moved_statistics,
     reach,
@@ -38,6 +39,7 @@ def _drop_idle_dropouts(graph: fx.Graph) -> None:
     for node in list(graph.nodes):
         given = arguments(node) if operation(node).endswith("dropout") else {}
         if operation(node) != "native_dropout" and (given.get("train") is False or given.get("p") == 0):
+            given["input"].meta["is_watched"] = is_watched(given["input"]) or is_watched(node)
             node.replace_all_uses_with(given["input"])
             graph.erase_node(node)
 

@@ -24,6 +24,11 @@ def owner(node: fx.Node) -> fx.Node:
     return node.meta["owner"]
 
 
+def is_watched(node: fx.Node) -> bool:
+    """Whether the user can ask autograd for the gradient of its result."""
+    return bool(node.meta.get("is_watched"))
+
+
 def arguments(node: fx.Node) -> dict[str, Any]:
     return arguments_of(node) if schema_of(node) is not None else {}
 

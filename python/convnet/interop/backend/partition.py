@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import torch
 from torch import fx
 
-from convnet.interop.backend.graphs import CONVOLUTIONS, moved_statistics, owner, products, reach
+from convnet.interop.backend.graphs import CONVOLUTIONS, is_watched, moved_statistics, owner, products, reach
 from convnet.interop.fx.aliases import written_by
 from convnet.interop.fx.nodes import is_item, operation
 
@@ -122,7 +122,9 @@ class Partition:
             is_ours = node not in self.left
             stage = max((stage_of.get(other, 0) + apart for other, apart in self._waits[node]), default=0)
             if is_ours:
-                stage |= 1
+                # Autograd sees none of a gradient that arises within a region.
+                watched = [each for each in node.all_input_nodes if is_watched(each) and each not in self.left]
+                stage = max([stage, *(stage_of.get(each, 0) + 1 for each in watched)]) | 1
             else:
                 stage = pytorchs_latest = max(stage + stage % 2, pytorchs_latest)
             stage_of[node] = stage

@@ -14,6 +14,7 @@ from torch.utils.checkpoint import checkpoint
 from convnet.interop.backend.graphs import add_call, inputs_of
 from convnet.interop.backend.notes import Note
 from convnet.interop.backend.variants import Variants
+from convnet.interop.fx.nodes import operation
 
 _PLAIN_MODULES = re.compile(
     r"(_operator|builtins|math|torch|torch\.(functional|_tensor|nn\.functional|_C\._(nn|linalg|fft|special)|_ops\..*))"
@@ -51,6 +52,14 @@ def _is_weight(node: fx.Node) -> bool:
     return is_parameter or (node.op == "placeholder" and re.search("_(parameters|buffers)_", node.name) is not None)
 
 
+def _is_watched(node: fx.Node) -> bool:
+    """Whether anyone can ask for its gradient: the caller, a hook or retain_grad()."""
+    learns = any(getattr(value, "requires_grad", False) for value in tree_leaves(node.meta.get("example_value")))
+    return learns and any(
+        user.op == "output" or user.target in _AUTOGRAD_METHODS or "hook" in operation(user) for user in node.users
+    )
+
+
 def _add_stretch(graph: fx.Graph, nodes: list[fx.Node], copies: dict[fx.Node, fx.Node]) -> None:
     inside = set(nodes)
     inputs = inputs_of(nodes)
@@ -61,7 +70,7 @@ def _add_stretch(graph: fx.Graph, nodes: list[fx.Node], copies: dict[fx.Node, fx
         own_copies[node] = own.node_copy(node, own_copies.__getitem__)
         own_copies[node].meta = {"nn_module_stack": node.meta.get("nn_module_stack", {})}
     own.output([own_copies[node] for node in outputs])
-    stretch = Variants(fx.GraphModule({}, own), [_is_weight(node) for node in inputs])
+    stretch = Variants(fx.GraphModule({}, own), [*map(_is_weight, inputs)], [*map(_is_watched, outputs)])
     results = add_call(graph, "stretch", stretch, [copies[node] for node in inputs], len(outputs))
     copies.update(zip(outputs, results, strict=True))
 

@@ -1,5 +1,6 @@
 """A stretch of Dynamo's graph, compiled for each set of shapes that it is called with: our plans have fixed ones."""
 
+import itertools
 import warnings
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -8,7 +9,7 @@ import torch
 from torch import fx
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from convnet.errors import ConfigWarning
 from convnet.interop.backend.assembly import assemble
@@ -38,9 +39,10 @@ def _autocast() -> Hashable:
     return tuple(torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind) for kind in ("cpu", "cuda"))
 
 
-def _trace(module: fx.GraphModule, values: Sequence[Any]) -> fx.GraphModule:
+def _trace(module: fx.GraphModule, values: Sequence[Any], watched: Sequence[bool]) -> fx.GraphModule:
     """As ATen operations from before autocast and autograd, which therefore still act on those left to PyTorch.
-    It takes the tensors among the values. The numbers become constants."""
+    It takes the tensors among the values. The numbers become constants. Watched results are marked so."""
+    flags: list[bool] = []
     tensors: list[torch.Tensor] = []
     mode = FakeTensorMode(allow_non_fake_inputs=True)
     with mode:
@@ -49,10 +51,16 @@ def _trace(module: fx.GraphModule, values: Sequence[Any]) -> fx.GraphModule:
 
     def run(*fakes: torch.Tensor) -> Any:
         each = iter(fakes)
-        return fx.Interpreter(module).run(*tree_map_only(torch.Tensor, lambda _: next(each), values))
+        results = fx.Interpreter(module).run(*tree_map_only(torch.Tensor, lambda _: next(each), values))
+        flags.extend(_for_each_tensor(watched, results))
+        return results
 
     with fx.traceback.preserve_node_meta():
-        return make_fx(run, pre_dispatch=True, tracing_mode="fake", _allow_non_fake_inputs=True)(*tensors)
+        traced = make_fx(run, pre_dispatch=True, tracing_mode="fake", _allow_non_fake_inputs=True)(*tensors)
+    (output,) = traced.graph.find_nodes(op="output")
+    for node in itertools.compress((each for each in tree_leaves(output.args) if isinstance(each, fx.Node)), flags):
+        node.meta["is_watched"] = True
+    return traced
 
 
 def _tensors_in(values: Sequence[Any]) -> list[torch.Tensor]:
@@ -65,11 +73,17 @@ def _tensors_in(values: Sequence[Any]) -> list[torch.Tensor]:
     return tensors
 
 
+def _for_each_tensor(flags: Sequence[bool], values: Sequence[Any]) -> list[bool]:
+    return [flag for flag, value in zip(flags, values, strict=True) for _ in _tensors_in([value])]
+
+
 class Variants:
-    def __init__(self, module: fx.GraphModule, in_modules: Sequence[bool]) -> None:
-        """`in_modules` says of each input whether it is a module's parameter or buffer."""
+    def __init__(self, module: fx.GraphModule, in_modules: Sequence[bool], watched: Sequence[bool]) -> None:
+        """`in_modules` says of each input whether it is a module's parameter or buffer, and `watched` of each output
+        whether its gradient can be asked for."""
         self._module = module
         self._in_modules = in_modules
+        self._watched = watched
         self._variants: dict[Hashable, _Variant] = {}
 
     def __call__(self, *values: Any) -> Any:
@@ -97,11 +111,10 @@ class Variants:
 
     def _compile(self, values: Sequence[Any]) -> _Variant:
         try:
-            traced = _trace(self._module, values)
+            traced = _trace(self._module, values, self._watched)
         except Exception as error:  # PyTorch will raise it again if it is the model's fault
             cause = str(error).partition("\n")[0]
             return self._as_it_is(f"it is among operations that cannot be traced ({type(error).__name__}: {cause})")
         if any(node.op == "call_function" and not (schema_of(node) or is_item(node)) for node in traced.graph.nodes):
             return self._as_it_is("it is among operations of which one changes autocast or the gradient mode inside")
-        flags = [flag for flag, value in zip(self._in_modules, values, strict=True) for _ in _tensors_in([value])]
-        return assemble(traced, flags)
+        return assemble(traced, _for_each_tensor(self._in_modules, values))
