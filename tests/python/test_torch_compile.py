@@ -244,6 +244,10 @@ def test_an_input_can_be_any_view(on):
     agree(on.model(), loop)
 
 
+def test_a_view_that_negates_its_memory_keeps_its_sign(on):
+    agree(on.model(), lambda model: on.step(model, torch.complex(on.images(), on.images()).conj().imag))
+
+
 def test_hooks_on_parameters_and_modules_run(on):
     def loop(model):
         seen = []

@@ -34,6 +34,9 @@ class Edge:
             return cls.of(torch.empty(value.shape, dtype=dtype, device="meta"))
         return cls(tuple(value.shape), value.stride(), dtype).dense()
 
+    def describes(self, tensor: torch.Tensor) -> bool:
+        return bool(tensor.stride() == self.strides and not tensor.is_neg())
+
     def dense(self) -> "Edge":
         return Edge.of(torch.empty_like(self.empty("meta")))
 
@@ -119,7 +122,7 @@ class Passes:
         ):
             grads[place] = self._grads[place].empty(self._device)
         arrived = [
-            grad if grad is None or grad.stride() == edge.strides else edge.empty(self._device).copy_(grad)
+            grad if grad is None or edge.describes(grad) else edge.empty(self._device).copy_(grad)
             for grad, edge in zip(arrived, self._given, strict=True)
         ]
         (spare,) = _allocate(self._device, self.subnet.spare_bytes(True))

@@ -57,7 +57,7 @@ class Region:
         self._irregular = self._find_irregular()
 
     def __call__(self, *given: torch.Tensor) -> Sequence[torch.Tensor]:
-        tensors = list(given)
+        tensors = [tensor.resolve_neg() if tensor.is_neg() else tensor for tensor in given]  # as x.conj().imag is
         for place, constant in self._constants.items():
             tensors.insert(place, constant)
         for place in self._irregular:
