@@ -505,6 +505,11 @@ def test_gradients_of_gradients_are_refused(cpu):
         assert torch.autograd.grad(model(x).sum(), x, create_graph=True)[0].requires_grad
 
 
+def test_batches_of_gradients_are_refused(cpu):
+    with pytest.raises(convnet.ConfigError, match="one gradient at a time"):
+        torch.autograd.functional.jacobian(twins(cpu.model())[0], cpu.images(), vectorize=True)
+
+
 def test_another_back_ends_settings_are_refused(cpu):
     with pytest.raises(Exception, match="takes no mode"):
         torch.compile(cpu.model(), backend="convnet", mode="max-autotune")(cpu.images())

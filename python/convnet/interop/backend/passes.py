@@ -151,6 +151,11 @@ class _Call(torch.autograd.Function):  # type: ignore[misc]
                 "backend='convnet' has no gradients of gradients (create_graph=True); "
                 "run that forward pass under torch.compiler.set_stance('force_eager')"
             )
+        if not all(grad is None or torch._C._has_storage(grad) for grad in arrived):
+            raise ConfigError(
+                "backend='convnet' takes one gradient at a time (no is_grads_batched or vectorize); "
+                "run that forward pass under torch.compiler.set_stance('force_eager')"
+            )
         comes_again = torch._C._autograd._get_current_graph_task_keep_graph()
         return None, *ctx.passes.backward(*ctx.saved_tensors, arrived, comes_again)
 
