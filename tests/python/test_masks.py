@@ -318,3 +318,13 @@ def test_nets_and_data_that_do_not_fit_are_told_apart(refused):
     shutil.rmtree("set")
     write_class_folders("set")
     assert "gives a class to each pixel, so it needs masks" in refused(*class_flags())
+
+
+def test_predictions_replace_only_earlier_predictions(command, refused):
+    write_blobs(count=4)
+    command(*mask_flags(), "--epochs=1")
+    truth = Path("set/masks/00.png").read_bytes()
+    assert "which is no prediction" in refused("predict", "run", "set/images", "--output=set/masks")
+    assert Path("set/masks/00.png").read_bytes() == truth
+    for _ in range(2):
+        command("predict", "run", "set/images", "--output=found")

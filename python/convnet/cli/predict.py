@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 from convnet import _core
 from convnet._common.arguments import Array
@@ -19,6 +19,7 @@ from convnet.data.cases import Request
 from convnet.data.folder_tree import image_files
 from convnet.data.heads import answer_of
 from convnet.data.images import upright_size
+from convnet.data.opening import opened
 from convnet.data.queries import batches_of, form_of
 from convnet.data.record import DataRecord
 from convnet.data.segmenter import Segmenter
@@ -30,6 +31,7 @@ from convnet.training.run_setup import run_options
 
 _MOST_AT_ONCE = 64
 _USUAL_TOP = 3
+_SIGNATURE = "Software", "convnet predict"  # in the text of each mask
 
 Answer = tuple[dict[str, Any], str]  # for programs, and for people
 
@@ -76,6 +78,14 @@ def _values(values: Array, names: list[str]) -> Answer:
     return {"values": named}, ", ".join(f"{name} {value:.6g}" for name, value in named.items())
 
 
+def _is_predicted(mask: Path) -> bool:
+    try:
+        with opened(mask, str(mask)) as image:
+            return _SIGNATURE in image.info.items()
+    except DataError:
+        return mask.stat().st_size == 0  # as a full disk leaves
+
+
 def _mask_paths(files: list[Path], folder: Path) -> list[Path]:
     paths, first = [folder / f"{file.stem}.png" for file in files], dict[Path, Path]()
     images = {file.resolve() for file in files}
@@ -84,6 +94,10 @@ def _mask_paths(files: list[Path], folder: Path) -> list[Path]:
             raise DataError(f"the masks of {first[path]} and {file} would both be {path}; predict them apart")
         if path.resolve() in images:
             raise ConfigError(f"writing to {folder} would overwrite the image {path}; name another folder")
+        if path.exists() and not _is_predicted(path):  # such as a true mask
+            raise ConfigError(
+                f"writing to {folder} would overwrite {path}, which is no prediction; name another folder"
+            )
     folder.mkdir(parents=True, exist_ok=True)
     return paths
 
@@ -92,7 +106,9 @@ def _write_mask(segmenter: Segmenter, maps: Array, file: Path, path: Path) -> An
     classes = segmenter.classes(maps, size := upright_size(file))
     if not segmenter.sees_all_of(size):
         warnings.warn(f"the net sees only the middle of {file}; the rest of its mask is class 0", stacklevel=1)
-    Image.fromarray(classes).save(path)
+    notes = PngImagePlugin.PngInfo()
+    notes.add_text(*_SIGNATURE)
+    Image.fromarray(classes).save(path, pnginfo=notes)
     return {"mask": str(path)}, str(path)
 
 
