@@ -176,3 +176,14 @@ def test_the_clothing_table(reference_data):
     with pytest.warns(UserWarning, match="5 rows with no file|50 files with no row") as caught:
         listing = find_source(folder, Request(held_out=0, labels=Path("images.csv"), targets=["label"]))
     assert (len(caught), np.bincount(listing.train.labels).tolist()) == (2, [100] * 8)
+
+
+def test_a_nets_targets_are_matched_by_name():
+    write_files()
+    content = table("1.5,10,7", "2.5,20,8", "3.5,30,9", header="id,Area,price,age")
+    wanted, net = [[10, 1.5], [20, 2.5], [30, 3.5]], {"task": "regress", "classes": ["price", "area"]}
+    assert labels_of(listed(content, "Area,price", **net)) == wanted
+    with pytest.warns(UserWarning, match="target 'area' is taken from the column 'size'"):
+        assert labels_of(listed(content.replace("Area", "size"), "size,price", **net)) == wanted
+    with pytest.raises(convnet.DataError, match="from the column 'age'; to learn another target, start a new run"):
+        listed(content, "price,age", **net)

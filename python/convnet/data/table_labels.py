@@ -1,5 +1,6 @@
 """From the target columns of a table to a task and each row's labels."""
 
+import warnings
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from convnet._common.arguments import Array
 from convnet.data import cells
 from convnet.data.cases import Request
 from convnet.data.class_names import as_number, numbering, warn_of_lookalikes
-from convnet.data.tables import Row, Table
+from convnet.data.tables import Row, Table, loosely
 from convnet.data.tasks import CLASSIFY, MULTILABEL, REGRESS
 from convnet.errors import DataError
 
@@ -40,13 +41,11 @@ class Targets:
     def read(self) -> Labels:
         kind = self._request.task.kind if self._request.task else self._usual_kind()
         if kind == REGRESS:
-            names, values = self._titles, self._numbers()
+            names, values = self._titles, self._numbers()[:, self._in_the_nets_order()]
         elif len(self._columns) > 1 or (kind == MULTILABEL and self._are_flags()):
             names, values = self._flags(as_classes=kind == CLASSIFY)
         else:
             names, values = self._classes() if kind == CLASSIFY else self._lists()
-        if kind == REGRESS and self._known is not None and len(self._known) != len(names):
-            raise DataError(f"the net has {len(self._known)} targets, but --target names {len(names)}")
         return Labels(kind, self._known or names, values, self._is_blank, self._is_refused)
 
     def _ask(self, reason: str, *kinds: str) -> DataError:
@@ -97,6 +96,29 @@ class Targets:
             reason = f"'{title}' has {len(distinct):,} different values in {len(given):,} rows, such as '{distinct[0]}'"
             raise self._ask(f"{reason}; if those are the classes", CLASSIFY)
         return CLASSIFY
+
+    def _in_the_nets_order(self) -> list[int]:
+        """The column for each of its targets: that of its name, or else the next that is left."""
+        if self._known is None:
+            return list(range(len(self._titles)))
+        if len(self._known) != len(self._titles):
+            raise DataError(f"the net has {len(self._known)} targets, but --target names {len(self._titles)}")
+        named = [name for name in self._known if as_number(name) is None]  # arrays and bare tables only count them
+        left, found = dict(enumerate(self._titles)), dict[str, int]()
+        for same in (str, loosely):
+            for name in named:
+                if name not in found and (places := [n for n, title in left.items() if same(title) == same(name)]):
+                    found[name] = places[0]
+                    del left[places[0]]
+        spare = iter(left)
+        order = [found[name] if name in found else next(spare) for name in self._known]
+        for name, place in zip(self._known, order, strict=True):
+            if name in named and name not in found:
+                change = f"{self._table.path}: the net's target '{name}' is taken from the column '{left[place]}'"
+                if loosely(name) in map(loosely, self._table.header) and not self._request.only_tests:
+                    raise DataError(f"{change}; to learn another target, start a new run with --init-from")
+                warnings.warn(change, stacklevel=1)
+        return order
 
     def _numbers(self) -> Array:
         values = np.zeros((len(self._rows), len(self._columns)))

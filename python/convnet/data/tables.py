@@ -40,7 +40,7 @@ class Table:
         return f"{self.path}:{row.line}"
 
     def column(self, name: str) -> int:
-        for same in (str, _loosely):
+        for same in (str, loosely):
             places = [place for place, title in enumerate(self.header) if same(title) == same(name)]
             if len(places) > 1:
                 raise DataError(f"{self.path} has {len(places)} columns named '{name}'; rename all but one")
@@ -49,7 +49,7 @@ class Table:
         raise DataError(f"{self.path} has no column '{name}'; it has {', '.join(self.header)}")
 
 
-def _loosely(name: str) -> str:
+def loosely(name: str) -> str:
     return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
@@ -111,8 +111,8 @@ def _first_with_a_file(rows: Sequence[Row], index: FileIndex) -> int | None:
 
 def _header_before(rows: Sequence[Row], first: int, targets: Sequence[str]) -> int | None:
     """The place of the header among the rows before the first that names a file. Titles and notes may be above it."""
-    wanted = set(map(_loosely, targets))
-    if wanted and (named := [n for n in range(first) if wanted <= set(map(_loosely, rows[n].cells))]):
+    wanted = set(map(loosely, targets))
+    if wanted and (named := [n for n in range(first) if wanted <= set(map(loosely, rows[n].cells))]):
         return named[0]
     filled = [sum(map(bool, row.cells)) for row in rows[:first]]
     if max(filled, default=0) < 2:
@@ -126,8 +126,8 @@ def _header_before(rows: Sequence[Row], first: int, targets: Sequence[str]) -> i
 
 def _file_column(table: Table, rows: Sequence[Row], index: FileIndex, targets: Sequence[str]) -> int:
     counts = [len(files) for files in _matches(rows, index)]
-    taken = set(map(_loosely, targets))
-    places = [n for n, count in enumerate(counts) if count and _loosely(table.header[n]) not in taken]
+    taken = set(map(loosely, targets))
+    places = [n for n, count in enumerate(counts) if count and loosely(table.header[n]) not in taken]
     if not places:
         raise DataError(f"{table.path}: --target names the column of the files")
 
