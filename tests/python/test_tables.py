@@ -187,3 +187,20 @@ def test_a_nets_targets_are_matched_by_name():
         assert labels_of(listed(content.replace("Area", "size"), "size,price", **net)) == wanted
     with pytest.raises(convnet.DataError, match="from the column 'age'; to learn another target, start a new run"):
         listed(content, "price,age", **net)
+
+
+@pytest.mark.parametrize(("by", "odd"), [("column", ""), ("column", "unused"), ("folder", "extra")])
+def test_a_row_in_no_part_does_not_undo_the_split(by, odd):
+    parts = ["train", "test", "train", odd]
+    write_files(*(f"{part if by == 'folder' else 'all'}/{number:03}.png" for number, part in enumerate(parts, start=1)))
+    rows = [f"{label},{part if by == 'column' else ''}" for label, part in zip("abba", parts, strict=True)]
+    with pytest.warns(UserWarning, match=r"1 image in no part, such as train or test: \w+/004.png"):
+        listing = listed(table(*rows, header="id,y,split"), held_out=0.5)
+    assert [[file.stem for file in part] for part in (listing.train, listing.validation)] == [["001", "003"], ["002"]]
+
+
+@pytest.mark.parametrize(("title", "cells"), [("is_valid", ["False", "True", "False"]), ("Split", ["", "val", ""])])
+def test_a_split_that_is_not_understood_is_named(title, cells):
+    write_files()
+    with pytest.warns(UserWarning, match=f"'{title}' is not taken for the split"):
+        listed(table(*(f"a,{cell}" for cell in cells), header=f"id,label,{title}"), held_out=0.01)

@@ -1,5 +1,6 @@
 """A folder of images whose labels are in a table."""
 
+import re
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
@@ -21,6 +22,7 @@ from convnet.data.tasks import MULTILABEL, SEGMENT, Task
 from convnet.errors import ConfigError, DataError
 
 _LABEL_WORDS = {"label", "labels", "class", "classes", "target", "targets", "category", "tags"}
+_SPLIT_TITLE = re.compile(rf"(data )?split|subset|partition|(is )?({'|'.join((*TRAINING, *TESTING))})")
 
 
 @lru_cache(maxsize=1024)
@@ -61,14 +63,33 @@ def _files_of(table: Table, index: FileIndex) -> dict[int, str]:
     return files
 
 
+def _is_split(parts: Sequence[str | None]) -> bool:
+    """Whether they name a part for training and one for tests, and place most of the cases."""
+    named = set(parts)
+    return not named.isdisjoint(TRAINING) and not named.isdisjoint(TESTING) and 2 * parts.count(None) < len(parts)
+
+
 def _column_of_parts(table: Table, rows: Sequence[Row], taken: Sequence[int]) -> int | None:
     for place in range(len(table.header)):
         values = {row.cells[place] for row in rows}
         if place not in taken and len(values) <= len(TESTING):
-            parts = {part_named(value) for value in values}
-            if None not in parts and len(parts) > 1:
+            part_of = {value: part_named(value) for value in values}
+            parts = set(part_of.values())
+            if (None not in parts and len(parts) > 1) or _is_split([part_of[row.cells[place]] for row in rows]):
                 return place
     return None
+
+
+def _warn_of_unused_split(table: Table, taken: Sequence[int]) -> None:
+    for place, title in enumerate(table.header):
+        if place not in taken and _SPLIT_TITLE.fullmatch(" ".join(words_of(title))):
+            values = sorted({row.cells[place] for row in table.rows})
+            if len(values) > 1:
+                warnings.warn(
+                    f"{table.path}: '{title}' is not taken for the split, since it holds "
+                    f"{some_of([repr(value) for value in values])}; for that, write train or val in each row",
+                    stacklevel=1,
+                )
 
 
 def _target_columns(table: Table, rows: Sequence[Row], request: Request) -> list[int]:
@@ -115,11 +136,16 @@ def _one_row_a_file(table: Table, rows: Sequence[Row], names: list[str], labels:
 
 def _own_split(files: Files, parts: Sequence[str | None], notes: list[str]) -> tuple[Files, Files] | None:
     """If the table or the folders name a part for training and one for tests."""
-    tested = next((part for part in TESTING if part in parts), None)
-    if tested is None or None in parts or not set(TRAINING) & set(parts):
+    if not _is_split(parts):
         return None
-    train, tests = files.where(np.isin(np.array(parts), TRAINING)), files.where(np.array(parts) == tested)
-    if spare := len(files) - len(train) - len(tests):
+    tested, named = next(part for part in TESTING if part in parts), np.array([part or "" for part in parts])
+    train, tests = files.where(np.isin(named, TRAINING)), files.where(named == tested)
+    if strays := files.where(named == "").names:
+        warnings.warn(
+            f"passed over {counted(len(strays), 'image')} in no part, such as train or {tested}: {some_of(strays)}",
+            stacklevel=1,
+        )
+    if spare := len(files) - len(train) - len(tests) - len(strays):
         notes.append(f"{counted(spare, 'image')} of other parts than '{tested}', as tests take one part")
     return train, tests
 
@@ -144,6 +170,8 @@ def list_table(tree: Folder, request: Request) -> Listing:
     column, notes = _column_of_parts(table, rows, [table.file_column, *columns]), list[str]()
     parts = [_part_of(name) for name in files.names] if column is None else [_part_among(r.cells[column]) for r in rows]
     own = _own_split(files, parts, notes)
+    if own is None and request.held_out:
+        _warn_of_unused_split(table, [table.file_column, *columns])
     depths = (1 + row.cells[table.file_column].replace("\\", "/").removeprefix("./").count("/") for row in rows)
     keys = ("/".join(name.split("/")[-depth:]) for name, depth in zip(files.names, depths, strict=True))
     train, tests = own or split(files, keys, labels.names, request)
