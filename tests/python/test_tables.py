@@ -204,3 +204,33 @@ def test_a_split_that_is_not_understood_is_named(title, cells):
     write_files()
     with pytest.warns(UserWarning, match=f"'{title}' is not taken for the split"):
         listed(table(*(f"a,{cell}" for cell in cells), header=f"id,label,{title}"), held_out=0.01)
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ("['1' '2']", "['2']", "[]"),
+        ("[1 2]", "[2]", "[]"),
+        ("\"('1', '2')\"", "\"('2',)\"", "()"),
+        ("\"{'2', '1'}\"", "{'2'}", "set()"),
+        ("\"[np.str_('1'), np.str_('2')]\"", "[np.str_('2')]", "[]"),
+    ],
+)
+def test_lists_as_pandas_saves_them(cells):
+    write_files()
+    listing = listed(table(*cells))
+    assert (listing.class_names, labels_of(listing)) == (["1", "2"], [[1, 1], [0, 1], [0, 0]])
+
+
+def test_cells_that_only_look_like_lists_or_amounts():
+    write_files()
+    assert listed(table("\"['a, b', 'c']\"", "['c']", "[]")).class_names == ["a, b", "c"]
+    assert listed(table("(none)", "a", "a")).class_names == ["(none)", "a"]
+    for vectors in (("[1 0 1]", "[0 1 0]", "[0 1 1]"), ("[1 0]", "[0 1]", "[0 1]"), ("[1.5 2]", "[3 4]", "[5 6]")):
+        with pytest.raises(convnet.DataError, match="holds rows of numbers"):
+            listed(table(*vectors))
+    numbered = table('"1,2"', '"2,3"', "1")
+    with pytest.raises(convnet.DataError, match="'1,2': an amount, or several labels"):
+        listed(numbered)
+    assert labels_of(listed(numbered, task="multilabel")) == [[1, 1, 0], [0, 1, 1], [1, 0, 0]]
+    assert labels_of(listed(table('"71,5"', '"80,25"', "64"))) == [[71.5], [80.25], [64]]

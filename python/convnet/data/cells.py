@@ -9,6 +9,8 @@ _YES = {"1", "1.0", "1,0", "true", "yes", "y", "x", "wahr", "vrai", "verdadero"}
 _NO = {"0", "0.0", "0,0", "false", "no", "n", "falsch", "faux", "falso"}
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|NV|[A-Z/0]+[!?])")
 _GROUPING = re.compile("(?<=\\d)[\\s'\N{RIGHT SINGLE QUOTATION MARK}](?=\\d{3})")
+_QUOTED = re.compile("'[^']*'|\"[^\"]*\"")
+_COUNT = re.compile(r"0|[1-9]\d{0,5}", re.ASCII)
 _NARROW = {0xFF00 + code: 0x20 + code for code in range(1, 0x5F)}  # full-width digits and signs
 _NUMBERS = {
     point: re.compile(
@@ -63,14 +65,42 @@ def list_separator(cells: Sequence[str]) -> str | None:
 
 
 def is_python_list(cell: str) -> bool:
-    """As pandas saves a column of lists."""
-    return cell.startswith("[") and cell.endswith("]")
+    """As pandas saves a column of lists, arrays, tuples or sets. A name may be in round brackets too."""
+    ends = cell[:1] + cell[-1:]
+    return ends == "[]" or cell in ("()", "set()") or (ends in ("()", "{}") and bool(_QUOTED.match(cell, 1)))
+
+
+def _items_of(cell: str) -> list[str]:
+    inner = cell.removeprefix("set")[1:-1].strip()
+    if _QUOTED.match(inner.removeprefix("np.str_(")):
+        return [quoted[1:-1].strip() for quoted in _QUOTED.findall(inner)]
+    has_only_blanks = "," not in inner and all(as_real(item, ".") is not None for item in inner.split())
+    return [item.strip().strip("'\"") for item in inner.split(None if has_only_blanks else ",")]
+
+
+def are_vectors(cells: Sequence[str]) -> bool:
+    """Lists of numbers that say something by their places, as boxes and one-hot rows do, and so name no labels."""
+    if not all(map(is_python_list, cells)):
+        return False
+    rows = [[as_real(item, ".") for item in _items_of(cell)] for cell in cells]
+    if len({len(row) for row in rows}) != 1 or len(rows[0]) < 2 or any(None in row for row in rows):
+        return False
+    has_repeats = any(len(set(row)) < len(row) for row in rows) or len({frozenset(row) for row in rows}) == 1 < len(
+        rows
+    )
+    return has_repeats or any(value and value % 1 for row in rows for value in row)
+
+
+def may_be_numbered_labels(cells: Sequence[str]) -> bool:
+    """Whether 1,2 may be two labels as well as a number with a decimal comma."""
+    rows = [cell.split(",") for cell in cells]
+    if not all(len(set(row)) == len(row) and all(map(_COUNT.fullmatch, row)) for row in rows):
+        return False
+    numbers = {int(item) for row in rows for item in row}
+    return any(len(row) > 1 for row in rows) and max(numbers) <= 2 * len(numbers)
 
 
 def as_names(cell: str, separator: str | None) -> list[str]:
     """With no separator, blanks part them."""
-    if is_python_list(cell):
-        names = [name.strip().strip("'\"") for name in cell[1:-1].split(",")]
-    else:
-        names = [name.strip() for name in cell.split(separator)]
+    names = _items_of(cell) if is_python_list(cell) else [name.strip() for name in cell.split(separator)]
     return list(dict.fromkeys(filter(None, names)))

@@ -73,6 +73,9 @@ class Targets:
         distinct = sorted(set(given))
         numeric = [cell for cell in distinct if not cells.is_missing_number(cell)]
         reals = [value for value in cells.as_reals(numeric, self._table.delimiter)[0] if value is not None]
+        if self._table.delimiter != ";" and cells.may_be_numbered_labels(numeric):
+            example = next(cell for cell in numeric if "," in cell)
+            raise self._ask(f"'{title}' holds '{example}': an amount, or several labels?", REGRESS, MULTILABEL)
         if any(value % 1 for value in reals) and 2 * len(reals) > len(numeric):
             return REGRESS
         if reals and len(reals) == len(numeric):
@@ -187,6 +190,11 @@ class Targets:
     def _lists(self) -> tuple[list[str], Array]:
         """An empty cell is an image with none of the labels."""
         column = self._columns[0]
+        if cells.are_vectors(given := sorted({cell for cell in column if not cells.is_blank(cell)})):
+            raise DataError(
+                f"{self._table.path}: '{self._titles[0]}' holds rows of numbers, such as {given[0]}; "
+                "give each number a column of its own, and name those in --target"
+            )
         separator = cells.list_separator(column)
         # Names with blanks in them are whole, if the net has them or rows give one each.
         is_whole = self._repeats_files or (self._known is not None and any(" " in name for name in self._known))
