@@ -96,6 +96,11 @@ def test_explain_takes_a_compiled_model_and_counts_what_dynamo_keeps_back(how):
     assert [(each.operation, each.flops) for each in report.fallbacks] == [("other products", report.flops // 2)]
 
 
+def test_explain_names_a_lazy_module():
+    with pytest.raises(convnet.ConfigError, match=r"'0.weight' has no values yet"):
+        convnet.explain(torch.nn.Sequential(torch.nn.LazyBatchNorm2d()), torch.ones(2, 3, 4, 4))
+
+
 def test_explain_refuses_what_is_no_model():
     with pytest.raises(convnet.ConfigError, match="not str"):
         convnet.explain("resnet18", torch.zeros(1))

@@ -12,6 +12,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.flop_counter import FlopCounterMode
 
+from convnet.errors import ConfigError
 from convnet.interop.backend import compile_graph, notes
 from convnet.interop.explanation import Explanation, Fallback
 from convnet.interop.fx import module_path
@@ -59,6 +60,9 @@ def _leaving_no_trace(model: Any, inputs: Any) -> Iterator[None]:
 
 def measure(model: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Explanation:
     model = getattr(model, "_orig_mod", model)
+    tensors = model.state_dict(keep_vars=True) if isinstance(model, torch.nn.Module) else {}
+    if lazy := [name for name, tensor in tensors.items() if torch.nn.parameter.is_lazy(tensor)]:
+        raise ConfigError(f"'{lazy[0]}' has no values yet; call a lazy model once before it is explained")
 
     def call(function: Callable[..., Any]) -> None:
         own_args, own_kwargs = tree_map_only(torch.Tensor, torch.clone, (args, kwargs))  # it may write into them
