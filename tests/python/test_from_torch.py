@@ -82,6 +82,42 @@ def test_the_module_and_the_generator_are_left_as_they_were():
     assert_same_tensors(model, state)
 
 
+class Adapted(nn.Linear):
+    """As LoRA's layers do, it merges a product into its weights for eval(). It also counts and keeps things."""
+
+    def __init__(self):
+        super().__init__(6, 6)
+        self.down, self.up = nn.Linear(6, 2, bias=False), nn.Linear(2, 6, bias=False)
+        self.is_merged, self.seen = False, []
+
+    def train(self, mode=True):
+        if mode == self.is_merged:
+            self.weight.data += (-1 if mode else 1) * self.up.weight @ self.down.weight
+        self.is_merged = not mode
+        self.weight.requires_grad_(not mode)
+        return super().train(mode)
+
+    def forward(self, x):
+        self.seen.append(len(x))
+        self.last = super().forward(x)
+        return self.last if self.is_merged else self.last + self.up(self.down(x))
+
+
+def test_what_a_modules_own_methods_change_is_put_back():
+    model = small(Adapted()).train()
+    state = copy.deepcopy(model.state_dict())
+    imported(model)
+    assert (model[3].is_merged, model[3].seen, model[3].weight.requires_grad) == (False, [], False)
+    assert not hasattr(model[3], "last")
+    assert_same_tensors(model, state)
+    assert_trains_alike(copy.deepcopy(model), SHAPE)
+    state = copy.deepcopy(model.eval().state_dict())
+    with pytest.raises(convnet.ConfigError, match="does not give the model's outputs"):
+        imported(model)
+    assert (model[3].is_merged, model[3].weight.requires_grad) == (True, True)
+    assert_same_tensors(model, state)
+
+
 def old_drop_path(model, x):
     return x.div(0.8) * (0.8 + torch.rand((len(x), 1, 1, 1))).floor_() if model.training else x
 

@@ -103,7 +103,7 @@ def set_what_learns(translation: Translation, traced: Trace, tensors: Tensors, g
                     "and our layers do not normalise a test by its own minibatch"
                 )
             continue
-        learners = [name for name in _made_of(binding, traced) if name in tensors and tensors[name].requires_grad]
+        learners = [name for name in _made_of(binding, traced) if name in traced.learners]
         learns = bool(learners) and (tie := ties.get(binding.name)) is not None
         if learners and not learns and not goes_back:
             learns = True

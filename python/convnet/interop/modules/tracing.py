@@ -19,6 +19,7 @@ from torch.fx.node import map_arg
 
 from convnet.errors import ConfigError
 from convnet.interop.fx.nodes import Shape, ancestors, operation, place
+from convnet.interop.modules.restoring import restored
 
 Tensors = Mapping[str, Any]
 
@@ -46,18 +47,15 @@ def tensors_of(model: Any) -> dict[str, Any]:
 
 
 @contextmanager
-def _in_mode(model: Any, training: bool) -> Iterator[None]:
-    """A model that is in training keeps the parts that its user has put in eval()."""
-    modes = {module: module.training for module in model.modules()}
-    try:
-        if not (training and model.training):
-            model.train(training)
-        with torch.random.fork_rng(devices=[]), torch.compiler.set_stance("force_eager"), warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # they speak of this tracing, or will come again when the user runs it
-            yield
-    finally:
-        for module, mode in modes.items():
-            module.training = mode
+def _unnoticed(model: Any, with_values: bool = False) -> Iterator[None]:
+    with (
+        restored(model, with_values),
+        torch.random.fork_rng(devices=[]),
+        torch.compiler.set_stance("force_eager"),
+        warnings.catch_warnings(),
+    ):
+        warnings.simplefilter("ignore")  # they speak of this tracing, or will come again when the user runs it
+        yield
 
 
 @contextmanager
@@ -125,6 +123,7 @@ class Trace:
     output: Node
     weights: dict[Node, str]  # the placeholders of parameters, buffers and constants, with their names
     constants: Tensors  # that the module holds outside its parameters and buffers, or makes in forward()
+    learners: set[str]  # the parameters that take a gradient in training
     remarks: list[str]  # for the user
 
     def evaluate(self, node: Node, tensors: Tensors, skips_casts: bool = False) -> Any:
@@ -164,13 +163,16 @@ def trace(model: Any, shape: Shape) -> Trace:
     tensors = tensors_of(model)
     like = next((tensor for tensor in tensors.values() if tensor.is_floating_point()), torch.zeros(()))
     with (
-        _in_mode(model, training=True),
+        _unnoticed(model, with_values=not model.training),
         _quietly(),
         _watching(model) as remarks,
         torch.inference_mode(False),
         torch.enable_grad(),
     ):
         try:
+            if not model.training:  # else it keeps the parts that its user has put in eval()
+                model.train()
+            learners = {name for name, tensor in tensors.items() if tensor.requires_grad}
             program = torch.export.export(model, (like.new_zeros(_TRACED_CASES, *shape),), strict=False)
         except Exception as error:  # whatever the model's own code raises
             raise ConfigError(f"with inputs of {shape}, cannot trace {_failure(model, error)}") from error
@@ -187,7 +189,7 @@ def trace(model: Any, shape: Shape) -> Trace:
     outputs = [nodes[name] for name in program.graph_signature.user_outputs if name in nodes]
     if not outputs:
         raise ConfigError("the model returns no tensor")
-    return Trace(program.graph, outputs[0], weights, dict(program.constants), remarks)
+    return Trace(program.graph, outputs[0], weights, dict(program.constants), learners, remarks)
 
 
 def _leaves(result: Any) -> list[Any]:
@@ -196,16 +198,27 @@ def _leaves(result: Any) -> list[Any]:
     return [result] if isinstance(result, torch.Tensor) else []
 
 
+class _InEval(torch.nn.Module):  # type: ignore[misc]
+    """So that the model's train(False) finds the tensors that are put in place of its own."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, inputs: Any) -> Any:
+        self.model.train(False)
+        return self.model(inputs)
+
+
 def outputs_in_eval(model: Any, tensors: Tensors, inputs: Any) -> list[Any]:
-    """With these tensors in place of its own, on the CPU and in the inputs' type."""
+    """With copies of these tensors in place of its own, on the CPU and in the inputs' type."""
     moved = {
-        name: tensor.detach().to("cpu", inputs.dtype if tensor.is_floating_point() else tensor.dtype)
+        f"model.{name}": tensor.detach().to("cpu", inputs.dtype if tensor.is_floating_point() else None, copy=True)
         for name, tensor in tensors.items()
     }
-    moved |= {name: moved[name].clone() for name, _ in model.named_buffers()}  # forward() may change them
-    with _in_mode(model, training=False), torch.no_grad(), torch.autocast("cpu", enabled=False):
+    with _unnoticed(model), torch.no_grad(), torch.autocast("cpu", enabled=False):
         try:
-            return _leaves(torch.func.functional_call(model, moved, (inputs.clone(),)))
+            return _leaves(torch.func.functional_call(_InEval(model), moved, (inputs.clone(),)))
         except Exception as error:  # whatever the model's own code raises
             raise ConfigError(
                 f"to check the net, the model is run on the CPU in {inputs.dtype} on {len(inputs)} cases, "
