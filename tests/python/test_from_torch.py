@@ -218,6 +218,30 @@ def test_a_gradient_of_its_own_is_warned_of():
         imported(small(Through(lambda _, x: Reverse.apply(x))))
 
 
+def test_hooks_on_gradients_are_warned_of():
+    def hook(_, x):
+        if x.requires_grad:
+            x.register_hook(torch.neg)
+        return x
+
+    models = {"of '0.weight'": small(), "in '1'": small(), "in '3'": small(Through(hook))}
+    models["of '0.weight'"][0].weight.register_hook(torch.neg)
+    models["in '1'"][1].register_full_backward_hook(lambda *_: None)
+    for where, model in models.items():
+        with pytest.warns(convnet.ConfigWarning, match=f"leaves out the hook on a gradient {where}"):
+            imported(model)
+    assert models["in '1'"][1]._backward_hooks
+
+
+def test_a_schedule_that_the_module_keeps_is_warned_of():
+    def drop_more(model, x):
+        model.steps += 1
+        return fn.dropout(x, model.steps / 1000, model.training)
+
+    with pytest.warns(convnet.ConfigWarning, match="'steps' changes with a call of '3'"):
+        imported(small(Through(drop_more, steps=0)))
+
+
 def test_a_buffer_that_the_module_moves_is_warned_of():
     def centre(model, x):
         centred = x - model.mean

@@ -1,18 +1,14 @@
 """Records what a module does in training as a graph, and runs it as in a test. Neither changes the module."""
 
 import logging
-import pickle
-import random
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, redirect_stderr
+from contextlib import contextmanager, redirect_stderr
 from dataclasses import dataclass
-from functools import partial
 from io import StringIO
 from traceback import walk_tb
 from typing import Any
 
-import numpy as np
 import torch
 from torch.fx import Graph, Node
 from torch.fx.node import map_arg
@@ -20,6 +16,7 @@ from torch.fx.node import map_arg
 from convnet.errors import ConfigError
 from convnet.interop.fx.nodes import Shape, ancestors, operation, place
 from convnet.interop.modules.restoring import restored
+from convnet.interop.modules.watching import leaves, watching
 
 Tensors = Mapping[str, Any]
 
@@ -81,42 +78,6 @@ def _failure(model: Any, error: Exception) -> str:
     return f"{place(path)}: {cause}"
 
 
-@contextmanager
-def _watching(model: Any) -> Iterator[list[str]]:
-    """For what leaves no mark in a graph: Python's random numbers, and gradients that a module defines itself."""
-    remarks: list[str] = []
-    seen = set()
-    states: list[object] = []
-
-    def random_states() -> object:
-        return random.getstate(), pickle.dumps(np.random.get_state())
-
-    def before(*_: Any) -> None:
-        states.append(random_states())
-
-    def after(path: str, _module: Any, _inputs: Any, result: Any) -> None:
-        if states.pop() != random_states():
-            raise RuntimeError("it draws from Python's or NumPy's random numbers, of which a graph would keep one draw")
-        waiting = [leaf.grad_fn for leaf in _leaves(result)]
-        while waiting:
-            if (step := waiting.pop()) is not None and step not in seen:
-                seen.add(step)
-                waiting += [earlier for earlier, _ in step.next_functions]
-                if isinstance(step, torch.autograd.function.BackwardCFunction) and not remarks:
-                    name = type(step).__name__.removesuffix("Backward")
-                    remarks.append(
-                        f"training takes the gradient of {name}.forward() in {place(path)}, and not its backward()"
-                    )
-
-    with ExitStack() as hooks:
-        for path, module in model.named_modules():
-            if isinstance(module, torch.jit.ScriptModule):  # which takes no hooks
-                continue
-            hooks.enter_context(module.register_forward_pre_hook(before))
-            hooks.enter_context(module.register_forward_hook(partial(after, path)))
-        yield remarks
-
-
 @dataclass(frozen=True)
 class Trace:
     graph: Graph
@@ -165,7 +126,7 @@ def trace(model: Any, shape: Shape) -> Trace:
     with (
         _unnoticed(model, with_values=not model.training),
         _quietly(),
-        _watching(model) as remarks,
+        watching(model) as watch,
         torch.inference_mode(False),
         torch.enable_grad(),
     ):
@@ -189,13 +150,7 @@ def trace(model: Any, shape: Shape) -> Trace:
     outputs = [nodes[name] for name in program.graph_signature.user_outputs if name in nodes]
     if not outputs:
         raise ConfigError("the model returns no tensor")
-    return Trace(program.graph, outputs[0], weights, dict(program.constants), learners, remarks)
-
-
-def _leaves(result: Any) -> list[Any]:
-    if isinstance(result, Mapping | list | tuple):
-        return [leaf for item in (result.values() if isinstance(result, Mapping) else result) for leaf in _leaves(item)]
-    return [result] if isinstance(result, torch.Tensor) else []
+    return Trace(program.graph, outputs[0], weights, dict(program.constants), learners, [*watch.remarks.values()])
 
 
 class _InEval(torch.nn.Module):  # type: ignore[misc]
@@ -218,7 +173,7 @@ def outputs_in_eval(model: Any, tensors: Tensors, inputs: Any) -> list[Any]:
     }
     with _unnoticed(model), torch.no_grad(), torch.autocast("cpu", enabled=False):
         try:
-            return _leaves(torch.func.functional_call(_InEval(model), moved, (inputs.clone(),)))
+            return leaves(torch.func.functional_call(_InEval(model), moved, (inputs.clone(),)))
         except Exception as error:  # whatever the model's own code raises
             raise ConfigError(
                 f"to check the net, the model is run on the CPU in {inputs.dtype} on {len(inputs)} cases, "
