@@ -201,14 +201,12 @@ class Net:
 
     @property
     def class_names(self) -> list[str]:
-        """Empty if they are not known. They are saved with the net."""
-        return self._recent().class_names
+        """Empty if they are not known. They are saved with the net, which takes those of its first training set."""
+        return self._intake.class_names()
 
     @class_names.setter
     def class_names(self, names: Sequence[str]) -> None:
-        record = self._core.record()
-        record.class_names = [str(name) for name in names]
-        self._core.set_record(record)
+        self._intake.set_class_names(map(str, names))
 
     @property
     def preprocessing(self) -> Preprocessing | None:

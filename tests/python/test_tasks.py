@@ -270,3 +270,22 @@ def test_the_exported_model_answers_as_predict_does(command, target):
     pixels = np.float32(Image.open("set/0.png")).transpose(2, 0, 1)[None]
     (answer,) = runtime.InferenceSession("model.onnx").run(None, {"input": pixels})
     np.testing.assert_allclose(answer, convnet.load("run", "cpu").predict("set/0.png"), rtol=1e-5)
+
+
+@pytest.mark.parametrize("task", ["classify", "multilabel", "regress"])
+def test_a_set_that_was_opened_apart_is_matched_to_the_net_by_name(task):
+    images, labels = learnable(24, classes=3)
+    targets = {"classify": labels, "multilabel": np.eye(3)[labels], "regress": labels[:, None] * [1, 10, -3.5]}[task]
+
+    def opened(names, values):
+        return convnet.open_data({"x": images, "y": values, "class_names": list(names)}, held_out=0, task=task).train
+
+    inputs, scaled = [(3, 6, 5), targets[0].size], convnet.Preprocessing((3, 6, 5), mean=128, std=64)
+    net = make_net(*classifier("data", 3), inputs=inputs, task=task, preprocessing=scaled)
+    net.fit(own := opened("abc", targets))
+    assert net.class_names == list("abc")
+    turned = (labels + 2) % 3 if task == "classify" else targets[:, [1, 2, 0]]
+    for name, costs in net.evaluate(own).items():
+        assert net.evaluate(opened("bca", turned))[name] == pytest.approx(costs, rel=1e-6)
+    with pytest.warns(UserWarning, match="the net has no class or target 'x'"):
+        net.evaluate(opened("abx", targets))

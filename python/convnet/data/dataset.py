@@ -32,6 +32,7 @@ class Dataset:
     """
 
     _record: DataRecord | None = None  # of how open_data read it
+    _class_names: Sequence[str] = ()  # by which open_data numbered its labels
     _by_position: Callable[[], Dataset] | None = None  # the same part, as the first release held files out
 
     def __init__(self, arrays: Sequence[ArrayLike | None] | ArrayLike) -> None:

@@ -13,6 +13,7 @@ from convnet.data.dataset import Dataset, record_of, to_core, with_targets_for
 from convnet.data.loose_images import loose_images, stacked
 from convnet.data.minibatches import are_minibatches, each_minibatch, joined, length_of
 from convnet.data.record import DataRecord
+from convnet.data.renumbering import are_only_counted, renumbered
 from convnet.data.tasks import REGRESS
 from convnet.errors import DataError
 
@@ -43,10 +44,23 @@ class Intake:
             return False
         return are_minibatches(data, [math.prod(shape) for shape in (self.net.graph.inputs[0], *self.image_shapes[0])])
 
-    def dataset(self, data: Any, reused: bool = False, record: DataRecord | None = None) -> _core.Dataset:
+    def class_names(self) -> list[str]:
+        """Without a copy of the history, which grows with every call."""
+        return self.net.record_since(*self.net.history_lengths()).class_names
+
+    def set_class_names(self, names: Iterable[str]) -> None:
+        record = self.net.record()
+        record.class_names = list(names)
+        self.net.set_record(record)
+
+    def dataset(
+        self, data: Any, reused: bool = False, record: DataRecord | None = None, renumbers: bool = True
+    ) -> _core.Dataset:
         record = record or self.record()
         if isinstance(data, Dataset) and data._by_position is not None and record.by_position:
             data = data._by_position()
+        if renumbers and isinstance(data, Dataset) and data._class_names:
+            data = renumbered(data, self.class_names())
         if record.task.kind == REGRESS:
             data = with_targets_for(data, record.task)
         return to_core(data, self.image_shapes, reused, self.net.device)
@@ -55,10 +69,14 @@ class Intake:
         """The net keeps how its first was read, so that files are later read alike."""
         if (record := self.record()).is_settled:
             return self.dataset(data, reused, record)
+        names = data._class_names if isinstance(data, Dataset) else ()
         if not record.by_position:
+            data = renumbered(data, self.class_names()) if names else data
             record = record_of(data, self.net.preprocessing(), record.task)
-        training = self.dataset(data, reused, record)
+        training = self.dataset(data, reused, record, renumbers=record.by_position)
         self.net.check(training)
+        if not are_only_counted(names) and not self.class_names():
+            self.set_class_names(names)
         self.net.set_flags(replace(record, is_settled=True).added_to(self.net.flags()))
         return training
 
@@ -105,7 +123,7 @@ class Intake:
         data = list(data) if isinstance(data, Iterator) else data  # as Path.glob() gives
         images = loose_images(data, self.net.graph.inputs, self.image_shapes[0])
         if images is None:
-            return map(self.dataset, self._parts(data))
+            return (self.dataset(part, renumbers=False) for part in self._parts(data))
         preprocessing = self.net.preprocessing()
         if (stack := stacked(images, self.image_shapes[0], preprocessing is not None)) is not None:
             return map(self.dataset, [stack])

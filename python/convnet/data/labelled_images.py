@@ -50,6 +50,7 @@ class LabelledImages:
         self._streamed = [part.images for part in parts if isinstance(part.images, StreamedImages)]
         for part in (self.train, self.validation or self.train):
             part._record = DataRecord(contents.scale, contents.fit, contents.task)
+            part._class_names = () if self.task == SEGMENT else tuple(self.class_names)
 
     def __repr__(self) -> str:
         return f"<convnet.LabelledImages: {self._summary()}>"
