@@ -210,7 +210,7 @@ class Net:
 
     @property
     def preprocessing(self) -> Preprocessing | None:
-        """It applies to images of its `shape`; floats of the net's own input size are taken as they are."""
+        """It applies to images of its `shape`; floats at the size of a smaller crop are taken as they are."""
         core = self._core.preprocessing()
         return None if core is None else Preprocessing._from_core(core)
 

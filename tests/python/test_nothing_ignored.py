@@ -161,3 +161,27 @@ def test_weights_that_are_left_over_or_missing_are_named():
     ]:
         with pytest.warns(convnet.CheckpointWarning, match=message):
             convnet.init_from(net, Path(write_weights(**fitting | change)))
+
+
+def test_pixels_and_moments_on_the_other_scale_are_named(train):
+    assert "--mean is for pixels from 0 to 1, and has 128" in train("--mean=128")
+    images, labels = learnable(16)
+
+    def fitted(data, **moments):
+        net = make_net(*classifier("data"), preprocessing=convnet.Preprocessing((3, 6, 5), **moments))
+        net.fit([data, labels])
+        return net
+
+    with pytest.warns(
+        UserWarning, match="mean and std are for pixels from 0 to 1, but the data has pixels from 0 to 255"
+    ):
+        fitted(images, mean=0.45, std=0.22)
+    of_bytes, of_shares = (
+        fitted(images, mean=128, std=64),
+        fitted(shares := np.float32(images / 255), mean=0.5, std=0.2),
+    )
+    for net, right, wrong, white in ((of_bytes, np.float32(images), shares, 255), (of_shares, shares, images, 1)):
+        net.predict(right)
+        for call in (net.predict, net.evaluate):
+            with pytest.warns(UserWarning, match=f"trained on pixels from 0 to {white}, but input 0 has values from"):
+                call([wrong, labels] if call == net.evaluate else wrong)

@@ -98,6 +98,12 @@ def _inputs_of(data: Data) -> list[Any]:
     return [item.source if isinstance(item, GpuTensor) else item for item in given]
 
 
+def images_in(data: Data) -> Any:
+    """Input 0, as an array if it is a tensor on the host."""
+    images = next(iter(_inputs_of(data)), None)
+    return host_array(images, "input 0") if str(getattr(images, "device", "")) == "cpu" else images
+
+
 def _targets_in(data: Data) -> Array | None:
     """In the user's units."""
     given = _inputs_of(data)

@@ -9,11 +9,12 @@ import numpy as np
 
 from convnet import _core
 from convnet._common.arguments import Array
-from convnet.data.dataset import Dataset, record_of, to_core, with_targets_for
+from convnet.data.dataset import Dataset, images_in, record_of, to_core, with_targets_for
 from convnet.data.loose_images import loose_images, stacked
 from convnet.data.minibatches import are_minibatches, each_minibatch, joined, length_of
 from convnet.data.record import DataRecord
 from convnet.data.renumbering import are_only_counted, renumbered
+from convnet.data.scale_slips import warn_of_images, warn_of_moments
 from convnet.data.tasks import REGRESS
 from convnet.errors import DataError
 
@@ -63,7 +64,9 @@ class Intake:
             data = renumbered(data, self.class_names())
         if record.task.kind == REGRESS:
             data = with_targets_for(data, record.task)
-        return to_core(data, self.image_shapes, reused, self.net.device)
+        converted = to_core(data, self.image_shapes, reused, self.net.device)
+        warn_of_images(self.net, images_in(data), record)
+        return converted
 
     def training_set(self, data: Any, reused: bool = False) -> _core.Dataset:
         """The net keeps how its first was read, so that files are later read alike."""
@@ -75,6 +78,7 @@ class Intake:
             record = record_of(data, self.net.preprocessing(), record.task)
         training = self.dataset(data, reused, record, renumbers=record.by_position)
         self.net.check(training)
+        warn_of_moments(self.net, images_in(data), record.scale)
         if not are_only_counted(names) and not self.class_names():
             self.set_class_names(names)
         self.net.set_flags(replace(record, is_settled=True).added_to(self.net.flags()))
@@ -119,6 +123,7 @@ class Intake:
 
     def _queries(self, data: Any) -> Iterator[_core.Dataset]:
         if self._is_ready(data):
+            warn_of_images(self.net, data, self.record())
             return iter([_core.Dataset([data.reshape(len(data), -1)], False)])
         data = list(data) if isinstance(data, Iterator) else data  # as Path.glob() gives
         images = loose_images(data, self.net.graph.inputs, self.image_shapes[0])

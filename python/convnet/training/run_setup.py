@@ -21,6 +21,7 @@ from convnet.data.provider import Provider, ProviderOptions
 from convnet.data.recipe import adjusted
 from convnet.data.recognised import RECOGNISED, make_provider
 from convnet.data.record import DataRecord, has_command_flags
+from convnet.data.scale_slips import warn_of_moments_in_flags
 from convnet.data.scales import BYTES, WORDS
 from convnet.data.tasks import CLASSIFY
 from convnet.distributed import joining
@@ -424,6 +425,8 @@ def start(arguments: argparse.Namespace, verbose: bool = True) -> Run:
         _set_preprocessing(run)
         set_step_options(run.net, run.settings)
         warn_of_idle_flags(run.settings, run.provider)
+        values = vars(run.settings) if checkpoint is None else run.settings.typed()
+        warn_of_moments_in_flags(values, run.provider.record.scale)
     except BaseException:
         run.close()
         raise
