@@ -200,6 +200,20 @@ def test_what_could_not_be_copied_back_does_not_learn(part, words, kept):
         convnet.copy_to_torch(trained(freed), model)
 
 
+def test_a_weight_that_others_are_computed_from_does_not_learn():
+    model = small(Through(lambda m, x: m.conv(x) * m.conv.weight.abs().mean(), conv=nn.Conv2d(4, 4, 1)))
+    before = model[3].conv.weight.clone()
+    with pytest.warns(convnet.ConfigWarning, match="will not change '3.conv.weight'"):
+        convnet.copy_to_torch(trained(imported(model)), model)
+    assert torch.equal(model[3].conv.weight, before)
+
+
+def test_running_averages_that_another_layer_reads_are_refused():
+    part = Through(lambda m, x: m.norm(x) * m.norm.running_var.sqrt().view(4, 1, 1), norm=nn.BatchNorm2d(4))
+    with pytest.raises(convnet.ConfigError, match=r"batch_norm in '3.norm': .* also reads '3.norm.running_var'"):
+        imported(small(part))
+
+
 def test_another_module_takes_nothing():
     net = trained(imported(small(nn.Tanh())))
     for other, words in ((small(nn.Tanh(), classes=5), "needs '5.weights.0'"), (small(nn.SiLU()), "differ by")):

@@ -32,14 +32,9 @@ class Tie:
         return self.tensor == other.tensor and (is_whole or bool(torch.isin(self.places, other.places).any()))
 
 
-def _made_of(binding: Binding, traced: Trace) -> list[str]:
-    nodes = ancestors([binding.source] if binding.source else [])
-    return sorted({traced.weights[node] for node in nodes if node in traced.weights})
-
-
 def tie_of(binding: Binding, traced: Trace, tensors: Tensors) -> Tie | None:
     """None for what is computed, or constant."""
-    names = _made_of(binding, traced)
+    names = traced.made_of(binding.source)
     if len(names) != 1 or names[0] not in tensors:
         return None
     if binding.source in traced.weights:
@@ -82,6 +77,20 @@ def _freeze(keys: dict[str, Any], learning: dict[str, bool]) -> bool:
     return len(vectors) < 2
 
 
+def _check_statistic(binding: Binding, translation: Translation, traced: Trace, ties: dict[str, Tie]) -> None:
+    refusal = f"cannot translate batch_norm in '{binding.layer}'"
+    if binding.source is None:
+        raise ConfigError(
+            f"{refusal}: it has no running averages, and our layers do not normalise a test by its own minibatch"
+        )
+    if translation.layers[binding.layer].get("stored") or (tie := ties.get(binding.name)) is None:
+        return
+    for other in translation.bindings:
+        is_read = tie.overlaps(ties[other.name]) if other.name in ties else tie.tensor in traced.made_of(other.source)
+        if is_read and other is not binding:
+            raise ConfigError(f"{refusal}: '{other.layer}' also reads '{tie.tensor}', and would not see it move")
+
+
 def set_what_learns(translation: Translation, traced: Trace, tensors: Tensors, goes_back: bool) -> list[str]:
     """Changes the layers' keys, so that the net stays the module with some values of its parameters.
 
@@ -92,23 +101,21 @@ def set_what_learns(translation: Translation, traced: Trace, tensors: Tensors, g
     users = defaultdict(list)
     for binding in (binding for binding in bindings if binding.name in ties):
         users[ties[binding.name].tensor].append(binding)
+    computing = {name for binding in bindings if binding.name not in ties for name in traced.made_of(binding.source)}
     held_back: dict[str, list[str]] = defaultdict(list)  # the tensors that would learn in PyTorch, by the reason
     unbound = []
     learning: dict[str, dict[str, bool]] = defaultdict(dict)
     for binding in bindings:
         if binding.is_statistic:
-            if binding.source is None:
-                raise ConfigError(
-                    f"cannot translate batch_norm in '{binding.layer}': it has no running averages, "
-                    "and our layers do not normalise a test by its own minibatch"
-                )
+            _check_statistic(binding, translation, traced, ties)
             continue
-        learners = [name for name in _made_of(binding, traced) if name in traced.learners]
+        learners = [name for name in traced.made_of(binding.source) if name in traced.learners]
         learns = bool(learners) and (tie := ties.get(binding.name)) is not None
         if learners and not learns and not goes_back:
             learns = True
             unbound.append(binding.layer)
-        elif learners and not learns:
+        elif learners and goes_back and not computing.isdisjoint(learners):
+            learns = False
             held_back["the module computes its weights from them"] += learners
         elif learns and tie is not None:
             rivals = [user for user in users[tie.tensor] if tie.overlaps(ties[user.name])]

@@ -87,6 +87,10 @@ class Trace:
     learners: set[str]  # the parameters that take a gradient in training
     remarks: list[str]  # for the user
 
+    def made_of(self, node: Node | None) -> list[str]:
+        """The names of the parameters, buffers and constants."""
+        return sorted({self.weights[each] for each in ancestors([node] if node else []) if each in self.weights})
+
     def evaluate(self, node: Node, tensors: Tensors, skips_casts: bool = False) -> Any:
         """A static node's value, for these parameters and buffers."""
         needed, values = ancestors([node]), {}
