@@ -102,6 +102,7 @@ GROUPS = {
         lambda x: x * x.mean(2, keepdim=True) + x * x.mean(3, keepdim=True) + x * x.mean((1, 2), keepdim=True),
         lambda x: x.mean(2, keepdim=True) * x.mean(3, keepdim=True) + x.mean(1, keepdim=True),
         lambda x: x / fn.avg_pool2d(x.new_ones(1, 1, 6, 5), 3, 1, 1) + x.new_full((5,), 2) + x.new_zeros(1),
+        lambda x: x - torch.tensor([0.5, 1, 2, 3]).view(4, 1, 1) * x.new_tensor([2.0]),
         lambda x: x.mean(2, keepdim=True) - x.mean(3, keepdim=True),
         lambda x: x[..., :5, :] + x[..., 1:, :].transpose(2, 3) * x[..., :5, :],
         lambda x: last(x) * last(x).mean(3, keepdim=True) + last(x).mean((1, 2), keepdim=True),
@@ -218,6 +219,12 @@ def writes_a_view(x):
     return y
 
 
+def masks_in_training(model, x):
+    mask = torch.ones(4, 1, 1)
+    mask[0] = 0 if model.training else 1
+    return x * mask
+
+
 def writes_below_a_view(x):
     view = (y := x * 2).flatten(1)
     fn.dropout(y, training=False).relu_()
@@ -244,6 +251,7 @@ def writes_below_a_view(x):
         (lambda x: x * (random.random() < 2), "cannot trace 'parts.0': .*Python's or NumPy's random"),
         (writes_a_view, "in 'parts.0': (add|copy) changes memory in place"),
         (writes_below_a_view, "in 'parts.0': relu changes memory in place"),
+        (Through(masks_in_training), "in 'parts.0': it changes a part of a fixed tensor in place"),
         (nn.MaxPool2d(2, dilation=2), "max_pool2d in 'parts.0': it is dilated"),
         (nn.Upsample(scale_factor=2, mode="bicubic"), "upsample_bicubic2d in 'parts.0'"),
         (nn.Conv2d(4, 4, 3, padding=1, padding_mode="circular"), "pad in 'parts.0': its mode is circular"),

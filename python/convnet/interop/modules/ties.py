@@ -9,7 +9,7 @@ import torch
 from convnet.errors import ConfigError
 from convnet.interop.fx import Binding, Translation
 from convnet.interop.fx.aliases import hidden_writes
-from convnet.interop.fx.nodes import ancestors, operation
+from convnet.interop.fx.nodes import ancestors, module_path, operation, place
 from convnet.interop.modules.tracing import Tensors, Trace
 
 _VIEWS = {
@@ -91,6 +91,21 @@ def _check_statistic(binding: Binding, translation: Translation, traced: Trace, 
             raise ConfigError(f"{refusal}: '{other.layer}' also reads '{tie.tensor}', and would not see it move")
 
 
+def _written(bindings: list[Binding], traced: Trace) -> list[str]:
+    """The module's tensors that the net takes and forward() changes."""
+    sources = ancestors(binding.source for binding in bindings if binding.source)
+    # torch.tensor() is traced as a constant that is detached in place.
+    writers = {node: writer for node, writer in hidden_writes(traced.graph).items() if operation(writer) != "detach"}
+    changing_weights = {writer for node, writer in writers.items() if node in traced.weights}
+    for node, writer in writers.items():
+        if node in sources and writer not in sources and writer not in changing_weights:
+            raise ConfigError(
+                f"cannot translate {operation(writer)} in {place(module_path(writer))}: "
+                "it changes a part of a fixed tensor in place; make that tensor once, as a buffer"
+            )
+    return [traced.weights[node] for node in writers if node in sources and node in traced.weights]
+
+
 def set_what_learns(translation: Translation, traced: Trace, tensors: Tensors, goes_back: bool) -> list[str]:
     """Changes the layers' keys, so that the net stays the module with some values of its parameters.
 
@@ -122,10 +137,7 @@ def set_what_learns(translation: Translation, traced: Trace, tensors: Tensors, g
             if len(rivals) > 1 and not (learns := _share(rivals, ties, layers)):
                 held_back["they are used more than once, and layers can share only whole weight matrices"] += learners
         learning[binding.layer][binding.name.removeprefix(f"{binding.layer}.")] = learns
-    sources = ancestors(binding.source for binding in bindings if binding.source)
-    if written := [
-        traced.weights[node] for node in hidden_writes(traced.graph) if node in sources and node in traced.weights
-    ]:
+    if written := _written(bindings, traced):
         held_back["the module changes them itself, in forward()"] += written
     for layer, kinds in learning.items():
         if not _freeze(layers[layer], kinds):
