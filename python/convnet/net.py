@@ -6,7 +6,7 @@ import math
 import sys
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from types import MappingProxyType
@@ -16,11 +16,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from convnet import _core
-from convnet._common.arguments import Array, ShapeLike, Unset, native, seed_from, sides, whole
+from convnet._common.arguments import Array, ShapeLike, Unset, in_brief, in_order, native, seed_from, sides, whole
 from convnet._common.callbacks import Callback, Callbacks, checked
 from convnet._common.checkpoints import find_checkpoint, newest_in, read_snapshot
 from convnet._common.config import Config, PathLike, graph_options, is_shipped, name_of, read_spec, reread_parameters
-from convnet._common.devices import announced, chosen
+from convnet._common.devices import announced, chosen, device_name
 from convnet._common.overrides import Overrides, apply_overrides
 from convnet._common.progress import Costs, Observer, ProgressBar
 from convnet._common.run_folder import difference, has_passed, saving_in
@@ -51,6 +51,17 @@ def _indices(cases: ArrayLike, count: int) -> list[int]:
     return [int(index) for index in given.tolist()]
 
 
+def _shares(progress: Any, count: int) -> list[float]:
+    with suppress(TypeError, ValueError):
+        shares = [float(share) for share in (progress if count > 1 else [progress])]
+        if len(shares) == count:
+            if not all(0 <= round(share, 6) <= 1 for share in shares):
+                warnings.warn(f"progress is a share of the run, from 0 to 1, but is {progress}", stacklevel=3)
+            return shares
+    wanted = "(begin, end), as shares" if count > 1 else "a share"
+    raise ConfigError(f"progress must be {wanted} of the run from 0 to 1, not {in_brief(progress)}")
+
+
 @dataclass(frozen=True)
 class Placing:
     """Where and how a net runs, as it was asked for. A checkpoint keeps none of it."""
@@ -63,10 +74,11 @@ class Placing:
     parallel: bool = True
 
     def to_core(self) -> _core.RunOptions:
-        device, world = join(self.device) if self.parallel else (chosen(self.device), None)
+        name = device_name(self.device)
+        device, world = join(name) if self.parallel else (chosen(name), None)
         fuse = self.fuse
         fusion = fuse if isinstance(fuse, _core.Fusion) else _core.Fusion.ALL if fuse else _core.Fusion.NONE
-        return _core.RunOptions(device, self.precision, self.backend, self.read_path, fusion, world)
+        return _core.RunOptions(device, str(self.precision), str(self.backend), str(self.read_path), fusion, world)
 
 
 class Net:
@@ -206,7 +218,7 @@ class Net:
 
     @class_names.setter
     def class_names(self, names: Sequence[str]) -> None:
-        self._intake.set_class_names(map(str, names))
+        self._intake.set_class_names(map(str, in_order(names, "class_names")))
 
     @property
     def preprocessing(self) -> Preprocessing | None:
@@ -216,6 +228,8 @@ class Net:
 
     @preprocessing.setter
     def preprocessing(self, preprocessing: Preprocessing | None) -> None:
+        if preprocessing is not None and not isinstance(preprocessing, Preprocessing):
+            raise ConfigError(f"preprocessing must be a convnet.Preprocessing, not {in_brief(preprocessing)}")
         self._core.set_preprocessing(None if preprocessing is None else preprocessing._to_core())
         self._image_shapes = image_shapes_of(self._core)
         if preprocessing is not None:
@@ -252,8 +266,9 @@ class Net:
 
         Each callback is called with an `Epoch` after every epoch, and can stop the run.
         """
-        epochs = whole(epochs, "epochs")
-        begin, end = progress
+        if getattr(epochs, "ndim", 0):
+            raise ConfigError("the labels go in one list with the images: fit([images, labels], epochs)")
+        epochs, (begin, end) = whole(epochs, "epochs"), _shares(progress, 2)
         observers: list[Observer] = [Callbacks(checked(callbacks), self)]
         with ExitStack() as stack:
             folder = None if save_file is None else stack.enter_context(self._saving_in(save_file))
@@ -341,7 +356,7 @@ class Net:
             raise DataError(
                 f"a step takes at most batch_size={self.batch_size} cases, not {minibatch.cases}; use fit()"
             )
-        return self._core.graph.summarize(self._core.train(minibatch, progress))
+        return self._core.graph.summarize(self._core.train(minibatch, _shares(progress, 1)[0]))
 
     def evaluate(self, data: Data | Minibatches, *, multiview: bool = False) -> Costs:
         """Each cost layer's numbers, as means over the cases: {"logprob": [loss, top-1 error, top-k error]}."""
@@ -371,7 +386,7 @@ class Net:
 
     def features(self, data: Data | Images, layer: str, before_neuron: bool = False) -> Array:
         """A layer's outputs in test mode, (cases, outputs). It needs only the inputs that the layer depends on."""
-        return self._intake.outputs(data, self._core.graph.result_of(layer, before_neuron), False)
+        return self._intake.outputs(data, self._core.graph.result_of(str(layer), before_neuron), False)
 
     def state_dict(self) -> dict[str, Array]:
         """Copies of "<layer>.weights.<input>" and "<layer>.biases". A shared matrix is listed under each user.

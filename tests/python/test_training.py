@@ -315,3 +315,45 @@ def test_ctrl_c_saves_and_ends_a_run_whose_provider_hangs(logging_command):
             assert process.wait(60) == 130
         finally:
             process.kill()
+
+
+def test_a_dict_an_array_or_a_device_means_what_it_says():
+    class Device:
+        type, index = "cpu", None
+
+        def __str__(self):
+            return "cpu"
+
+    given = {"class_weights": {1: 2, 0: 1, 2: 5}, "image_size": np.array([8, 12]), "device": Device()}
+    assert from_keywords(given)[1] == ["--class-weights=1,2,5", "--image-size=8x12", "--device=cpu"]
+    net = make_net(*SMALL, device=Device())
+    for names in ({"b": 1, "a": 0}, {1: "b", 0: "a"}, {"1": "b", "0": "a"}, np.array(["a", "b"])):
+        net.class_names = names
+        assert net.class_names == ["a", "b"]
+    wanted = [f"class {label}" for label in (3, 2, 1, 0)]
+    assert convnet.open_data("photos", classes=np.array(wanted), image_size=np.array([4, 6])).class_names == wanted
+    with pytest.warns(UserWarning, match="progress is a share of the run"):
+        net.train_step(scaled(4), progress=50)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda net: from_keywords({"class_weights": {"cat": 2}}), "class_weights: expected a list in order"),
+        (lambda net: from_keywords({"class_weights": {"cat": 1, "dog": 0}}), "class_weights: expected"),
+        (lambda net: from_keywords({"mean": {0.4, 0.5}}), "mean: expected a list in order"),
+        (lambda net: from_keywords({"freeze": {"conv": False}}), "freeze: expected a list, not a dict"),
+        (lambda net: convnet.train("net.cfg", scaled(40)), r"^.{,150}; Net.fit takes arrays"),
+        (lambda net: setattr(net, "class_names", "cat"), "class_names: expected a list in order"),
+        (lambda net: setattr(net, "preprocessing", {"mean": 1}), "must be a convnet.Preprocessing"),
+        (lambda net: net.fit(*scaled(40)), "the labels go in one list with the images"),
+        (lambda net: net.fit(scaled(40), progress=0.5), r"progress must be \(begin, end\)"),
+        (lambda net: net.features(scaled(4), 0), "no layer with an output is called '0'"),
+        (lambda net: make_net(*SMALL, device=0), "device must be 'auto', 'cpu'"),
+        (lambda net: make_net(*SMALL, precision=np.float32), "unknown precision"),
+        (lambda net: convnet.open_data("photos", labels=np.zeros(9)), r"CSV or TSV file, not an array of shape \(9,\)"),
+    ],
+)
+def test_an_argument_of_the_wrong_kind_is_named(call, message):
+    with pytest.raises(convnet.ConfigError, match=message):
+        call(make_net(*SMALL))

@@ -1,7 +1,8 @@
 """Checks on what callers pass, so that a mistake gets a clear error before it reaches the bindings."""
 
 import operator
-from collections.abc import Sequence
+import reprlib
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,13 +24,33 @@ class Unset(float):
     """A default that can be told from the same number when it is given."""
 
 
+def in_brief(value: Any) -> str:
+    """For a message, which a whole array would drown."""
+    if shape := getattr(value, "shape", ()) if hasattr(value, "dtype") else ():
+        return f"an array of shape {tuple(shape)}"
+    return " ".join(reprlib.repr(value).split())
+
+
+def in_order(values: Any, what: str) -> list[Any]:
+    """One for each class or channel. A dict goes from names to numbers, or from numbers to anything."""
+    if isinstance(values, Mapping):
+        numbers = [str(number) for number in range(len(values))]
+        by_value = {str(number): name for name, number in values.items() if isinstance(name, str)}
+        for numbered in (by_value, {str(number): item for number, item in values.items()}):
+            if numbered.keys() == set(numbers):
+                return [numbered[number] for number in numbers]
+    elif isinstance(values, Iterable) and not isinstance(values, str | bytes | set | frozenset):
+        return list(values)
+    raise ConfigError(f"{what}: expected a list in order, or a dict by the numbers from 0, not {in_brief(values)}")
+
+
 def whole(value: Any, what: str, least: int = 0, most: int = LARGEST_INT, error: type[Error] = ConfigError) -> int:
     try:
         number = operator.index(value)
     except TypeError:
         number = None
     if number is None or not least <= number <= most:
-        raise error(f"{what} must be a whole number from {least} to {most}, not {value!r}")
+        raise error(f"{what} must be a whole number from {least} to {most}, not {in_brief(value)}")
     return number
 
 
@@ -55,7 +76,7 @@ def image_shape(shape: ShapeLike, what: str) -> tuple[int, int, int]:
 
 def pair(value: ShapeLike, what: str, least: int) -> tuple[int, int]:
     """(down, across), from one number or two."""
-    given = list(value) if isinstance(value, Sequence) else [value, value]
+    given = list(value) if isinstance(value, Sequence) or getattr(value, "ndim", 0) else [value, value]
     if len(given) != 2:
         raise ConfigError(f"{what} must be one number or two, not {value!r}")
     return whole(given[0], what, least), whole(given[1], what, least)

@@ -10,6 +10,8 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from convnet import _core
 from convnet._common.arguments import (
     LARGEST_IMAGE_SIDE,
@@ -18,6 +20,8 @@ from convnet._common.arguments import (
     ShapeLike,
     Unset,
     host_array,
+    in_brief,
+    in_order,
     pair,
     whole,
 )
@@ -135,7 +139,7 @@ def open_data(
     """
     from convnet.data import arrays, npz, recognition  # only now, to keep `import convnet` quick
 
-    if not (isinstance(held_out, int | float) and 0 <= held_out < 1):
+    if not (isinstance(held_out, int | float | np.floating) and 0 <= held_out < 1):
         raise ConfigError(f"held_out must be at least 0 and below 1, not {held_out!r}")
     size = None if image_size is None else pair(image_size, "image_size", least=1)
     for side in size or ():
@@ -143,18 +147,21 @@ def open_data(
     if fit not in (None, *FITS):
         raise ConfigError(f"fit must be one of {', '.join(FITS)}, not {fit!r}")
     channels = None if channels is None else whole(channels, "channels", least=1, most=MOST_CHANNELS)
-    if isinstance(classes, Sequence) and not isinstance(classes, str):
-        classes = [str(name) for name in classes]
+    if isinstance(classes, Sequence | Mapping) or getattr(classes, "ndim", 0):
+        classes = [str(name) for name in in_order(classes, "classes")]
     elif classes is not None:
         classes = whole(classes, "classes", least=1, most=arrays.MOST_CLASSES)
     if task not in (None, "auto", *KINDS):
         raise ConfigError(f"task must be one of auto, {', '.join(KINDS)}, not {task!r}")
     if decoder not in DECODERS:
         raise ConfigError(f"decoder must be one of {', '.join(DECODERS)}, not {decoder!r}")
+    if labels is not None and not isinstance(labels, str | os.PathLike):
+        raise ConfigError(f"labels is the path of a CSV or TSV file, not {in_brief(labels)}")
+    columns = str(target).split(",") if isinstance(target, str | int) else () if target is None else target
     request = replace(
         Request(None, classes, held_out, skip_broken, False, parallel, size, channels, fit),
         labels=None if labels is None else Path(labels).expanduser(),
-        targets=[name.strip() for name in (target.split(",") if isinstance(target, str) else map(str, target or ()))],
+        targets=[str(name).strip() for name in columns],
         task=Task(task) if task in KINDS else None,
         stream=None if stream is None else bool(stream),
         decoder=decoder,

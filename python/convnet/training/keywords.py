@@ -7,6 +7,8 @@ from collections.abc import Iterable, Mapping
 from itertools import islice
 from typing import Any
 
+from convnet._common.arguments import host_array, in_brief, in_order
+from convnet._common.devices import device_name
 from convnet._common.overrides import as_text
 from convnet.errors import ConfigError
 from convnet.training.flags import (
@@ -36,8 +38,14 @@ def _flag(keyword: str) -> Flag:
 def _text(flag: Flag, value: Any) -> str:
     if isinstance(value, str | os.PathLike):
         return os.fsdecode(value)
+    if flag.name == "device":
+        return device_name(value)
     if flag.parse is str:
-        raise argparse.ArgumentTypeError(f"expected a string or a path, not {value!r}")
+        hint = "; Net.fit takes arrays and opened sets" if flag.name == "data_path" else ""
+        raise argparse.ArgumentTypeError(f"expected a string or a path, not {in_brief(value)}{hint}")
+    if hasattr(value, "__dlpack__"):  # an array or a tensor
+        array = host_array(value, flag.keyword)
+        value = list(array) if array.ndim else array[()]
     if flag.alone is not None and isinstance(value, bool):
         return str(flag.alone if value else "none" if isinstance(flag.alone, str) else 0)
     if flag.parse is assignments and isinstance(value, Mapping):
@@ -48,6 +56,10 @@ def _text(flag: Flag, value: Any) -> str:
         return "x".join(map(str, value))
     if not isinstance(value, Iterable) or flag.parse not in (batch_range, class_weights, gpu_list, names, numbers):
         return str(value)
+    if isinstance(value, Mapping) and flag.parse is not class_weights:
+        raise argparse.ArgumentTypeError("expected a list, not a dict")
+    if flag.parse in (class_weights, numbers):
+        value = in_order(value, flag.keyword)
     items = [str(item) for item in islice(value, MOST_BATCHES + 1)]
     if flag.parse is not batch_range:
         return ",".join(items)
