@@ -348,3 +348,20 @@ def test_what_is_not_data_is_refused():
     ]:
         with pytest.raises(convnet.DataError, match=message):
             convnet.open_data(source)
+
+
+def test_labels_of_pandas_are_names_and_other_forms_are_told_apart():
+    images, labels = learnable(12)
+    names = np.array(list("abcd"), object)[labels]
+    data = convnet.open_data((images, names), held_out=0)
+    assert [data.class_names[label] for label in data.train._arrays[1]] == names.tolist()
+    net = make_net(*classifier("data"))
+    net.evaluate([np.ma.masked_array(images), labels])
+    for given, message in (
+        ([images, np.ma.masked_equal(labels, labels[0])], "input 1 has masked values"),
+        (list(zip(images, labels, strict=True)), "single cases, where minibatches belong"),
+        ({"x": images, "y": labels}, "open_data.. reads paths and dicts"),
+        ("photos", "open_data.. reads paths and dicts"),
+    ):
+        with pytest.raises(convnet.DataError, match=message):
+            net.fit(given)

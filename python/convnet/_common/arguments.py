@@ -83,6 +83,10 @@ def pair(value: ShapeLike, what: str, least: int) -> tuple[int, int]:
 
 
 def host_array(values: ArrayLike, what: str) -> Array:
+    if isinstance(values, np.ndarray) and np.any(getattr(values, "mask", False)):
+        raise DataError(
+            f"{what} has masked values, which would be read as they lie; fill them, or leave those cases out"
+        )
     try:
         return to_numpy(values)
     except (ValueError, TypeError, RuntimeError, BufferError) as error:

@@ -32,6 +32,8 @@ class Part:
 
 def _one_label_a_case(part: Part) -> Array:
     labels, cases = part.labels, len(part.images)
+    if labels.dtype.kind in "OT" and all(isinstance(label, str) for label in labels.flat):  # as pandas keeps text
+        labels = np.array(labels.tolist())
     is_one_hot = labels.ndim == 2 and len(labels) == cases and labels.shape[1] > 1 and labels.dtype.kind in "biuf"
     if is_one_hot and ((labels == 0) | (labels == 1)).all() and (labels.sum(axis=1) == 1).all():
         return np.asarray(labels.argmax(axis=1))

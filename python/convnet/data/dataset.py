@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+import os
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -50,6 +51,8 @@ def _arrays_of(data: Sequence[Any] | ArrayLike, device: str | None) -> list[_Inp
     """Tensors on `device`, or with None on any GPU, stay there."""
     if hasattr(data, "train") and hasattr(data, "validation"):
         raise DataError("pass one part of what open_data() gave: its .train or its .validation")
+    if isinstance(data, Mapping | str | os.PathLike):
+        raise DataError("pass a list of arrays, one for each dataIdx; open_data() reads paths and dicts of arrays")
     given: Sequence[Any] = data if isinstance(data, list | tuple) else [data]
     return [
         item

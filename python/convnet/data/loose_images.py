@@ -51,7 +51,7 @@ def loose_images(data: Any, inputs: Shapes, image_shapes: Shapes) -> Sequence[An
 
 def stacked(images: Sequence[Any], image_shapes: Shapes, can_be_read: bool) -> Array | None:
     """One array of them, if they are all arrays of a shape that the net takes as it is."""
-    shapes = {None if _is_file_or_pillow(image) else tuple(image.shape) for image in images}
+    shapes = {None if _is_file_or_pillow(image) else tuple(getattr(image, "shape", ())) for image in images}
     if len(shapes) > 1 or (shape := shapes.pop()) is None:
         return None
     is_last = any(shape in ((height, width, count), (height, width)) for count, height, width in image_shapes)

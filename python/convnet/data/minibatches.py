@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -40,7 +41,10 @@ def each_minibatch(data: Minibatches) -> Iterator[Dataset | list[Any]]:
     """A dict's values are the inputs, in its order."""
     count = 0
     for count, minibatch in enumerate(data, start=1):  # noqa: B007
-        yield minibatch if isinstance(minibatch, Dataset) else _arrays_in(minibatch) or [minibatch]
+        arrays = _arrays_in(minibatch) or [minibatch]
+        if any(isinstance(array, Number) or getattr(array, "shape", None) == () for array in arrays[1:]):
+            raise DataError("the data gives single cases, where minibatches belong; wrap it in a DataLoader")
+        yield minibatch if isinstance(minibatch, Dataset) else arrays
     if not count:
         raise DataError("the data gave no minibatch; a generator can be gone through only once")
 
