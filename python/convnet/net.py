@@ -35,7 +35,7 @@ from convnet.data.preprocessing import Preprocessing
 from convnet.data.record import DataRecord
 from convnet.data.tasks import CLASSIFY, KINDS, MULTILABEL, REGRESS, SEGMENT, Task
 from convnet.distributed.joining import current, join
-from convnet.errors import CheckpointError, ConfigError, DataError
+from convnet.errors import CheckpointError, CheckpointWarning, ConfigError, DataError
 
 PRECISIONS = {"bfloat16": "bf16", "float32": "fp32", "float64": "fp64"}
 
@@ -101,6 +101,7 @@ class Net:
 
     # These outrank the options of a run that fit() resumes.
     _asked_of_steps: Mapping[str, float | None] = MappingProxyType({})
+    _is_changed = False  # by load(), in its keys or its batch size
 
     def __init__(
         self,
@@ -326,14 +327,25 @@ class Net:
 
     def _go_on_from(self, checkpoint: Path) -> None:
         saved = read_snapshot(checkpoint)
-        if has_passed(self._core.record(), saved.record):  # as after load(), perhaps with new rates
+        own = self._core.record()
+        if has_passed(own, saved.record):  # as after load(), perhaps with new rates
             return
+        is_earlier = has_passed(saved.record, own)
+        if is_earlier and self._is_changed:  # as load() of a run's best net gives
+            saved.spec, saved.batch_size = self._core.graph.spec, self.batch_size
         # Such a run keeps its split, and so the mean and the deviation that it took from that.
         is_split_otherwise = DataRecord.read(saved.record.flags, bool(saved.record.train_history)).by_position
         if part := difference(self._core.snapshot(), saved, ("mean", "std") if is_split_otherwise else ()):
             raise CheckpointError(
                 f"{checkpoint} is of another run: it differs from this net in its {part}; "
                 "name another folder, or open it with convnet.load()"
+            )
+        if own.train_history and saved.record.train_history and not is_earlier:
+            warnings.warn(
+                f"this net has had other training than {checkpoint}, and goes on from that with its weights; "
+                "to keep a net's own, name another folder",
+                CheckpointWarning,
+                stacklevel=1,
             )
         names = self.class_names
         self._core = _core.Net(saved, self._placing.to_core())
@@ -450,5 +462,6 @@ def load(
         snapshot.batch_size = whole(batch_size, "batch_size", least=1)
     placing = Placing(device, precision, backend, read_path, fuse, parallel)
     net = Net._around(announced(_core.Net(snapshot, placing.to_core())), placing)
+    net._is_changed = any(change is not None for change in (params, overrides, batch_size))
     net._ask_of_steps(ema=ema, clip=clip, mixup=mixup, cutmix=cutmix, layer_decay=layer_decay, head_rate=head_rate)
     return net

@@ -357,3 +357,23 @@ def test_a_dict_an_array_or_a_device_means_what_it_says():
 def test_an_argument_of_the_wrong_kind_is_named(call, message):
     with pytest.raises(convnet.ConfigError, match=message):
         call(make_net(*SMALL))
+
+
+def test_a_best_net_that_is_loaded_with_changes_goes_on_from_the_newest():
+    def keep_first(epoch):
+        if epoch.number == 1:
+            epoch.net.save("first.safetensors")
+
+    make_net(*SMALL).fit(scaled(40), 2, save_file="run", callbacks=[keep_first])
+    nets = [convnet.load(path, overrides={"out.epsW": 0.002}, batch_size=8) for path in ("first.safetensors", "run")]
+    nets[1].fit(scaled(40), 3, save_file="other")
+    nets[0].fit(scaled(40), 3, save_file="run")
+    assert_same_bits(*(net.state_dict() for net in nets))
+
+
+def test_a_net_of_other_training_is_told_that_it_gives_way():
+    make_net(*SMALL).fit(scaled(40), save_file="run")
+    net = make_net(*SMALL)
+    net.fit(scaled(40, seed=1))
+    with pytest.warns(convnet.CheckpointWarning, match="has had other training than run/1.0"):
+        net.fit(scaled(40), 2, save_file="run")
