@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import sys
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -318,6 +319,8 @@ class Net:
 
     @contextmanager
     def _saving_in(self, save_file: PathLike) -> Iterator[_core.CheckpointFolder]:
+        if not isinstance(save_file, str | os.PathLike) or save_file == "":
+            raise ConfigError(f"save_file must name a folder, or be None; it is {in_brief(save_file)}")
         path = Path(save_file).expanduser()
         checkpoint = newest_in(path) if path.is_dir() else None
         if checkpoint is not None:

@@ -377,3 +377,14 @@ def test_a_net_of_other_training_is_told_that_it_gives_way():
     net.fit(scaled(40, seed=1))
     with pytest.warns(convnet.CheckpointWarning, match="has had other training than run/1.0"):
         net.fit(scaled(40), 2, save_file="run")
+
+
+def test_an_empty_path_is_not_the_current_folder(refused):
+    assert "needs --data-path" in refused("--layer-def=net.cfg", "--data-path=", "--save-file=run")
+    for call in (
+        lambda: convnet.open_data(""),
+        lambda: convnet.train("net.cfg", "photos", save_file="", epochs=1),
+        lambda: make_net(*SMALL).fit(scaled(40), save_file=""),
+    ):
+        with pytest.raises(convnet.Error, match=r"is empty|must name a folder"):
+            call()

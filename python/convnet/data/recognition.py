@@ -68,6 +68,8 @@ def _find_at(path: Path, request: Request) -> Contents | Listing:
 
 def find_source(source: PathLike, request: Request) -> Contents | Listing:
     """Arrays are read. Image files are only listed."""
+    if source == "":
+        raise DataError("the path of the data is empty")
     path, name = Path(source).expanduser(), os.fspath(source).lower().replace("_", "-").replace("cifar-", "cifar")
     try:
         if path.exists():

@@ -27,6 +27,10 @@ _INTERRUPTED = 128 + signal.SIGINT
 def call(keywords: Mapping[str, Any], callbacks: list[Callback], verbose: bool) -> Net:
     arguments, words = from_keywords(keywords)
     typed = runs.settle(arguments)
+    if "" in (typed.save_file_override, typed.save_path) and not (
+        typed.save_file_override or typed.save_path or typed.load_file
+    ):
+        raise ConfigError("save_file or save_path is empty; name a folder, or leave both out to save nothing")
     if callbacks and (typed.check_grads or typed.test_only):
         raise ConfigError("callbacks hear of epochs of training, and this run only tests")
     if typed.check_grads:

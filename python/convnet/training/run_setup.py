@@ -157,6 +157,7 @@ def _choose_provider(settings: Recipe) -> None:
         if isinstance(settings.inner_size, tuple):
             raise ConfigError(f"the data provider '{settings.dp_type}' takes one side for --inner-size")
         return
+    settings.data_path = settings.data_path or None  # an unset shell variable does not mean the current folder
     require(settings, "data_path")
     if settings.given & {"train_batch_range", "test_batch_range"}:
         raise ConfigError("--train-range and --test-range need --data-provider; without one, leave them out")
