@@ -289,3 +289,17 @@ def test_a_set_that_was_opened_apart_is_matched_to_the_net_by_name(task):
         assert net.evaluate(opened("bca", turned))[name] == pytest.approx(costs, rel=1e-6)
     with pytest.warns(UserWarning, match="the net has no class or target 'x'"):
         net.evaluate(opened("abx", targets))
+
+
+def test_a_run_follows_its_data_to_another_place(command, refused):
+    write_squares(24)
+    Path("labels.csv").rename("set/labels.csv")
+    command(*train_flags(run="epochs=1 mini=16"), "--labels=labels.csv", "--target=price", "--held-out=0.3")
+    before = rows_of(command("test", "run", "--json"))
+    Path("set").rename("moved")
+    assert "name its place with --data-path" in refused("test", "run")
+    assert "if it is that set, pass --held-out 0.3" in command("test", "run", "--data-path=moved").err
+    assert rows_of(command("test", "run", "--json", "--data-path=moved", "--held-out=0.3")) == before
+    command("--load-file=run", "--data-path=moved", "--epochs=2")
+    Path("moved/labels.csv").rename("labels.csv")
+    assert "name its place with --labels" in refused("test", "run")

@@ -34,6 +34,7 @@ from convnet.training import fine_tuning
 from convnet.training.flags import ALL_FLAGS
 from convnet.training.idle_flags import refuse_idle_flags, warn_of_idle_flags
 from convnet.training.imported import Imported, import_model, outline
+from convnet.training.moved_data import follow_data, warn_if_trained_on
 from convnet.training.recipe import Recipe, run_defaults
 from convnet.training.resuming import checkpoint_to_load, takes_newest, warn_of_edits
 from convnet.training.tuning import join_assignments, set_step_options, tune, untuned
@@ -358,12 +359,14 @@ def _stored_run(arguments: argparse.Namespace, checkpoint: Path) -> Run:
     if settings.init_from and settings.load_file:
         raise ConfigError("--init-from starts a new run and --load-file goes on with an old one; give only one")
     _choose_provider(settings)
+    follow_data(settings, stored)
     is_same_data = _is_same_path(settings.data_path, stored.data_path)
     if settings.test_only and not is_same_data and "label_table" not in settings.given:
         settings.label_table, settings.target_columns = "", settings.typed().get("target_columns", [])
     is_same_data = is_same_data and (not settings.test_only or _is_same_path(settings.label_table, stored.label_table))
-    if settings.test_only and not is_same_data and "held_out" not in settings.given:
-        settings.held_out = 0  # none of this data was trained on, so all of it is tested
+    tests_all = settings.test_only and not is_same_data and "held_out" not in settings.given
+    if tests_all:
+        settings.held_out = 0  # other data is taken for new
     if not has_command_flags(flags) and snapshot.preprocessing is not None:
         settings.own_preprocessing = True
         settings.inner_size = snapshot.preprocessing.fields()["crop"][0]
@@ -385,6 +388,8 @@ def _stored_run(arguments: argparse.Namespace, checkpoint: Path) -> Run:
         provider.record = replace(provider.record, scale=record.scale)
     if is_same_data and settings.dp_type == RECOGNISED:
         _check_split(settings, stored, provider, snapshot, record)
+    elif tests_all and settings.dp_type == stored.dp_type == RECOGNISED:
+        warn_if_trained_on(settings, stored, provider, snapshot.record)
     now = provider.record
     task = now.task if settings.dp_type == RECOGNISED else record.task
     provider.record = replace(record, scale=now.scale, task=task, cases=now.cases, is_settled=True)
