@@ -185,3 +185,11 @@ def test_pixels_and_moments_on_the_other_scale_are_named(train):
         for call in (net.predict, net.evaluate):
             with pytest.warns(UserWarning, match=f"trained on pixels from 0 to {white}, but input 0 has values from"):
                 call([wrong, labels] if call == net.evaluate else wrong)
+
+
+def test_flags_as_other_trainers_spell_them(train):
+    for theirs, ours in (("--batch-size", "--mini"), ("--learning_rate", "--lr")):
+        assert f"did you mean {ours}?" in train(theirs, "1", status=2)
+    assert "--lr: expected a finite number such as 0.5, not '0,01'" in train("--lr=0,01", status=2)
+    write_net(run="batch_size=8")
+    assert "did you mean 'mini'?" in train(status=2)

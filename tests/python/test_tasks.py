@@ -303,3 +303,9 @@ def test_a_run_follows_its_data_to_another_place(command, refused):
     command("--load-file=run", "--data-path=moved", "--epochs=2")
     Path("moved/labels.csv").rename("labels.csv")
     assert "name its place with --labels" in refused("test", "run")
+
+
+def test_target_can_be_repeated(command):
+    write_squares(8)
+    flags = *train_flags(run="epochs=0"), "--labels=labels.csv"
+    assert "with the targets price, year" in command(*flags, "--target=price", "--target=year").out

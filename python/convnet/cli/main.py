@@ -1,7 +1,6 @@
 """Picks the command, and turns errors into one message and an exit status."""
 
 import argparse
-import difflib
 import importlib
 import io
 import os
@@ -16,6 +15,7 @@ import convnet
 from convnet._common import hooks, start_up
 from convnet._common.progress import printable
 from convnet._common.signals import Stopped, stopping_gently
+from convnet._common.synonyms import likely_meant
 from convnet.distributed import joining
 
 _COMMANDS = {
@@ -62,7 +62,7 @@ class _Parser(argparse.ArgumentParser):
         if message.startswith("unrecognized arguments: -"):
             flag = message.split()[2].partition("=")[0]
             options = {option.lstrip("-"): option for option in self._option_string_actions}
-            for match in difflib.get_close_matches(flag.lstrip("-"), options, n=1):  # the dashes are no likeness
+            if match := likely_meant(flag.lstrip("-"), options):  # the dashes are no likeness
                 message += f"; did you mean {options[match]}?"
         raise convnet.ConfigError(f"{message} (see '{self.prog} --help')")
 

@@ -151,6 +151,14 @@ class Flag:
         except ValueError:
             raise ConfigError(f"{where}: expected finite numbers, not '{text}'") from None
 
+    def from_argument(self, text: str) -> Any:
+        """argparse would name our function in its message."""
+        try:
+            return self.parse(text)
+        except ValueError:
+            example = "numbers such as 0.5,0.4,0.4" if self.parse is numbers else "a finite number such as 0.5"
+            raise argparse.ArgumentTypeError(f"expected {example}, not '{text}'") from None
+
     def show(self, value: Any) -> str:
         """As it would be typed."""
         if value is None or value == []:
@@ -199,7 +207,7 @@ DATA_FLAGS = [
         "auto (the default), cifar, cifar-cropped, image, dummy-lr-N or module:Class",
     ),
     Flag("--labels", "label_table", str, "", "CSV or TSV file with a row for each image of --data-path"),
-    Flag("--target", "target_columns", names, [], "its column, or columns, to learn"),
+    Flag("--target", "target_columns", names, [], "its column, or columns, to learn", repeats=True),
     Flag("--task", "task", one_of("auto", *KINDS), "auto", f"auto, {', '.join(KINDS[:-1])} or {KINDS[-1]}"),
     Flag(
         "--ignore-label",
@@ -424,5 +432,5 @@ def add_flags(parser: argparse.ArgumentParser, flags: Collection[Flag]) -> None:
         help_text = f"{flag.help} (default {shown})" if shown else flag.help
         help_text += "" if flag.alone is None else f" (alone, {flag.alone})"
         parser.add_argument(
-            *options, dest=flag.name, type=flag.parse, default=argparse.SUPPRESS, help=help_text, **form
+            *options, dest=flag.name, type=flag.from_argument, default=argparse.SUPPRESS, help=help_text, **form
         )

@@ -1,7 +1,6 @@
 """Flags as Python's keywords. A value is spelt as it would be typed, and so passes the flag's own checks."""
 
 import argparse
-import difflib
 import os
 from collections.abc import Iterable, Mapping
 from itertools import islice
@@ -10,6 +9,7 @@ from typing import Any
 from convnet._common.arguments import host_array, in_brief, in_order
 from convnet._common.devices import device_name
 from convnet._common.overrides import as_text
+from convnet._common.synonyms import likely_meant
 from convnet.errors import ConfigError
 from convnet.training.flags import (
     ALL_FLAGS,
@@ -29,8 +29,8 @@ _FLAGS = {flag.keyword: flag for flag in ALL_FLAGS}
 def _flag(keyword: str) -> Flag:
     if keyword not in _FLAGS:
         stored = [flag.keyword for flag in ALL_FLAGS if flag.name == keyword]
-        close = ["mini"] if keyword == "batch_size" else stored or difflib.get_close_matches(keyword, _FLAGS, n=1)
-        hint = f"did you mean '{close[0]}'?" if close else "the keywords are the flags of 'convnet train --help'"
+        close = stored[0] if stored else likely_meant(keyword, _FLAGS)
+        hint = f"did you mean '{close}'?" if close else "the keywords are the flags of 'convnet train --help'"
         raise ConfigError(f"unknown keyword '{keyword}'; {hint}")
     return _FLAGS[keyword]
 

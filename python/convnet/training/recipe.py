@@ -1,12 +1,12 @@
 """What a run is to do: the flags' defaults, under a net's [run] section or a checkpoint's flags, under those given."""
 
 import argparse
-import difflib
 import json
 from collections.abc import Mapping
 from types import SimpleNamespace
 from typing import Any
 
+from convnet._common.synonyms import likely_meant
 from convnet.errors import CheckpointError, ConfigError
 from convnet.training.flags import ALL_FLAGS, DEVICE_FLAGS, IMAGE_FLAGS, KEY_FLAGS, STEP_FLAGS, number
 
@@ -27,8 +27,8 @@ def run_defaults(section: Mapping[str, tuple[str, str]]) -> dict[str, Any]:
         if key in flags and key not in _RECIPE_KEYS:
             raise ConfigError(f"{place}: [run] cannot set '{key}'; give --{key} on the command line")
         if key not in flags:
-            close = difflib.get_close_matches(key, _RECIPE_KEYS, n=1)
-            hint = f"did you mean '{close[0]}'?" if close else f"the keys are {', '.join(_RECIPE_KEYS)}"
+            close = likely_meant(key, _RECIPE_KEYS)
+            hint = f"did you mean '{close}'?" if close else f"the keys are {', '.join(_RECIPE_KEYS)}"
             raise ConfigError(f"{place}: [run] has the unknown key '{key}'; {hint}")
         values[flags[key].name] = flags[key].read(text, f"{place}: [run] {key}")
     return values
