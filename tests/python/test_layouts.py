@@ -259,3 +259,10 @@ def test_classes_that_look_alike_or_are_empty_are_named():
         "passed over 1 empty folder: set/dog",
         "'Cat' and 'cat ' are two classes, though they look like one",
     ]
+
+
+def test_the_parts_may_spell_a_number_in_two_ways(command):
+    write_images("set/train/01", "set/train/02", "set/val/2")
+    data = convnet.open_data("set")
+    assert (data.class_names, data.validation._arrays[1].tolist()) == (["01", "02"], [1] * 4)
+    command("make-data", "--src-dir=set", "--tgt-dir=batches", "--size=4")

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
+from convnet.data.class_names import numbering
 from convnet.data.folder_tree import Folder, counted, some_of, warn_of_other_files
 from convnet.data.split_names import TESTING, TRAINING, part_named, words_of
 from convnet.errors import DataError
@@ -114,8 +115,10 @@ def find_layout(tree: Folder, known: Collection[str] = (), as_first_released: bo
         raise DataError(
             f"the images in {first.path} have no labels; put them in a folder for each class, or pass --labels"
         )
-    if strangers := sorted(set(layout.validation) - set(layout.training) - set(known)):
-        raise DataError(f"the validation class '{strangers[0]}' has no training images")
+    trained = list(layout.training)
+    taught = numbering(layout.validation, trained) | numbering(layout.validation, list(known))
+    if strangers := sorted(layout.validation.keys() - taught.keys()):
+        raise DataError(f"the validation class '{strangers[0]}' has no training images; there are {some_of(trained)}")
     return layout
 
 

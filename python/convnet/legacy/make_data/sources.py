@@ -5,6 +5,7 @@ import tarfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from convnet.data.class_names import numbering
 from convnet.data.folders import find_classes
 from convnet.errors import DataError
 
@@ -50,7 +51,7 @@ def _from_folders(folder: Path) -> Collection:
     training, held_out = find_classes(folder)
     if not training:
         raise DataError(f"{folder} needs a folder of images for each class, there or under train/ and val/")
-    labels = {name: label for label, name in enumerate(training)}
+    labels = numbering([*training, *held_out], list(training))
 
     def pictures(classes: dict[str, list[Path]]) -> list[Picture]:
         return [Picture(str(file), labels[name], file) for name, files in classes.items() for file in files]
