@@ -175,6 +175,25 @@ def test_frozen_parameters_stay():
     assert_trains_alike(model, SHAPE)
 
 
+def without_gradient(model, x):
+    with torch.no_grad(), torch.autocast("cpu", enabled=False):
+        features = model.backbone(x)
+    with torch.autocast("cpu", enabled=False):
+        return model.head(features.relu_())
+
+
+def by_inference(model, x):
+    with torch.inference_mode():
+        features = model.backbone(x)
+    return model.head(features.clone())
+
+
+@pytest.mark.parametrize("forward", [without_gradient, by_inference, lambda m, x: m.head(m.backbone(x.data).detach())])
+def test_what_lies_below_a_stopped_gradient_is_frozen(forward):
+    net = assert_trains_alike(Through(forward, backbone=small(), head=nn.Linear(4, 2)), SHAPE)
+    assert keys_of(net)["backbone.0"]["frozen"] == "true"
+
+
 def test_a_shared_parameter_is_one_matrix():
     model = small(nn.Conv2d(4, 4, 1), nn.Tanh(), nn.Conv2d(4, 4, 1))
     model[5].weight = model[3].weight

@@ -12,6 +12,7 @@ torch = pytest.importorskip("torch")
 
 from torch import nn  # noqa: E402
 from torch.nn import functional as fn  # noqa: E402
+from torch.utils.checkpoint import checkpoint  # noqa: E402
 
 from torch_models import Through, assert_trains_alike, randomised, varied  # noqa: E402
 
@@ -245,6 +246,9 @@ def writes_below_a_view(x):
         (lambda x: fn.scaled_dot_product_attention(x, x, x), "no layer does attention"),
         (lambda x: fn.conv2d(x, x), "conv2d in 'parts.0': its 'weight' depends on the input"),
         (lambda x: x * x.detach(), "detach in 'parts.0'"),
+        (lambda x: x * x.data, "detach in 'parts.0': .* 'below.bias', which learns by another way"),
+        (lambda x: setattr(x, "data", x + 1), "cannot trace 'parts.0': .* assigns to a tensor's data"),
+        (lambda x: checkpoint(torch.tanh, x, use_reentrant=True), "no_grad in 'parts.0': .*use_reentrant=False"),
         (lambda x: x * x.max(1, keepdim=True)[1], "max in 'parts.0': .*torch.int64"),
         (lambda x: x + torch.randn_like(x), "randn_like in 'parts.0': it draws random numbers"),
         (lambda x: x if x.sum() > 0 else -x, "cannot trace 'parts.0': what it does depends on a tensor's values"),

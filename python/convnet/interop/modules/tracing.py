@@ -16,6 +16,7 @@ from torch.fx.node import map_arg
 from convnet.errors import ConfigError
 from convnet.interop.fx.nodes import Shape, ancestors, operation, place
 from convnet.interop.modules.restoring import restored
+from convnet.interop.modules.stopping import open_blocks, pass_stops
 from convnet.interop.modules.watching import leaves, watching
 
 Tensors = Mapping[str, Any]
@@ -141,7 +142,6 @@ def trace(model: Any, shape: Shape) -> Trace:
             program = torch.export.export(model, (like.new_zeros(_TRACED_CASES, *shape),), strict=False)
         except Exception as error:  # whatever the model's own code raises
             raise ConfigError(f"with inputs of {shape}, cannot trace {_failure(model, error)}") from error
-    _free_constants(program.graph)
     first_names = {id(tensor): name for name, tensor in tensors.items()}
     every_name = [*model.named_parameters(remove_duplicate=False), *model.named_buffers(remove_duplicate=False)]
     usual = {name: first_names[id(tensor)] for name, tensor in every_name}
@@ -154,7 +154,12 @@ def trace(model: Any, shape: Shape) -> Trace:
     outputs = [nodes[name] for name in program.graph_signature.user_outputs if name in nodes]
     if not outputs:
         raise ConfigError("the model returns no tensor")
-    return Trace(program.graph, outputs[0], weights, dict(program.constants), learners, [*watch.remarks.values()])
+    (end,) = program.graph.find_nodes(op="output")
+    end.args = (outputs[0],)
+    open_blocks(program.graph_module, has_own_gradients="function" in watch.remarks)
+    _free_constants(program.graph)
+    learners -= pass_stops(end.args[0], weights, {usual.get(name, name) for name in watch.reached})
+    return Trace(program.graph, end.args[0], weights, dict(program.constants), learners, [*watch.remarks.values()])
 
 
 class _InEval(torch.nn.Module):  # type: ignore[misc]

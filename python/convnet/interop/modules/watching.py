@@ -41,6 +41,7 @@ class Watch(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         self.remarks: dict[str, str] = {}  # for the user: the first of each kind
+        self.reached: set[str] = set()  # the parameters that get a gradient from the model's first output
         self._calls: list[tuple[str, object, dict[str, float]]] = []
         self._seen: set[Any] = set()
 
@@ -65,10 +66,17 @@ class Watch(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
                     "function",
                     f"training takes the gradient of {name}.forward() in {place(path)}, and not its backward()",
                 )
+        if not self._calls:
+            ends = {id(getattr(step, "variable", None)) for step in _new_steps(leaves(result)[:1], set())}
+            self.reached = {name for name, each in module.named_parameters(remove_duplicate=False) if id(each) in ends}
 
     def __torch_function__(self, function: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if self._calls and function is torch.Tensor.register_hook:
             self.note_hook(f"in {place(self._calls[-1][0])}")
+        if self._calls and function == torch.Tensor.data.__get__:  # which torch.export loses track of
+            return args[0].detach()
+        if self._calls and function == torch.Tensor.data.__set__:
+            raise RuntimeError("it assigns to a tensor's data")
         return function(*args, **(kwargs or {}))
 
 
