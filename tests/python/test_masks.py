@@ -328,3 +328,12 @@ def test_predictions_replace_only_earlier_predictions(command, refused):
     assert Path("set/masks/00.png").read_bytes() == truth
     for _ in range(2):
         command("predict", "run", "set/images", "--output=found")
+
+
+def test_masks_with_two_suffixes_or_a_lossy_one():
+    drawn = write_blobs(count=4, suffix=".png.png")
+    data = convnet.open_data("set", task="segment", held_out=0, image_size=(16, 24))
+    np.testing.assert_array_equal(data.train._arrays[1][:, 0], drawn)
+    write_blobs("lossy/images", "lossy/masks", count=4, suffix=".jpg", draw=lambda mask: 5 * mask)
+    with pytest.warns(UserWarning, match="JPEG changes the values of masks"):
+        convnet.open_data("lossy", task="segment", held_out=0)

@@ -9,6 +9,7 @@ import numpy as np
 
 from convnet.data.cases import Request
 from convnet.data.folder_tree import Folder, counted, plain_text, some_of
+from convnet.data.formats import image_suffixes
 from convnet.data.layouts import account_for, testing_parts, training_parts, unwrapped
 from convnet.data.listing import Files, Listing, split
 from convnet.data.split_names import TESTING, TRAINING, words_of
@@ -54,16 +55,20 @@ def _parts(top: Folder) -> list[_Pair | None]:
 def _paired(root: Folder, pair: _Pair) -> tuple[Files, list[str], list[str]]:
     """With each image's name within its folder, and the files that have no partner."""
     images, masks = pair.images.all_images(), pair.masks.all_images()
+    suffixes = image_suffixes()
     image_start, mask_start = (folder.path.relative_to(root.path) for folder in (pair.images, pair.masks))
 
     def stems(names: list[str], is_marked: bool) -> dict[str, list[str]]:
         found: dict[str, list[str]] = {}
         for name in names:
             stem = plain_text(name).rpartition(".")[0]
-            found.setdefault(_MARK.sub("", stem) if is_marked else stem, []).append(name)
+            if is_marked:
+                stem = _MARK.sub("", stem)
+                stem = stem.rpartition(".")[0] if stem[stem.rfind(".") :].lower() in suffixes else stem
+            found.setdefault(stem, []).append(name)
         return found
 
-    # By the same name, or else by that without words such as _mask.
+    # By the same name, or else by that without words such as _mask and the first suffix of a.jpg.png.
     both = [(stems(images, is_marked), stems(masks, is_marked)) for is_marked in (False, True)]
     by_image, by_mask = max(both, key=lambda sides: len(sides[0].keys() & sides[1].keys()))
     shared = [stem for stem in by_image if stem in by_mask]

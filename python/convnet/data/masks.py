@@ -19,6 +19,7 @@ _LARGEST_NUMBER = 127  # above it, scattered values are shades that were chosen 
 _ASPECT_TOLERANCE = 0.02
 _LEAST_BESIDE_IGNORED = 0.02  # of 255's pixels. Numbers that have fewer may be specks in black and white masks
 _RARE_SHADE = 1e-3  # of all pixels
+_LOSSY = "JPEG changes the values of masks, which PNG keeps"
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,10 @@ def _mask_in(file: Path, by_colour: bool) -> Mask:
             )
         values = np.asarray(picture, np.int32) if picture.mode == "L" else _colour_values(picture)
     return Mask(np.where(values > _LARGEST_NUMBER, WHITE, 0), True) if _has_soft_edges(values) else Mask(values)
+
+
+def _is_jpeg(file: Path) -> bool:
+    return file.suffix.lower() in (".jpg", ".jpeg")
 
 
 def _found(values: Array) -> list[int]:
@@ -120,6 +125,7 @@ class MaskCodes:
         self._codes: dict[int, int] = {}
         self._pixels = np.zeros(MOST_MASK_CLASSES, np.int64)  # of each code
         self._softened: list[Path] = []
+        self._lossy: list[Path] = []
         self._palette: dict[int, tuple[int, Path]] = {}
         self._has_one_beside_white = False
 
@@ -138,10 +144,14 @@ class MaskCodes:
             if has_both and len(self._task.mask_values) == 2:
                 raise DataError(f"{file} holds both 1 and 255; if the 255s do not count, pass --ignore-label 255")
         if len({*self._codes, *found}) > MOST_MASK_CLASSES:
-            raise DataError(f"with {file} the masks hold over {MOST_MASK_CLASSES} values; each must stand for a class")
+            cause = f", and {_LOSSY}" if _is_jpeg(file) else ""
+            raise DataError(
+                f"with {file} the masks hold over {MOST_MASK_CLASSES} values; each must stand for a class{cause}"
+            )
         for value in found:
             self._codes.setdefault(value, len(self._codes))
         self._softened += [file] * mask.is_soft
+        self._lossy += [file] * (_is_jpeg(file) and not mask.is_soft and len(found) > 2)
         self._has_one_beside_white |= has_both
         coded = _looked_up(mask.values, {value: self._codes[value] for value in found})
         self._pixels += np.bincount(coded.ravel(), minlength=MOST_MASK_CLASSES)
@@ -157,6 +167,8 @@ class MaskCodes:
                 f"cut the soft edges of {counted(len(self._softened), 'mask')} at one half: {some_of(self._softened)}",
                 stacklevel=1,
             )
+        if self._lossy:
+            warnings.warn(f"{_LOSSY}, and each value becomes a class: {some_of(self._lossy)}", stacklevel=1)
         classes = _classes_of(task)
         return task, np.array([classes[value] for value in self._codes], np.uint8)
 
