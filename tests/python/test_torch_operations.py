@@ -99,6 +99,7 @@ GROUPS = {
     "arithmetic": [
         lambda x: torch.add(x, x.tanh(), alpha=2) - x.sigmoid() + (1 - x) * 2 + (x - 3) / 4 + 2 / positive(x),
         lambda x: x / positive(x.tanh()) + x * x + torch.maximum(x, x.tanh()) + torch.min(x, -x.sigmoid()),
+        lambda x: torch.max(x, x.relu()) + 2 * torch.minimum(x, -fn.max_pool2d(-x, 3, 1, 1)),  # which have ties
         lambda x: x * x.mean((2, 3), keepdim=True) + x.mean(1, keepdim=True) * x + x * x.mean((1, 2, 3), keepdim=True),
         lambda x: x * x.mean(2, keepdim=True) + x * x.mean(3, keepdim=True) + x * x.mean((1, 2), keepdim=True),
         lambda x: x.mean(2, keepdim=True) * x.mean(3, keepdim=True) + x.mean(1, keepdim=True),

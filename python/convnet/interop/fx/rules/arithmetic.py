@@ -138,8 +138,15 @@ def add_product(at: Site, input: Operand, tensor1: Operand, tensor2: Operand, va
 
 @rule("maximum", "minimum")
 def extreme(at: Site, input: Operand, other: Operand) -> Value:
+    """Equal operands get half the gradient each, but from an eltmax all of it. The maximum of the larger and the
+    smaller gives them twice that, and otherwise the same; so the result is a weighted difference of the two."""
     if not isinstance(input, Value):
         return extreme(at, other, input)
+
+    def larger(first: Value, second: Value) -> Value:
+        return first.held_by(at.add("eltmax", [first.layer, second.layer], first.layer.shape))
+
     sign = -1 if operation(at.node).startswith("min") else 1
-    first, second = _alike(at, linear(at, input, sign), linear(at, _as_data(at, other, input), sign))
-    return linear(at, first.held_by(at.add("eltmax", [first.layer, second.layer], first.layer.shape)), sign)
+    operands = _alike(at, input, _as_data(at, other, input))
+    high, low = (larger(*(linear(at, each, factor) for each in operands)) for factor in (sign, -sign))
+    return weighted_sum(at, high, larger(high, linear(at, low, -1)), (1.5 * sign, -0.5 * sign))
