@@ -193,6 +193,14 @@ def test_operations_hold_in_bf16(group, device):
     assert np.linalg.norm(got - wanted) < 0.05 * np.linalg.norm(wanted)
 
 
+def test_clamp_bounds_infinite_values():
+    torch.manual_seed(0)
+    model = side_by_side([lambda x: x.relu().log().clamp(min=-5), lambda x: x.relu().reciprocal().clamp(-1, 9)])
+    x = varied(SHAPE, 2)
+    outputs = convnet.from_torch(model, SHAPE, device="cpu").logits(x.numpy())
+    np.testing.assert_allclose(outputs, model(x).detach(), atol=1e-3)
+
+
 def kinds_of(net):
     return [node["type"] for node in net._core.graph.nodes()][2:-2]
 

@@ -84,8 +84,8 @@ def _joined(at: Site, kind: str, first: Value, second: Value) -> Value:
 
 
 def _at_least(at: Site, value: Value, bound: float) -> Value:
-    # Shifting round a ReLU would round small values away.
-    return _joined(at, "eltmax", value, constant_like(at, value, bound))
+    # Shifting round a ReLU would round small values away. The value may be infinite, and 0 times that is NaN.
+    return _joined(at, "eltmax", value, constant_like(at, neuron(at, value, "brelu", 1), bound))
 
 
 @rule("clamp", "clip", "clamp_min", "clamp_max")
