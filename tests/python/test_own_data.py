@@ -216,3 +216,9 @@ def test_the_confusion_matrix_counts_the_predictions_and_names_stay_text(command
     expected[[1, 3], 1] += [-1, 1]
     np.testing.assert_array_equal(drawn[0], expected)
     assert "<!-- $\\broken$ -->" in Path("plot-confusion.svg").read_text()
+
+
+def test_a_file_in_the_wrong_place_is_named(command, refused, photos):
+    image = next(Path("photos/val").rglob("*.PNG"))
+    assert "is an image, where a checkpoint or a run's folder belongs" in refused("predict", image, "run")
+    assert "/dev/full: No space left" in command(*train_flags(), "--save-file=run", "--metrics=/dev/full", status=2).err

@@ -11,6 +11,13 @@ from convnet.errors import CheckpointError, CheckpointWarning, DamageError
 
 BEST = "best.safetensors"
 IMPORTED = "model.safetensors"  # as `convnet import` writes it
+# What gets there when arguments are swapped. Any other file may be a pickle of the originals.
+_OTHER_FILES = {
+    **dict.fromkeys((".jpg", ".jpeg", ".png", ".tif", ".tiff", ".webp", ".bmp"), "an image"),
+    **dict.fromkeys((".csv", ".tsv"), "a table"),
+    ".cfg": "a config file",
+    ".onnx": "an exported model",
+}
 
 
 def newest_in(folder: Path) -> Path | None:
@@ -76,5 +83,7 @@ def named_tensors(snapshot: _core.Snapshot) -> dict[str, Array]:
 
 def read_snapshot(file: Path) -> _core.Snapshot:
     if not is_safetensors(file):
+        if kind := _OTHER_FILES.get(file.suffix.lower()):
+            raise CheckpointError(f"{file} is {kind}, where a checkpoint or a run's folder belongs")
         return hooks.read_old_checkpoint(file)
     return _core.Snapshot.read(file)

@@ -64,8 +64,11 @@ class Metrics(Observer):
             if self._streamed:
                 earlier, self._tally = self._tally, Tally.of(self._streamed)
                 row["data_wait"] = round(self._tally.wait_since(earlier), 4)
-            with self._lines.open("a") as file:
-                file.write(json.dumps(row) + "\n")
+            try:
+                with self._lines.open("a") as file:
+                    file.write(json.dumps(row) + "\n")
+            except OSError as error:  # which names no file when the disk is full
+                raise OSError(error.errno, error.strerror, str(self._lines)) from None
         if self._board is not None:
             scalars = {
                 f"{name}/{phase}/{_NUMBER_NAMES[index] if index < len(_NUMBER_NAMES) else index}": number
