@@ -103,7 +103,7 @@ def _inputs_of(data: Data) -> list[Any]:
 
 def images_in(data: Data) -> Any:
     """Input 0, as an array if it is a tensor on the host."""
-    images = next(iter(_inputs_of(data)), None)
+    images: Any = next(iter(_inputs_of(data)), None)
     return host_array(images, "input 0") if str(getattr(images, "device", "")) == "cpu" else images
 
 

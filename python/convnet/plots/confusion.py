@@ -36,7 +36,7 @@ def most_confused(labels: Array, guesses: Array, classes: int) -> Array:
 def draw_confusion(figure: Figure, counts: Array, class_names: list[str], title: str = "") -> None:
     classes = len(counts)
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
-    title = title or score_text(counts.trace(), counts.sum())
+    title = title or score_text(int(counts.trace()), int(counts.sum()))
     axes = figure.add_subplot(title=title, xlabel="predicted class", ylabel="true class")
     picture = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="nearest")
     figure.colorbar(picture, label="share of the true class")
@@ -46,6 +46,6 @@ def draw_confusion(figure: Figure, counts: Array, class_names: list[str], title:
         axes.set_xticks(range(classes), names, rotation=45, ha="right", rotation_mode="anchor")
         axes.set_yticks(range(classes), names)
     if classes <= _MOST_WITH_COUNTS:
-        for row, column in np.argwhere(counts):
+        for row, column in np.argwhere(counts).tolist():
             colour = "white" if shares[row, column] > 0.5 else "black"
             axes.text(column, row, str(counts[row, column]), ha="center", va="center", color=colour, fontsize=8)

@@ -44,7 +44,7 @@ def draw_predictions(figure: Figure, predictions: Predictions, only_errors: bool
         f"{len(chosen)} of {len(candidates)} {'misclassified' if only_errors else 'test'} images; the true class is red"
     )
     grid = figure.add_gridspec(2 * _ROWS, _COLUMNS, height_ratios=[2, 1] * _ROWS)
-    for place, case in enumerate(chosen):
+    for place, case in enumerate(map(int, chosen)):
         row, column = divmod(place, _COLUMNS)
         label = int(predictions.labels[case])
         picture = figure.add_subplot(grid[2 * row, column], title=predictions.name(label))
