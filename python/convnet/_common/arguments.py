@@ -76,7 +76,7 @@ def image_shape(shape: ShapeLike, what: str) -> tuple[int, int, int]:
 
 def pair(value: ShapeLike, what: str, least: int) -> tuple[int, int]:
     """(down, across), from one number or two."""
-    given = list(value) if isinstance(value, Sequence | np.ndarray) and getattr(value, "ndim", 1) else [value, value]
+    given = list(value) if isinstance(value, Sequence | np.ndarray) and np.iterable(value) else [value, value]
     if len(given) != 2:
         raise ConfigError(f"{what} must be one number or two, not {value!r}")
     return whole(given[0], what, least), whole(given[1], what, least)

@@ -147,7 +147,7 @@ def open_data(
     if fit not in (None, *FITS):
         raise ConfigError(f"fit must be one of {', '.join(FITS)}, not {fit!r}")
     channels = None if channels is None else whole(channels, "channels", least=1, most=MOST_CHANNELS)
-    if isinstance(classes, Sequence | Mapping) or np.ndim(classes):
+    if np.iterable(classes):
         classes = [str(name) for name in in_order(classes, "classes")]
     elif classes is not None:
         classes = whole(classes, "classes", least=1, most=arrays.MOST_CLASSES)
