@@ -222,3 +222,11 @@ def test_a_file_in_the_wrong_place_is_named(command, refused, photos):
     image = next(Path("photos/val").rglob("*.PNG"))
     assert "is an image, where a checkpoint or a run's folder belongs" in refused("predict", image, "run")
     assert "/dev/full: No space left" in command(*train_flags(), "--save-file=run", "--metrics=/dev/full", status=2).err
+
+
+def test_a_net_from_python_is_not_tested_on_its_own_set_unawares(command, photos):
+    data = convnet.open_data("photos/train", held_out=0.3)
+    scaled = convnet.Preprocessing(data.shape, mean=data.mean, std=data.std)
+    net = make_net(*classifier("data"), inputs=[data.shape, 1], preprocessing=scaled)
+    net.fit(data.train, validation=data.validation, save_file="run")
+    assert "if it is that set, pass the run's --held-out" in command("test", "run", "--data-path=photos/train").err

@@ -38,8 +38,9 @@ def warn_if_trained_on(settings: Recipe, stored: Recipe, provider: Provider, his
     if provider.has_own_tests or not stored.held_out or not history.train_history or not history.test_history:
         return
     if sum(provider.case_counts) == history.train_history[-1].costs.cases + history.test_history[-1].costs.cases:
+        share = f"--held-out {stored.held_out:g}" if stored.dp_type else "the run's --held-out"  # Python stores none
         warnings.warn(
             f"{settings.data_path} has as many images as the run's own set, and all are tested; if it is that set, "
-            f"pass --held-out {stored.held_out:g} to test only those that it held out",
+            f"pass {share} to test only those that it held out",
             stacklevel=1,
         )

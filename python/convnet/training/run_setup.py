@@ -388,7 +388,7 @@ def _stored_run(arguments: argparse.Namespace, checkpoint: Path) -> Run:
         provider.record = replace(provider.record, scale=record.scale)
     if is_same_data and settings.dp_type == RECOGNISED:
         _check_split(settings, stored, provider, snapshot, record)
-    elif tests_all and settings.dp_type == stored.dp_type == RECOGNISED:
+    elif tests_all and settings.dp_type == RECOGNISED:
         warn_if_trained_on(settings, stored, provider, snapshot.record)
     now = provider.record
     task = now.task if settings.dp_type == RECOGNISED else record.task
