@@ -311,6 +311,11 @@ def test_only_the_first_output_is_kept():
         (nn.Conv2d(3, 4, 6), lambda y: y.flatten(1).softmax(1), np.zeros(4, int)),
         (nn.Conv2d(3, 2, 3), lambda y: y.softmax(1), np.ones((4, 1, 4, 4), int)),
         (nn.Conv2d(3, 1, 3), torch.sigmoid, np.ones((4, 1, 4, 4))),
+        (nn.Sequential(nn.Conv2d(3, 1, 3), nn.Flatten(1, 2)), lambda y: y.sigmoid()[:, None], np.ones((4, 1, 4, 4))),
+        (nn.Sequential(nn.Conv2d(3, 2, 3), nn.Sigmoid(), nn.Upsample(5)), lambda y: y, np.ones((4, 2, 5, 5))),
+        (nn.Sequential(nn.Conv2d(3, 4, 3), nn.Sigmoid(), nn.MaxPool2d(4), nn.Flatten()), lambda y: y, np.eye(4)),
+        (nn.Sequential(nn.Conv2d(3, 4, 3), nn.Softmax(1), nn.AvgPool2d(4), nn.Flatten()), lambda y: y, np.arange(4)),
+        (nn.Sequential(nn.Conv2d(3, 4, 6), nn.LogSoftmax(1), nn.Flatten()), torch.exp, np.arange(4)),
     ],
 )
 def test_the_ending_follows_from_the_output(model, answer, labels):
@@ -345,6 +350,8 @@ def test_any_name_of_a_module_makes_a_layer():
         (small(), (3, 0, 6), {}, "each side of shape"),
         (small(), (1, 3, 6, 6), {}, r"with inputs of \(1, 3, 6, 6\), cannot trace '0'"),
         (nn.LazyLinear(3), 5, {}, "'weight' has no values yet"),
+        (small(classes=1), SHAPE, {"task": "classify"}, "does not suit the task 'classify'"),
+        (small().append(nn.LogSoftmax(1)), SHAPE, {"task": "regress"}, "log_softmax, which does not suit"),
         (nn.Identity(), 5, {}, "computes nothing"),
         (small(), SHAPE, {"task": "segment"}, "4 numbers for each case, which does not suit the task 'segment'"),
     ],

@@ -14,8 +14,8 @@ def from_torch(model: Any, shape: Sequence[int], **options: Any) -> Net:
     """A net with the structure and the weights of a `torch.nn.Module`, under the module's own names.
 
     `shape` is that of one input, such as (3, 224, 224), and `options` are those of `Net`. The net gets labels as its
-    second input, and a cost for its `task`; `logits()` gives the module's outputs. It trains as the module does in
-    `train()` and tests as in `eval()`. The module is not changed.
+    second input, and a cost for its `task`. It trains as the module does in `train()` and tests as in `eval()`.
+    `logits()` gives the module's outputs, before any last softmax or neuron. The module is not changed.
 
     Raises ConfigError, with the module's path and the operation, for what no layers can express; and also if the net's
     outputs are not the module's, which is checked. docs/pytorch.md has the details.

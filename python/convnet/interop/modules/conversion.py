@@ -49,6 +49,8 @@ def _unchecked(model: Any, shape: Shape, task: str | None, goes_back: bool) -> t
     remarks = set_what_learns(structure.translation, structure.traced, tensors_of(structure.model), goes_back)
     remarks += structure.traced.remarks
     ending = ending_for(structure.translation.layers, structure.output, structure.output_shape, task)
+    if structure.ends_in_log_softmax and not ending.has_softmax:
+        raise ConfigError(f"the model ends in a log_softmax, which does not suit the task '{ending.task}'")
     return Conversion(structure, ending), remarks
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.fx import Node
 
 from convnet._common.arguments import Array
 from convnet.errors import ConfigError
@@ -13,6 +14,8 @@ from convnet.interop.fx.layout import as_layer_shape
 from convnet.interop.fx.naming import free_name
 from convnet.interop.fx.nodes import Shape, arguments_of, operation, shape_of
 from convnet.interop.modules.tracing import Tensors, Trace, trace
+
+_KEEPING = {"to", "_to_copy", "contiguous", "clone", "alias", "flatten", "squeeze"}
 
 
 @dataclass(frozen=True)
@@ -61,11 +64,18 @@ def _with_dense_head(translation: Translation) -> Translation:
     return replace(translation, layers=translation.layers | {port.layer: head}, outputs=outputs, bindings=bindings)
 
 
+def _before_log_softmax(end: Node) -> Node | None:
+    """The scores, if the module ends in a log_softmax over its classes, but for casts and views that keep those."""
+    while operation(end) in _KEEPING and shape_of(end)[:2] == shape_of(end.args[0])[:2]:
+        end = end.args[0]
+    is_log = operation(end) == "log_softmax" and arguments_of(end)["dim"] % len(shape_of(end)) == 1
+    return end.args[0] if is_log else None
+
+
 def structure_of(model: Any, shape: Shape) -> Structure:
     traced = trace(model, shape)
-    end = traced.output
-    is_log = operation(end) == "log_softmax" and arguments_of(end)["dim"] % len(shape_of(end)) == 1
-    end = end.args[0] if is_log else end
+    scores = _before_log_softmax(traced.output)
+    end = scores or traced.output
     translator = Translator(traced.graph, traced.weights, draws=True)
     operations = [node for node in traced.graph.nodes if node.op == "call_function"]
     translation = _with_dense_head(translator.translate(operations, [end]))
@@ -74,8 +84,10 @@ def structure_of(model: Any, shape: Shape) -> Structure:
     output, output_shape = translation.outputs[0].layer, translation.outputs[0].shape
     # The channels of the last layer are the classes.
     wanted = as_layer_shape(shape_of(end)[1:])
-    if (*wanted, 1, 1)[:3] != (*output_shape, 1, 1)[:3]:
+    # One map without its dimension, as after squeeze(1), is no sequence with a class for each row.
+    is_one_map = len(shape) == 3 and scores is None and output_shape == (1, *shape_of(end)[1:])
+    if (*wanted, 1, 1)[:3] != (*output_shape, 1, 1)[:3] and not is_one_map:
         name = free_name(["output"], translation.layers)
         translation.layers[name] = {"type": "reshape", "inputs": [output], "shape": list(wanted)}
         output, output_shape = name, wanted
-    return Structure(model, shape, traced, translation, output, output_shape, is_log)
+    return Structure(model, shape, traced, translation, output, output_shape, scores is not None)
