@@ -113,6 +113,14 @@ GROUPS = {
         Through(lambda m, x: last(x) * m.a + x.mean(1).unsqueeze(3) * m.b, a=(4,), b=(6, 1, 4)),
         Through(lambda m, x: torch.addcmul(m.a, m.b, x, value=2) + torch.max(x, m.c), a=(4, 1, 1), b=(5,), c=(4, 1, 1)),
     ],
+    "constants": [
+        lambda x: torch.max(x, torch.zeros_like(x)) + (torch.ones_like(x) - x) * torch.full_like(x, 2),
+        lambda x: torch.zeros_like(x).add_(x).add_(x.tanh()),
+        lambda x: torch.cat([x, x.new_zeros(len(x), 2, 6, 5), x.new_zeros(0)], 1),
+        lambda x: torch.cat([torch.linspace(-1, 1, 5).type_as(x).expand(len(x), 4, 1, 5), x], 2),
+        Through(lambda m, x: x * m.a.expand_as(x) + m.b.repeat(len(x), 1, 1, 1), a=(4, 1, 1), b=(1, 4, 6, 5)),
+        Through(lambda m, x: torch.cat([m.a.expand(len(x), -1, -1), last(x).flatten(1, 2)], 1), a=(1, 1, 4)),
+    ],
     "reductions": [
         lambda x: x.sum(1) + x.mean(1) + x.amax(1) + x.amin(1) + x.max(1)[0] + x.min(dim=1).values,
         lambda x: x.sum(2) + x.amax(2) + x.mean(-2),
@@ -251,6 +259,8 @@ def writes_below_a_view(x):
         (lambda x: x[:, :2].transpose(0, 1), "transpose in 'parts.0': it works across the cases"),
         (lambda x: x[:, :2] + x[:, 0], "add in 'parts.0': it broadcasts the cases"),
         (lambda x: x + torch.arange(len(x)).view(-1, 1, 1, 1), "add in 'parts.0': .* a part for each case"),
+        (lambda x: x + torch.arange(len(x)).view(-1, 1, 1, 1).expand_as(x), "add in 'parts.0': .* a part for each"),
+        (lambda x: x + torch.zeros_like(x[x > 0]).sum(), "gt in 'parts.0': no layer does this"),
         (lambda x: x @ x.transpose(2, 3), "matmul in 'parts.0': both of its matrices"),
         (lambda x: fn.scaled_dot_product_attention(x, x, x), "no layer does attention"),
         (lambda x: fn.conv2d(x, x), "conv2d in 'parts.0': its 'weight' depends on the input"),

@@ -15,7 +15,7 @@ from convnet.interop.modules.tracing import Tensors, Trace
 _VIEWS = {
     *("view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze", "permute", "transpose", "t", "numpy_T"),
     *("slice", "select", "narrow", "split", "split_with_sizes", "chunk", "unbind", "getitem", "flip", "expand"),
-    *("contiguous", "clone", "alias", "to", "_to_copy"),
+    *("repeat", "contiguous", "clone", "alias", "to", "_to_copy"),
 }
 _MOST_NAMED = 3
 

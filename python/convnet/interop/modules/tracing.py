@@ -15,6 +15,7 @@ from torch.fx.node import map_arg
 
 from convnet.errors import ConfigError
 from convnet.interop.fx.nodes import Shape, ancestors, operation, place
+from convnet.interop.modules.constants import free_constants
 from convnet.interop.modules.restoring import restored
 from convnet.interop.modules.stopping import open_blocks, pass_stops
 from convnet.interop.modules.watching import leaves, watching
@@ -110,21 +111,6 @@ class Trace:
         return values[node]
 
 
-def _free_constants(graph: Graph) -> None:
-    """Such as x.new_ones(size), which takes only its type and device from x, and so does not depend on the input."""
-    aten = torch.ops.aten
-    free = {
-        aten.new_ones.default: aten.ones.default,
-        aten.new_zeros.default: aten.zeros.default,
-        aten.new_full.default: aten.full.default,
-    }
-    for node in graph.nodes:
-        if node.op == "call_function" and node.target in free:
-            example = node.meta["val"]
-            node.target, node.args = free[node.target], node.args[1:]
-            node.kwargs = {"dtype": example.dtype, "device": example.device}
-
-
 def trace(model: Any, shape: Shape) -> Trace:
     tensors = tensors_of(model)
     like = next((tensor for tensor in tensors.values() if tensor.is_floating_point()), torch.zeros(()))
@@ -157,7 +143,7 @@ def trace(model: Any, shape: Shape) -> Trace:
     (end,) = program.graph.find_nodes(op="output")
     end.args = (outputs[0],)
     open_blocks(program.graph_module, has_own_gradients="function" in watch.remarks)
-    _free_constants(program.graph)
+    free_constants(program.graph, set(weights))
     learners -= pass_stops(end.args[0], weights, {usual.get(name, name) for name in watch.reached})
     return Trace(program.graph, end.args[0], weights, dict(program.constants), learners, [*watch.remarks.values()])
 

@@ -43,6 +43,13 @@ def _with_static(at: Site, value: Value, kind: str, tensor: Static) -> Value:
     return with_vector(at, value, [axis for axis in range(rank) if sides[axis] > 1], kind, tensor)
 
 
+def for_each_case(at: Site, tensor: Static, like: Value) -> Value:
+    """`like` only lends its cases."""
+    require(len(tensor.shape) == len(like.shape) + 1, "its fixed operand has no dimension for the cases")
+    first = at.add("slice", [shaped(at, like.layer, (like.layer.size,))], (1,), end=1)
+    return _with_static(at, constant_like(at, Value.plain(first, (1,) * len(like.shape)), 0), "bias", tensor)
+
+
 def _as_data(at: Site, operand: Operand, like: Value) -> Value:
     if isinstance(operand, Static):
         return _with_static(at, constant_like(at, like, 1), "scale", operand)

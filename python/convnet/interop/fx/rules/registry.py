@@ -26,8 +26,10 @@ def _checked(function: Callable[..., Any]) -> Rule:
         # An argument that a rule does not name could change the result.
         require(needed <= given.keys() <= parameters.keys(), f"no rule takes the arguments ({', '.join(given)})")
         for name, value in given.items():
-            allowed = get_args(hints[name]) or (hints[name],)
-            for item in value if get_origin(hints[name]) is list and isinstance(value, list | tuple) else [value]:
+            is_list = get_origin(hints[name]) is list
+            hint = get_args(hints[name])[0] if is_list else hints[name]
+            allowed = get_args(hint) or (hint,)
+            for item in value if is_list and isinstance(value, list | tuple) else [value]:
                 if type(item) in _KINDS:
                     require(type(item) in allowed, f"its '{name}' {_KINDS[type(item)]}")
                 else:

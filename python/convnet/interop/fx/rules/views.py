@@ -18,6 +18,7 @@ from convnet.interop.fx.layout import (
     with_side,
 )
 from convnet.interop.fx.nodes import Shape, operation, require, shape_of
+from convnet.interop.fx.rules.arithmetic import for_each_case
 from convnet.interop.fx.rules.registry import rule
 
 
@@ -175,7 +176,14 @@ def split(
 
 
 @rule("cat", "concat", "concatenate")
-def concatenate(at: Site, tensors: list[Value], dim: int) -> Value:
+def concatenate(at: Site, tensors: list[Value | Static], dim: int) -> Value:
+    like = next(part for part in tensors if isinstance(part, Value))
+    require(at.draws or all(isinstance(part, Value) for part in tensors), "one of its tensors is fixed")
+    parts = [part for part in tensors if math.prod(part.shape)]
+    return joined(at, [part if isinstance(part, Value) else for_each_case(at, part, like) for part in parts], dim)
+
+
+def joined(at: Site, tensors: list[Value], dim: int) -> Value:
     if len(tensors) == 1:
         return tensors[0]
     axis = axis_of(tensors[0], dim)
@@ -184,7 +192,8 @@ def concatenate(at: Site, tensors: list[Value], dim: int) -> Value:
     pixels = {layer.shape[1:] for layer in layers}
     stacks = len(pixels) == 1
     shape = (sum(layer.shape[0] if stacks else layer.size for layer in layers), *(pixels.pop() if stacks else ()))
-    return Value(at.add("concat", layers, shape), _result_shape(at), order)
+    sides = with_side(tensors[0].shape, axis, sum(part.shape[axis] for part in tensors))
+    return Value(at.add("concat", layers, shape), sides, order)
 
 
 @rule("stack")
@@ -192,7 +201,7 @@ def stack(at: Site, tensors: list[Value], dim: int) -> Value:
     dim %= len(tensors[0].shape) + 2
     require(dim > 0, "it puts a dimension before the cases")
     shape = with_side(_result_shape(at), dim - 1, 1)
-    return concatenate(at, [reshaped(at, part, shape) for part in tensors], dim)
+    return joined(at, [reshaped(at, part, shape) for part in tensors], dim)
 
 
 def _repeated(at: Site, value: Value, counts: list[int], is_interleaved: bool) -> Value:
@@ -221,5 +230,5 @@ def roll(at: Site, input: Value, shifts: list[int], dims: list[int]) -> Value:
     for shift, dim in zip(shifts, dims or [0], strict=True):
         side = input.shape[axis := axis_of(input, dim)]
         if cut := -shift % side:
-            input = concatenate(at, [narrowed(at, input, axis, cut, side), narrowed(at, input, axis, 0, cut)], dim)
+            input = joined(at, [narrowed(at, input, axis, cut, side), narrowed(at, input, axis, 0, cut)], dim)
     return input
