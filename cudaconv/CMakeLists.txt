@@ -1,11 +1,11 @@
 file(GLOB portable CONFIGURE_DEPENDS *.cu)
-file(GLOB channels_last CONFIGURE_DEPENDS cpu/channels_last/*.cpp)
+file(GLOB cpu CONFIGURE_DEPENDS cpu/*.cpp cpu/channels_last/*.cpp)
 
 convnet_library(cudaconv
-  HOST axis_map.cpp conv.cpp depthwise_fused.cpp image.cpp pool.cpp cpu/conv.cpp cpu/max_pool_rows.cpp cpu/norm_rows.cpp neurons/forms.cpp
-    gpu/gathering_tile.cpp sm80/depthwise_plan.cpp sm90/fprop_plan.cpp sm90/wgrad_plan.cpp ${channels_last}
+  HOST axis_map.cpp conv.cpp depthwise_fused.cpp image.cpp pool.cpp neurons/forms.cpp
+    gpu/gathering_tile.cpp sm80/depthwise_plan.cpp sm90/fprop_plan.cpp sm90/wgrad_plan.cpp ${cpu}
   PORTABLE ${portable}
-  CUDA gpu/banks.cu gpu/groups_apart.cu gpu/norm_tiles.cu simt/backend.cu
+  CUDA gpu/banks.cu gpu/depthwise.cu gpu/groups_apart.cu gpu/norm_tiles.cu simt/backend.cu
   NO_CUDA gpu/absent.cpp simt/absent.cpp)
 
 target_link_libraries(cudaconv PUBLIC nvmatrix)

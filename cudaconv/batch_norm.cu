@@ -142,6 +142,12 @@ struct Forward : Normaliser<T> {
     this->signs[texel] = static_cast<std::uint8_t>(bits);
   }
 
+  const float* prepare_run(const ChannelRun& /*run*/) const { return nullptr; }
+  Sums<double> add_run(const ChannelRun& run, const float* /*prepared*/) const { return run.sums(); }
+  void store_run(const ChannelRun& run, const float* /*prepared*/) const {
+    run.normalise(run.in(this->second), this->neuron.described(), run.in(y), run.in(this->signs));
+  }
+
   NVMATRIX_HD Channel known_channel(int c, bool leads) const {
     if (finisher.means == nullptr) return this->with_moments(c);
     Channel own = this->parameters(c);

@@ -125,6 +125,14 @@ struct Backward : Normaliser<T> {
     store_aligned(dx + texel, addend != nullptr ? sum_of_stored<T>(narrow(grads), others) : narrow(grads));
   }
 
+  const float* prepare_run(const ChannelRun& run) const {
+    return run.grads_before(this->neuron.described(), run.in(this->signs), run.in(this->second));
+  }
+  Sums<double> add_run(const ChannelRun& run, const float* grads) const { return run.grad_sums(grads); }
+  void store_run(const ChannelRun& run, const float* grads) const {
+    run.pull_back(grads, run.in(addend), run.in(residual_grad), run.in(dx));
+  }
+
   NVMATRIX_HD Channel known_channel(int c, bool /*leads*/) const {
     Channel own = channel(c);
     own.mean_grad = corrections.get(0, c);

@@ -42,6 +42,7 @@ const ConvBackend& choose(Context& context, const ConvShape& shape, std::string_
   const std::string_view name = shape.is_depthwise() ? "depthwise" : name_of(backend);
   ++context.counters()[nvmatrix::concat(shape.local ? "local." : "conv.", pass, '.', name)];
   if (!shape.is_depthwise()) return *implementation(backend);
+  if (backend == Backend::kCpu) return *cpu_depthwise_backend();
   return *(backend == Backend::kSm80 || backend == Backend::kSm90 ? sm80::tiled_depthwise_backend()
                                                                   : depthwise_backend());
 }

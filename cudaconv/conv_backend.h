@@ -33,6 +33,7 @@ struct ConvBackend {
 
 // Null if the build left the back end out.
 const ConvBackend* cpu_backend();
+const ConvBackend* cpu_depthwise_backend();
 const ConvBackend* depthwise_backend();
 const ConvBackend* simt_backend();
 const ConvBackend* sm80_backend();

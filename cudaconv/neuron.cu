@@ -1,5 +1,6 @@
 #include "cudaconv/neuron.h"
 
+#include "cudaconv/cpu/neuron_runs.h"
 #include "cudaconv/kernel/neuron_maths.h"
 #include "cudaconv/kernel/sink.h"
 #include "nvmatrix/kernel/launch.h"
@@ -63,6 +64,7 @@ Sink<T> whole_pack_sink(const Output& y) {
 void neuron_forward(Context& context, const Neuron& neuron, const NVMatrix& x, const Output& y) {
   require_images(context, x, flat_shape(x), x, "neuron_forward: x");
   require_output(context, y, flat_shape(x), x, "neuron_forward: y");
+  if (has_neuron_rows(x)) return neuron_rows_forward(neuron, x, y);
   with_float_type(x.dtype(), [&]<class T>() {
     launch(context, x.rows(), pack_count(x), Forward<T>{NeuronMaths<T>(neuron), Ref<T>(x), whole_pack_sink<T>(y)});
   });
@@ -73,6 +75,7 @@ void neuron_backward(Context& context, const Neuron& neuron, const NVMatrix& sav
   require_images(context, dy, flat_shape(dy), dy, "neuron_backward: dy");
   require_images(context, saved, flat_shape(dy), dy, "neuron_backward: the saved values");
   require_output(context, dx, flat_shape(dy), dy, "neuron_backward: dx");
+  if (has_neuron_rows(dy)) return neuron_rows_backward(neuron, saved, dy, dx);
   with_float_type(dy.dtype(), [&]<class T>() {
     launch(context, dy.rows(), pack_count(dy),
            Backward<T>{NeuronMaths<T>(neuron), Ref<T>(saved), Ref<T>(dy), whole_pack_sink<T>(dx)});

@@ -4,9 +4,8 @@
 #include <vector>
 
 #include "cudaconv/conv_backend.h"
-#include "cudaconv/cpu/row_sink.h"
-#include "cudaconv/kernel/bias.h"
-#include "nvmatrix/copy.h"
+#include "cudaconv/cpu/conv_operands.h"
+#include "cudaconv/cpu/rows.h"
 #include "nvmatrix/cpu/blas.h"
 #include "nvmatrix/cpu/parallel.h"
 
@@ -21,22 +20,10 @@ using nvmatrix::cpu::parallel_for;
 constexpr Index kPatchColumns = 256;
 constexpr Index kPatchRows = 192;
 
-// Below this many products, waking the other threads costs more than it saves.
-constexpr double kLeastSharedWork = 2e5;
-
 struct Span {
   Index begin, end;
   Index size() const { return end - begin; }
 };
-
-// No padding lies between the rows, so a run of pixels is a run of columns.
-NVMatrix dense_real(Context& context, const NVMatrix& matrix) {
-  const DType real = real_dtype(matrix.dtype());
-  if (matrix.dtype() == real && matrix.stride() == matrix.cols()) return matrix.view();
-  NVMatrix result = NVMatrix::dense(matrix.rows(), matrix.cols(), real);
-  nvmatrix::copy(context, matrix, result);
-  return result;
-}
 
 // The geometry that the three passes share. R is float or double.
 template <class R>
@@ -53,9 +40,7 @@ class Patches {
   // Calls task(i) for i from 0 to count - 1, in parallel if the layer is large enough.
   template <class Task>
   void for_each(Index count, const Task& task) const {
-    const double products =
-        static_cast<double>(shape_.output.size()) * static_cast<double>(shape_.bank_rows() * cases_);
-    parallel_for(count, products < kLeastSharedWork ? count : 1, [&](Index begin, Index end) {
+    parallel_for(count, is_worth_sharing(shape_, cases_) ? 1 : count, [&](Index begin, Index end) {
       for (Index i = begin; i < end; ++i) task(i);
     });
   }
@@ -90,21 +75,35 @@ class Patches {
             transposed};
   }
 
-  void gather(const R* images, Span channels, Span pixels, std::vector<R>& patches) const {
-    patches.resize(rows(channels) * columns(pixels));
-    visit(channels, pixels, [&](Index patch, Index row) {
-      row < 0 ? std::fill_n(&patches[patch], cases_, R{0})
-              : std::copy_n(images + row * cases_, cases_, &patches[patch]);
+  // Then the images are their own patches.
+  bool is_pointwise() const {
+    const auto same_size = shape_.input.height == shape_.output.height && shape_.input.width == shape_.output.width;
+    return same_size && shape_.kernel == Extent{1, 1} && shape_.stride == Extent{1, 1} &&
+           shape_.padding == Extent{0, 0};
+  }
+
+  // The patches, which lie in `room` if they have to be made.
+  GemmOperand gather(const R* images, Span channels, Span pixels, std::vector<R>& room) const {
+    if (is_pointwise()) {
+      const Index stride = shape_.input.pixels() * cases_;
+      return {images + channels.begin * stride + pixels.begin * cases_, blas_int(stride), false};
+    }
+    room.resize(rows(channels) * columns(pixels));
+    for_each_line(channels, pixels, [&](const Line& line) {
+      R* const patch = &room[line.patch];
+      std::fill(patch, patch + line.inside.begin * cases_, R{0});
+      copy_rows(images + line.row * cases_, shape_.stride.x * cases_, line.inside.size(), cases_,
+                patch + line.inside.begin * cases_, cases_);
+      std::fill(patch + line.inside.end * cases_, patch + line.pixels * cases_, R{0});
     });
+    return {room.data(), blas_int(columns(pixels)), false};
   }
 
   // `sums` holds only these channels.
-  void scatter_add(const std::vector<R>& patches, Span channels, Span pixels, std::vector<R>& sums) const {
-    visit({0, channels.size()}, pixels, [&](Index patch, Index row) {
-      if (row < 0) return;
-      R* __restrict__ target = &sums[row * cases_];
-      const R* __restrict__ source = &patches[patch];
-      for (Index i = 0; i < cases_; ++i) target[i] += source[i];
+  void scatter_add(const std::vector<R>& patches, Span channels, Span pixels, R* sums) const {
+    for_each_line({0, channels.size()}, pixels, [&](const Line& line) {
+      add_rows(patches.data() + line.patch + line.inside.begin * cases_, line.inside.size(), cases_,
+               sums + line.row * cases_, shape_.stride.x * cases_);
     });
   }
 
@@ -115,21 +114,39 @@ class Patches {
   }
 
  private:
-  // Calls visitor(offset in the patches, image row or -1 for padding) for each tap at each pixel.
+  // What one tap of one channel meets along one line of the output.
+  struct Line {
+    Index patch;  // where it starts in the patches
+    Index pixels;
+    Span inside;  // those of them that are not padding
+    Index row;    // of the images, for the first of those
+  };
+
+  // Taps come last to first, so that each pixel of the image meets the output's pixels in their order.
   template <class Visitor>
-  void visit(Span channels, Span pixels, const Visitor& visitor) const {
+  void for_each_line(Span channels, Span pixels, const Visitor& visitor) const {
     const ImageShape& in = shape_.input;
-    for (Index pixel = pixels.begin; pixel < pixels.end; ++pixel) {
-      const Index top = pixel / shape_.output.width * shape_.stride.y - shape_.padding.y;
-      const Index left = pixel % shape_.output.width * shape_.stride.x - shape_.padding.x;
-      const Index bottom = top + Index{shape_.kernel.y} * shape_.dilation.y;
-      const Index right = left + Index{shape_.kernel.x} * shape_.dilation.x;
-      Index patch = (pixel - pixels.begin) * cases_;
-      for (Index channel = channels.begin; channel < channels.end; ++channel) {
-        for (Index y = top; y < bottom; y += shape_.dilation.y) {
-          for (Index x = left; x < right; x += shape_.dilation.x, patch += columns(pixels)) {
-            const bool inside = y >= 0 && y < in.height && x >= 0 && x < in.width;
-            visitor(patch, inside ? (channel * in.height + y) * in.width + x : -1);
+    const Index width = shape_.output.width, stride = shape_.stride.x, tap_step = columns(pixels);
+    for (Index pixel = pixels.begin, count = 0; pixel < pixels.end; pixel += count) {
+      count = std::min(width - pixel % width, pixels.end - pixel);
+      const auto pixels_before = [&](Index distance) {
+        return std::min(ceil_div(std::max<Index>(distance, 0), stride), count);
+      };
+      for (Index across = shape_.kernel.x - 1; across >= 0; --across) {
+        const Index left = pixel % width * stride - shape_.padding.x + across * shape_.dilation.x;
+        const Span columns_inside{pixels_before(-left), pixels_before(in.width - left)};
+        for (Index down = 0; down < shape_.kernel.y; ++down) {
+          const Index y = pixel / width * shape_.stride.y - shape_.padding.y + down * shape_.dilation.y;
+          const bool meets = y >= 0 && y < in.height && columns_inside.size() > 0;
+          Line line{(down * shape_.kernel.x + across) * tap_step + (pixel - pixels.begin) * cases_, count, {0, 0}, 0};
+          if (meets) {
+            line.inside = columns_inside;
+            line.row = (channels.begin * in.height + y) * in.width + left + columns_inside.begin * stride;
+          }
+          for (Index channel = channels.begin; channel < channels.end; ++channel) {
+            visitor(line);
+            line.patch += shape_.kernel.area() * tap_step;
+            line.row += in.pixels();
           }
         }
       }
@@ -156,17 +173,14 @@ void forward(const ConvCall& call, const NVMatrix& x, const NVMatrix& weights, c
       const Index columns = layout.columns(pixels);
       thread_local std::vector<R> patches;
       thread_local std::vector<R> sums;
-      layout.gather(images.data<R>(), channels, pixels, patches);
       sums.resize(shape.group_filters() * columns);
       layout.multiply(shape.group_filters(), columns, shape.bank_rows(),
                       {filters.data<R>() + layout.weight_offset(group, channels, pixels), shape.output.channels, true},
-                      {patches.data(), blas_int(columns), false}, sums.data(), columns, false);
-      R* values = sums.data();
-      for (Index filter = group * shape.group_filters(); filter < (group + 1) * shape.group_filters(); ++filter) {
-        for (Index pixel = pixels.begin; pixel < pixels.end; ++pixel, values += x.cols()) {
-          const Index row = filter * shape.output.pixels() + pixel;
-          sink.store(row, values, biases.get(static_cast<int>(filter), row));
-        }
+                      layout.gather(images.data<R>(), channels, pixels, patches), sums.data(), columns, false);
+      for (Index i = 0; i < shape.group_filters(); ++i) {
+        const Index filter = group * shape.group_filters() + i;
+        store_biased(sink, biases, static_cast<int>(filter), filter * shape.output.pixels() + pixels.begin,
+                     pixels.size(), &sums[i * columns]);
       }
     });
   });
@@ -181,8 +195,8 @@ void input_grad(const ConvCall& call, const NVMatrix& dy, const NVMatrix& weight
     const Patches<R> layout(shape, dy.cols());
     const RowSink<T> sink(dx);
     layout.for_each_channel_run([&](Index group, Span channels) {
-      const Index rows = channels.size() * shape.input.pixels();
-      std::vector<R> sums(rows * dy.cols());
+      const Index pixel_count = shape.input.pixels(), rows = channels.size() * pixel_count;
+      std::vector<R> sums(layout.is_pointwise() ? 0 : rows * dy.cols());
       std::vector<R> patches;
       for (Index run = 0; run < layout.pixel_runs(); ++run) {
         const Span pixels = layout.pixel_run(run);
@@ -191,11 +205,16 @@ void input_grad(const ConvCall& call, const NVMatrix& dy, const NVMatrix& weight
             layout.rows(channels), layout.columns(pixels), shape.group_filters(),
             {filters.data<R>() + layout.weight_offset(group, channels, pixels), shape.output.channels, false},
             layout.outputs(gradients, group, pixels, false), patches.data(), layout.columns(pixels), false);
-        layout.scatter_add(patches, channels, pixels, sums);
+        if (!layout.is_pointwise()) {
+          layout.scatter_add(patches, channels, pixels, sums.data());
+          continue;
+        }
+        for (Index i = 0; i < channels.size(); ++i) {
+          sink.store_rows((channels.begin + i) * pixel_count + pixels.begin, pixels.size(),
+                          &patches[i * layout.columns(pixels)]);
+        }
       }
-      for (Index row = 0; row < rows; ++row) {
-        sink.store(channels.begin * shape.input.pixels() + row, &sums[row * dy.cols()]);
-      }
+      if (!layout.is_pointwise()) sink.store_rows(channels.begin * pixel_count, rows, sums.data());
     });
   });
 }
@@ -212,9 +231,8 @@ void weight_grad(const ConvCall& call, const NVMatrix& x, const NVMatrix& dy, co
       std::vector<R> patches;
       for (Index run = 0; run < layout.pixel_runs(); ++run) {
         const Span pixels = layout.pixel_run(run);
-        layout.gather(images.data<R>(), channels, pixels, patches);
         layout.multiply(layout.rows(channels), shape.group_filters(), layout.columns(pixels),
-                        {patches.data(), blas_int(layout.columns(pixels)), false},
+                        layout.gather(images.data<R>(), channels, pixels, patches),
                         layout.outputs(gradients, group, pixels, true),
                         sums.data<R>() + layout.weight_offset(group, channels, pixels), shape.output.channels,
                         accumulate || (run > 0 && !shape.local));

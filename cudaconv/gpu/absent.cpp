@@ -1,7 +1,10 @@
-// Stands in for norm_tiles.cu in a build without CUDA, where has_norm_tiles() is never true of a matrix.
+// Stands in for the GPU's own kernels in a build without CUDA, where nothing chooses them.
+#include "cudaconv/conv_backend.h"
 #include "cudaconv/gpu/norm_tiles.h"
 
 namespace cudaconv {
+
+const ConvBackend* depthwise_backend() { return nullptr; }
 
 // NOLINTBEGIN(readability-named-parameter)
 void norm_tiles_forward(Context&, const CrossMapNorm&, const NVMatrix&, const Output&) {

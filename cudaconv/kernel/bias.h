@@ -14,6 +14,8 @@ class BiasRef {
       : values_(bias != nullptr ? bias->data<R>() : nullptr),
         per_output_(bias != nullptr && bias->size() != image.channels) {}
 
+  bool is_per_output() const { return per_output_; }
+
   /// The bias of `filter` in the output's `row`.
   NVMATRIX_HD R get(int filter, Index row) const {
     return values_ != nullptr ? values_[per_output_ ? row : filter] : R{0};

@@ -10,6 +10,7 @@
 //   add(channel, held, lanes, sums)     adds the terms of the pack's first lanes
 //   finish(c, sums, channel, leads)     completes the channel; one caller `leads`, and writes what there is to write
 //   stores(), store(channel, held, late, texel)     whether there is a second pass, and that pass
+//   prepare_run(run), add_run(run, prepared), store_run(run, prepared)     the same for a ChannelRun, on the CPU
 #pragma once
 
 #include "cudaconv/gpu/pixel_tiling.h"

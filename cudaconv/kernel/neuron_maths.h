@@ -21,6 +21,8 @@ class NeuronMaths {
   explicit NeuronMaths(const Neuron& neuron)
       : kind_(form_of(neuron.kind).kind), parameters_{static_cast<R>(neuron.a), static_cast<R>(neuron.b)} {}
 
+  Neuron described() const { return {kind_, parameters_.a, parameters_.b}; }
+
   NVMATRIX_HD bool is(Neuron::Kind kind) const { return kind_ == kind; }
 
   template <int kCount>

@@ -5,6 +5,7 @@
 // channels, so the wait ends.
 #pragma once
 
+#include "cudaconv/cpu/batch_norm_runs.h"
 #include "cudaconv/kernel/channel_job.h"
 
 #ifdef __CUDACC__
@@ -17,11 +18,29 @@ namespace cudaconv {
 namespace two_passes {
 
 template <class Job>
+inline constexpr bool kHasRuns = std::is_same_v<typename Job::Element, float>;
+
+template <class Body>
+void for_each_channel(const ChannelPacks& packs, const Body& body) {
+  nvmatrix::cpu::parallel_for(packs.channels, ceil_div(kCallsPerTask, packs.count), [&](Index begin, Index end) {
+    for (int c = static_cast<int>(begin); c < end; ++c) body(c);
+  });
+}
+
+template <class Job>
 void run_on_cpu(const ChannelPacks& packs, const Job& job) {
   using R = Real<typename Job::Element>;
-  nvmatrix::cpu::parallel_for(packs.channels, ceil_div(kCallsPerTask, packs.count), [&](Index begin, Index end) {
-    for (int c = static_cast<int>(begin); c < end; ++c) {
-      auto channel = job.channel(c);
+  for_each_channel(packs, [&](int c) {
+    auto channel = job.channel(c);
+    const auto finish = [&](Sums<double> total) {
+      job.finish(c, {static_cast<R>(total.first), static_cast<R>(total.second)}, channel, true);
+    };
+    if constexpr (kHasRuns<Job>) {
+      const ChannelRun run(packs, c, channel, job.first);
+      const float* const prepared = job.prepare_run(run);
+      finish(job.add_run(run, prepared));
+      if (job.stores()) job.store_run(run, prepared);
+    } else {
       const auto prepared = [&](int index) {
         Held held = load_held(job, packs.texel(c, index));
         job.prepare(channel, held, job.early(packs.texel(c, index)));
@@ -33,10 +52,19 @@ void run_on_cpu(const ChannelPacks& packs, const Job& job) {
         packs.add(job, channel, prepared(i), i, sums);
         total = total + Sums<double>{sums.first, sums.second};
       }
-      job.finish(c, {static_cast<R>(total.first), static_cast<R>(total.second)}, channel, true);
+      finish(total);
       for (int i = 0; job.stores() && i < packs.count; ++i)
         job.store(channel, prepared(i), job.late(packs.texel(c, i)), packs.texel(c, i));
     }
+  });
+}
+
+template <class Job>
+void store_runs(const ChannelPacks& packs, const Job& job) {
+  for_each_channel(packs, [&](int c) {
+    const auto channel = job.known_channel(c, true);
+    const ChannelRun run(packs, c, channel, job.first);
+    job.store_run(run, job.prepare_run(run));
   });
 }
 
@@ -230,6 +258,9 @@ struct OnePass {
 
 template <class Job>
 void run_one_pass(Context& context, const ChannelPacks& packs, const Job& job) {
+  if constexpr (two_passes::kHasRuns<Job>) {
+    if (!context.on_gpu()) return two_passes::store_runs(packs, job);
+  }
   // A small tensor is done soonest by as many threads as it has packs, and the shortest code.
   constexpr Index kPacksThatFillAGpu = Index{1} << 19;
   if constexpr (Job::kIsShort) {

@@ -112,11 +112,13 @@ struct Gelu : Function<T> {
     // 1e-7 and shares its exponential with the gradient.
     if constexpr (std::is_same_v<T, nvmatrix::BFloat16>) {
       const R t = Gelu::quick_inverse(1 + 0.2316419F * std::abs(x));
-      const R series =
+      const R sum =
           t * (0.31938153F + t * (-0.356563782F + t * (1.781477937F + t * (-1.821255978F + t * 1.330274429F))));
-      const R tail = kNormalPeak * series * bell(x);
+      const R tail = kNormalPeak * sum * bell(x);
       return x < 0 ? tail : 1 - tail;
     }
+#else
+    if constexpr (std::is_same_v<R, float>) return series::normal_below(x);
 #endif
     return (1 + std::erf(x * (std::numbers::sqrt2_v<R> / 2))) / 2;
   }

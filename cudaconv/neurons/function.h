@@ -5,6 +5,7 @@
 #pragma once
 
 #include "cudaconv/neurons/forms.h"
+#include "cudaconv/neurons/series.h"
 #include "nvmatrix/kernel/math.h"
 
 namespace cudaconv::neurons {
@@ -28,6 +29,8 @@ struct Function {
       asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * 1.442695F));
       return x;
     }
+#else
+    if constexpr (std::is_same_v<R, float>) return series::exp(x);
 #endif
     return std::exp(x);
   }

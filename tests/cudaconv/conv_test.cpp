@@ -3,6 +3,7 @@
 
 #include <cmath>
 #include <numeric>
+#include <random>
 
 #include "cudaconv/dense_layouts.h"
 #include "cudaconv/flip_weights.h"
@@ -160,6 +161,46 @@ class Conv : public OnTarget {
     });
   }
 
+  void check_epilogues(const Problem& p) {
+    SCOPED_TRACE(nvmatrix::concat(p));
+    Reference want(p, dtype());
+    const NVMatrix bias = upload(context(), want.bias, real());
+    const NVMatrix y = matrix(want.dy), dx = matrix(want.x), mask = matrix(want.x);
+    const NVMatrix dw = upload(context(), want.weights, real());
+    conv_forward(context(), p.shape, matrix(want.x), matrix(want.weights), &bias,
+                 {y, {.accumulate = true, .rectify = true}}, options());
+    conv_input_grad(context(), p.shape, matrix(want.dy), matrix(want.weights), {dx, {.gate = &mask}}, options());
+    conv_weight_grad(context(), p.shape, matrix(want.x), matrix(want.dy), dw, true, options());
+    const NVMatrix both = matrix(want.x);
+    conv_input_grad(context(), p.shape, matrix(want.dy), matrix(want.weights),
+                    {both, {.accumulate = true, .gate = &mask}}, options());
+    for (Index i = 0; i < y.size(); ++i) {
+      want.y.add(i / p.cases, i % p.cases, want.dy.values[i]);
+      want.y.values.values[i] = std::max(want.y.values.values[i], 0.0);
+    }
+    for (Index i = 0; i < dx.size(); ++i) want.dx.values.values[i] *= want.x.values[i] > 0 ? 1 : 0;
+    for (Index i = 0; i < dw.size(); ++i) want.dw.add(i / dw.cols(), i % dw.cols(), want.weights.values[i]);
+    EXPECT_TRUE(matches(context(), y, want.y, 1));  // tensor cores round before they add the old value
+    EXPECT_TRUE(matches(context(), dx, want.dx));
+    EXPECT_TRUE(matches(context(), dw, want.dw));
+    for (Index i = 0; i < dx.size(); ++i) want.dx.add(i / p.cases, i % p.cases, std::max(want.x.values[i], 0.0));
+    EXPECT_TRUE(matches(context(), both, want.dx, 1));
+  }
+
+  void check_biases_for_each_output(const Problem& p) {
+    Reference want(p, dtype());
+    const Grid bias = random_grid(1, p.shape.output.size(), dtype());
+    for (Index i = 0; i < bias.cols * p.cases; ++i) {
+      want.y.add(i / p.cases, i % p.cases, bias(0, i / p.cases) - want.bias(0, i / p.cases / p.shape.output.pixels()));
+    }
+    const NVMatrix biases = upload(context(), bias, real());
+    for (const auto tile : image_tiles({p.shape, p.cases}, {false, false})) {
+      const NVMatrix y = poisoned(context(), bias.cols, p.cases, dtype());
+      conv_forward(context(), p.shape, matrix(want.x), matrix(want.weights), &biases, y, options(tile));
+      ASSERT_TRUE(matches(context(), y, want.y)) << "tile " << tile.value_or(-1);
+    }
+  }
+
   static nvmatrix::Counters expected_counters(const ConvShape& shape, const char* pass) {
     if (shape.is_depthwise()) return {{nvmatrix::concat("conv.", pass, ".depthwise"), 1}};
     nvmatrix::Counters counters;
@@ -272,17 +313,29 @@ TEST_P(Conv, SmallMinibatchesOfWholePacks) {
 }
 
 TEST_P(Conv, SmallBiasesForEachOutput) {
-  const Problem p = problem(33, {5, 5, 9}, 17, {3, 3}, {1, 1}, {1, 1});
-  Reference want(p, dtype());
-  const Grid bias = random_grid(1, p.shape.output.size(), dtype());
-  for (Index i = 0; i < bias.cols * p.cases; ++i) {
-    want.y.add(i / p.cases, i % p.cases, bias(0, i / p.cases) - want.bias(0, i / p.cases / p.shape.output.pixels()));
-  }
-  const NVMatrix biases = upload(context(), bias, real());
-  for (const auto tile : image_tiles({p.shape, p.cases}, {false, false})) {
-    const NVMatrix y = poisoned(context(), bias.cols, p.cases, dtype());
-    conv_forward(context(), p.shape, matrix(want.x), matrix(want.weights), &biases, y, options(tile));
-    ASSERT_TRUE(matches(context(), y, want.y)) << "tile " << tile.value_or(-1);
+  check_biases_for_each_output(problem(33, {5, 5, 9}, 17, {3, 3}, {1, 1}, {1, 1}));
+}
+
+class CpuConv : public Conv {};
+const std::vector<Target> kCpuTypes = {{Backend::kCpu, DType::kFloat64}, {Backend::kCpu, DType::kFloat32}};
+RUN_ON(CpuConv, kCpuTypes);
+
+// Taps are turned into runs of values there, by arithmetic on all of these at once.
+TEST_P(CpuConv, RandomGeometries) {
+  std::mt19937 random(1);
+  const auto from = [&](int least, int most) { return std::uniform_int_distribution(least, most)(random); };
+  for (int i = 0; i < 600; ++i) {
+    const int groups = from(1, 3), channels = groups * from(1, 2), filters = groups * from(1, 2), cases = from(1, 9);
+    const ImageShape input{channels, from(1, 9), from(1, 9)};
+    const auto extent = [&](int least, int most) {
+      return i % 8 == 0 ? Extent{least, least} : Extent{from(least, most), from(least, most)};
+    };
+    const Extent kernel = extent(1, 4), stride = extent(1, 4), padding = extent(0, 5), dilation = extent(1, 3);
+    const Problem p = dilated(cases, input, filters, kernel, stride, padding, dilation, groups);
+    if (p.shape.output.size() == 0) continue;
+    check(p);
+    check_epilogues(p);
+    check_biases_for_each_output(p);
   }
 }
 
@@ -367,28 +420,7 @@ TEST_P(Conv, SmallEpiloguesAddRectifyAndMask) {
   for (const Problem& p :
        {problem(33, {5, 5, 9}, 17, {3, 3}, {1, 1}, {1, 1}), problem(33, {5, 5, 9}, 5, {7, 7}, {1, 1}, {3, 3}, 5),
         as_local(problem(9, {5, 3, 3}, 5, {2, 2}, {1, 1}, {0, 0}))}) {
-    Reference want(p, dtype());
-    const NVMatrix bias = upload(context(), want.bias, real());
-    const NVMatrix y = matrix(want.dy), dx = matrix(want.x), mask = matrix(want.x);
-    const NVMatrix dw = upload(context(), want.weights, real());
-    conv_forward(context(), p.shape, matrix(want.x), matrix(want.weights), &bias,
-                 {y, {.accumulate = true, .rectify = true}}, options());
-    conv_input_grad(context(), p.shape, matrix(want.dy), matrix(want.weights), {dx, {.gate = &mask}}, options());
-    conv_weight_grad(context(), p.shape, matrix(want.x), matrix(want.dy), dw, true, options());
-    const NVMatrix both = matrix(want.x);
-    conv_input_grad(context(), p.shape, matrix(want.dy), matrix(want.weights),
-                    {both, {.accumulate = true, .gate = &mask}}, options());
-    for (Index i = 0; i < y.size(); ++i) {
-      want.y.add(i / p.cases, i % p.cases, want.dy.values[i]);
-      want.y.values.values[i] = std::max(want.y.values.values[i], 0.0);
-    }
-    for (Index i = 0; i < dx.size(); ++i) want.dx.values.values[i] *= want.x.values[i] > 0 ? 1 : 0;
-    for (Index i = 0; i < dw.size(); ++i) want.dw.add(i / dw.cols(), i % dw.cols(), want.weights.values[i]);
-    EXPECT_TRUE(matches(context(), y, want.y, 1));  // tensor cores round before they add the old value
-    EXPECT_TRUE(matches(context(), dx, want.dx));
-    EXPECT_TRUE(matches(context(), dw, want.dw));
-    for (Index i = 0; i < dx.size(); ++i) want.dx.add(i / p.cases, i % p.cases, std::max(want.x.values[i], 0.0));
-    EXPECT_TRUE(matches(context(), both, want.dx, 1));
+    check_epilogues(p);
   }
 }
 

@@ -5,6 +5,7 @@
 #include <numbers>
 
 #include "cudaconv/cpu/channels_last/vector/lanes.h"
+#include "cudaconv/neurons/series.h"
 
 namespace cudaconv::channels_last::vector {
 
@@ -53,19 +54,9 @@ void layer_norm(const PixelRun& run, const float* scales, const float* biases, f
   }
 }
 
-// exp(x) = 2^n * exp(r), with |r| <= log(2) / 2 and Taylor's series for r. It is 0 below -87.7, and infinite over 88.4.
 template <class Isa>
 [[gnu::always_inline]] inline Vector<Isa> exp(Vector<Isa> x) {
-  constexpr float kBias = 127, kRounder = 0x1.8p23F + kBias;  // adding it leaves n + kBias in the lowest bits
-  constexpr float kLogHead = 0x1.62e4p-1F, kLogTail = static_cast<float>(std::numbers::ln2 - kLogHead);
-  constexpr int kFractionBits = 23;
-  x = clamp<Isa>(x, splat<Isa>(-88), splat<Isa>(89));
-  const Vector<Isa> rounded = x * std::numbers::log2e_v<float> + kRounder, n = rounded - kRounder;
-  const Vector<Isa> r = x - n * kLogHead - n * kLogTail;
-  const Vector<Isa> series =
-      1 + r * (1 + r * (1.F / 2 + r * (1.F / 6 + r * (1.F / 24 + r * (1.F / 120 + r * (1.F / 720))))));
-  const auto power = __builtin_bit_cast(typename Isa::Integers, rounded) << kFractionBits;
-  return series * __builtin_bit_cast(Vector<Isa>, power);
+  return neurons::series::exp<Vector<Isa>, typename Isa::Integers>(x);
 }
 
 // Exponentials are taken in a pass of their own, so that one pixel's need not wait for the last one's sum.
@@ -90,17 +81,6 @@ void softmax(const PixelRun& given) {
   }
 }
 
-// Abramowitz and Stegun's 26.2.17, which is within 1e-7.
-template <class Isa>
-[[gnu::always_inline]] inline Vector<Isa> normal_below(Vector<Isa> x) {
-  constexpr float kPeak = std::numbers::inv_sqrtpi_v<float> / std::numbers::sqrt2_v<float>;
-  const Vector<Isa> t = 1 / (1 + 0.2316419F * (x < 0 ? -x : x));
-  const Vector<Isa> series =
-      t * (0.31938153F + t * (-0.356563782F + t * (1.781477937F + t * (-1.821255978F + t * 1.330274429F))));
-  const Vector<Isa> tail = kPeak * series * exp<Isa>(x * x * -0.5F);
-  return x < 0 ? tail : 1 - tail;
-}
-
 template <class Isa, class Function>
 bool map(const PixelRun& given, const Function& function) {
   const PixelRun run = given;
@@ -123,7 +103,8 @@ bool activate(const PixelRun& run, const Neuron& neuron) {
   switch (neuron.kind) {
     case kLogistic: return map<Isa>(run, [](V x) { return 1 / (1 + exp<Isa>(-x)); });
     case kSilu: return map<Isa>(run, [](V x) { return x / (1 + exp<Isa>(-x)); });
-    case kGelu: return map<Isa>(run, [](V x) { return x * normal_below<Isa>(x); });
+    case kGelu:
+      return map<Isa>(run, [](V x) { return x * neurons::series::normal_below<V, typename Isa::Integers>(x); });
     case kGeluTanh: return map<Isa>(run, [](V x) { return x / (1 + exp<Isa>(-x * (kSlope + kCubic * x * x))); });
     case kHardSigmoid: return map<Isa>(run, [&](V x) { return ramp(x) * (1.F / 6); });
     case kHardSwish: return map<Isa>(run, [&](V x) { return x * ramp(x) * (1.F / 6); });

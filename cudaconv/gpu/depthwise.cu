@@ -1,5 +1,5 @@
 // Convolutions in which each filter sees one channel. There is no product of matrices in them, so they are bound by
-// memory, and one thread makes one pack on either device.
+// memory, and one thread makes one pack.
 #include "cudaconv/conv_backend.h"
 #include "cudaconv/gpu/conv_geometry.h"
 #include "cudaconv/gpu/pixel_tiling.h"
