@@ -144,7 +144,8 @@ def flag_facts(action):
     # Older Pythons mark a positional of any number of values as required, though it can be left out.
     yield from [] if action.required and (action.option_strings or action.nargs != "*") else ["optional"]
     yield from [] if action.default in (None, argparse.SUPPRESS) else [f"default={action.default}"]
-    listed = inspect.getclosurevars(action.type).nonlocals.get("choices") if inspect.isfunction(action.type) else None
+    parse = action.type.__self__.parse if inspect.ismethod(action.type) else action.type  # a Flag's own
+    listed = inspect.getclosurevars(parse).nonlocals.get("choices") if inspect.isfunction(parse) else None
     for text in action.choices or listed or (SAMPLE_VALUES if action.nargs != 0 else []):
         with suppress(ValueError, argparse.ArgumentTypeError, convnet.Error):
             value = (action.type or str)(str(text))

@@ -202,7 +202,7 @@ def test_check_grads_fails_where_a_gradient_is_withheld(command):
         (["--inner-size=9"], "exceeds the images' side of 8"),
         (["--save-file=layers.cfg/run"], "cannot save checkpoints in layers.cfg/run"),
         (["--load-file=data"], "data holds no checkpoint"),
-        (["--load-file=layers.cfg"], "cannot read layers.cfg"),
+        (["--load-file=layers.cfg"], "layers.cfg is a config file, where a checkpoint"),
         (["--device=cuda:99"], "cannot use cuda:99"),
     ],
 )

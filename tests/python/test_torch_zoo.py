@@ -208,7 +208,7 @@ def test_describe_gives_the_plan_of_the_net_that_ships(command):
         (["describe", "--layer-def=timm/resnet18", "--data-dims=3072,1"], "takes images"),
         (["describe", "--layer-def=resnet18"], "needs --data-dims"),
         (["import", "resnet18", "net"], "MODEL is timm/NAME or torchvision/NAME"),
-        (["import", "timm/test_vit", "net"], "cannot translate cat in the model's own forward()"),
+        (["import", "timm/test_vit", "net"], "cannot translate permute in 'blocks.0.attn'"),
     ],
 )
 def test_a_mistake_is_named(refused, words, message):

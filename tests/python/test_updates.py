@@ -113,6 +113,7 @@ def test_momentum_acts_once_for_each_update_period():
         ("steps[base=1;factor=10;at=0.5,0.75]", {0.49: 1, 0.5: 0.1, 0.8: 0.01}),
     ],
 )
+@pytest.mark.filterwarnings("ignore:progress is a share of the run")  # past its end, the last rate holds
 def test_schedules(schedule, rates):
     layers = ["a type=fc inputs=data outputs=1 initW=0 initB=0.5 gpu=0", "cost type=cost.sum2 inputs=a"]
     for progress, rate in rates.items():
