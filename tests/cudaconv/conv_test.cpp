@@ -322,7 +322,7 @@ RUN_ON(CpuConv, kCpuTypes);
 
 // Taps are turned into runs of values there, by arithmetic on all of these at once.
 TEST_P(CpuConv, RandomGeometries) {
-  std::mt19937 random(1);
+  std::mt19937 random;  // NOLINT(*-random-generator-seed)
   const auto from = [&](int least, int most) { return std::uniform_int_distribution(least, most)(random); };
   for (int i = 0; i < 600; ++i) {
     const int groups = from(1, 3), channels = groups * from(1, 2), filters = groups * from(1, 2), cases = from(1, 9);

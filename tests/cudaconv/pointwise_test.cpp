@@ -138,6 +138,33 @@ TEST_P(Pointwise, SmallNeuronsHaveKnownValuesAndGradients) {
   }
 }
 
+// They take a series for the exponential, which has a range of its own.
+TEST(CpuNeurons, SmoothOnesInFloat32FollowFloat64FarOutAndShowNan) {
+  using enum Neuron::Kind;
+  Context context(Device::cpu());
+  Grid inputs(81, 101, 0.0);
+  for (Index i = 0; i < std::ssize(inputs.values); ++i) inputs.values[i] = static_cast<double>(i - 4096) / 32;
+  inputs.values.back() = std::nan("");
+  for (const Neuron::Kind kind : {kSilu, kGelu, kGeluTanh, kMish}) {
+    const auto results = [&](DType dtype) {
+      const NVMatrix x = upload(context, inputs, dtype), y = poisoned(context, x.rows(), x.cols(), dtype);
+      const NVMatrix grads = upload(context, Grid(x.rows(), x.cols(), 1.0), dtype);
+      neuron_forward(context, {kind}, x, y);
+      neuron_backward(context, {kind}, x, grads, grads);
+      return std::array{download(context, y).values, download(context, grads).values};
+    };
+    const auto got = results(DType::kFloat32), want = results(DType::kFloat64);
+    for (const int pass : {0, 1}) {
+      EXPECT_TRUE(std::isnan(got.at(pass).back()));
+      for (std::size_t i = 0; i + 1 < inputs.values.size(); ++i) {
+        const double tolerance = 8 * unit_roundoff(DType::kFloat32) * (1 + std::abs(inputs.values[i]));
+        ASSERT_NEAR(got.at(pass)[i], want.at(pass)[i], tolerance)
+            << "kind " << static_cast<int>(kind) << ", pass " << pass << ", at " << inputs.values[i];
+      }
+    }
+  }
+}
+
 TEST_P(Pointwise, SmallReluShowsNan) {
   const NVMatrix y = matrix(Grid(1, 1, 0.0));
   neuron_forward(context(), {Neuron::Kind::kRelu}, matrix(Grid(1, 1, std::nan(""))), y);
