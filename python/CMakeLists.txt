@@ -4,8 +4,7 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m pybind11 --cmakedir
 unset(pybind11_DIR CACHE)  # pip's build environment is in a new place each time
 find_package(pybind11 3.0 CONFIG REQUIRED HINTS ${pybind11_hint})
 
-file(GLOB sources CONFIGURE_DEPENDS bindings/*.cpp)
-pybind11_add_module(_core NO_EXTRAS ${sources})
+pybind11_add_module(_core NO_EXTRAS bindings/all.cpp)
 target_link_libraries(_core PRIVATE convnet)
 target_compile_definitions(_core PRIVATE CONVNET_VERSION="${PROJECT_VERSION}")
 # Nothing reads it. A compiler cache that passes over system headers would take another Python's objects.
