@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import convnet
+from convnet.bench import nets
 from convnet.bench.ceilings import Ceilings
 from convnet.bench.texture import verdict
 from samples import INPUTS, SMALL, classifier, learnable, write
@@ -59,6 +60,18 @@ def test_a_users_net_is_timed_and_profiled(command, device):
         most = (row["us"] + half_digit) / (total - half_digit * len(profile))
         assert 100 * least - half_digit <= row["percent"] <= 100 * most + half_digit
     assert command(*words).out.split()[:4] == ["net", "batch", "ms", "mib"]
+
+
+def test_a_net_whose_rates_end_at_zero_is_timed_with_its_backward_pass(monkeypatch):
+    conv = "conv type=conv inputs=data filters=5 filterSize=3 initW=0.2 epsW=piecewise[base=0.1;at=0,1;factors=1,0]"
+    workload = nets.Workload(
+        write("mine.cfg", "net version=3", *INPUTS, conv, *classifier("conv")), [[3, 6, 5], [1]], 8
+    )
+    prepared = nets.prepare(workload, {"device": "cpu"})
+    monkeypatch.setattr(nets, "prepare", lambda *_: prepared)
+    nets.time_step("mine", workload, {})
+    counters = prepared[0].counters()
+    assert counters["conv.weight_grad.cpu"] == counters["conv.forward.cpu"]
 
 
 def test_a_floor_is_the_longer_of_the_flops_and_the_bytes(command, monkeypatch):

@@ -26,6 +26,9 @@ _MOST_STEPS = 128
 _CPU_STEPS = 2
 _PREDICTIONS = 101
 
+# So late in its schedules, random data does not make a net diverge. At their very end it could have stopped learning.
+_PROGRESS = 1 - 1e-6
+
 
 @dataclass(frozen=True)
 class Workload:
@@ -98,8 +101,7 @@ def time_step(name: str, workload: Workload, options: dict[str, Any]) -> dict[st
     data, times = _core.Dataset(list(arrays), True), []
     for _ in range(_SAMPLES + 2):
         began = time.perf_counter()
-        # At the end of its schedules, where random data does not make a net diverge.
-        net._core.train(data, 1.0)
+        net._core.train(data, _PROGRESS)
         times.append((time.perf_counter() - began) * 1e3 / steps)
     held = _core.allocated_bytes() - before - (0 if net.device == "cpu" else sum(array.nbytes for array in arrays))
     row = {"net": name, "batch": workload.batch, "ms": round(statistics.median(times[2:]), 4), "mib": held >> 20}
