@@ -209,6 +209,14 @@ def test_clamp_bounds_infinite_values():
     np.testing.assert_allclose(outputs, model(x).detach(), atol=1e-3)
 
 
+def test_a_fixed_tensor_beside_infinite_values_stays_finite():
+    torch.manual_seed(0)
+    model = side_by_side([lambda x: torch.cat([(0 * x).log(), x.new_ones(len(x), 2, 6, 5)], 1).tanh()])
+    x = varied(SHAPE, 2)
+    outputs = convnet.from_torch(model, SHAPE, device="cpu").logits(x.numpy())
+    np.testing.assert_allclose(outputs, model(x).detach(), atol=1e-5)
+
+
 def kinds_of(net):
     return [node["type"] for node in net._core.graph.nodes()][2:-2]
 

@@ -38,7 +38,8 @@ def linear(at: Site, value: Value, factor: float, offset: float = 0) -> Value:
 
 
 def constant_like(at: Site, value: Value, number: float) -> Value:
-    return linear(at, value, 0, number)
+    # The value may be infinite, and 0 times that is NaN.
+    return linear(at, neuron(at, value, "brelu", 1), 0, number)
 
 
 @rule(*_PLAIN)
@@ -84,8 +85,8 @@ def _joined(at: Site, kind: str, first: Value, second: Value) -> Value:
 
 
 def _at_least(at: Site, value: Value, bound: float) -> Value:
-    # Shifting round a ReLU would round small values away. The value may be infinite, and 0 times that is NaN.
-    return _joined(at, "eltmax", value, constant_like(at, neuron(at, value, "brelu", 1), bound))
+    # Shifting round a ReLU would round small values away.
+    return _joined(at, "eltmax", value, constant_like(at, value, bound))
 
 
 @rule("clamp", "clip", "clamp_min", "clamp_max")
