@@ -2,18 +2,18 @@
 
     python scripts/compare_steps.py resnet18 resnet50 resnet50@8
 
-A number after @ replaces the net's usual minibatch. On a GPU, the peer first compiles several nets side by side, which
-fills its cache; those runs' times are dropped. The ratio is above 1 where convnet is faster.
+A number after @ replaces the net's usual minibatch. The peer's nets compile side by side, and wait until all are ready.
+The ratio is above 1 where convnet is faster.
 """
 
 import argparse
 import json
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
+import tempfile
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from convnet.bench.nets import NETS, time_step
 
@@ -27,9 +27,26 @@ def net_and_batch(text: str) -> tuple[str, int]:
     return name, int(batch) if batch else NETS[name].batch
 
 
-def time_peer(name: str, batch: int, device: str) -> Any:
-    command = [sys.executable, str(PEER), name, f"--batch={batch}", f"--device={device}"]
-    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+def start_peer(name: str, batch: int, device: str, lock: str) -> "subprocess.Popen[str]":
+    command = [sys.executable, str(PEER), name, f"--batch={batch}", f"--device={device}", f"--lock={lock}"]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+
+def compare(nets: list[tuple[str, int]], device: str) -> None:
+    with ExitStack() as stack:
+        lock = stack.enter_context(tempfile.NamedTemporaryFile()).name
+        peers = [stack.enter_context(start_peer(*net, device, lock)) for net in nets]
+        ready = [peer.stdout is not None and "ready\n" in peer.stdout for peer in peers]
+        for (name, batch), peer, is_ready in zip(nets, peers, ready, strict=True):
+            answer = peer.communicate("\n")[0] if is_ready else ""
+            if peer.wait() != 0:
+                print(f"| `{name}`, {batch} | the peer failed |", flush=True)
+                continue
+            theirs = json.loads(answer)
+            ours = time_step(name, replace(NETS[name], batch=batch), {"device": device})
+            ratio = f"{theirs['ms'] / ours['ms']:.2f}"
+            cells = [f"`{name}`, {batch}", ours["ms"], theirs["ms"], ratio, ours["mib"], theirs["mib"]]
+            print("|", " | ".join(str(cell or "") for cell in cells), "|", flush=True)
 
 
 def main() -> None:
@@ -38,22 +55,9 @@ def main() -> None:
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda", help="on the CPU, the peer is eager")
     parser.add_argument("--jobs", type=int, default=4, help="nets that compile at once, and share the GPU's memory")
     arguments = parser.parse_args()
-    if arguments.device == "cuda":
-        with ThreadPoolExecutor(arguments.jobs) as pool:
-            list(pool.map(lambda net: time_peer(*net, "cuda"), arguments.nets))
     print("| Net, minibatch | ms | PyTorch, ms | Ratio | MiB | PyTorch, MiB |\n|---|--:|--:|--:|--:|--:|")
-    for name, batch in arguments.nets:
-        peer = time_peer(name, batch, arguments.device)
-        ours = time_step(name, replace(NETS[name], batch=batch), {"device": arguments.device})
-        cells = [
-            f"`{name}`, {batch}",
-            ours["ms"],
-            peer["ms"],
-            f"{peer['ms'] / ours['ms']:.2f}",
-            ours["mib"],
-            peer["mib"],
-        ]
-        print("|", " | ".join(str(cell or "") for cell in cells), "|", flush=True)
+    for first in range(0, len(arguments.nets), arguments.jobs):
+        compare(arguments.nets[first : first + arguments.jobs], arguments.device)
 
 
 if __name__ == "__main__":

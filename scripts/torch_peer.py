@@ -14,11 +14,14 @@ The tuned modes pad the three input channels to 4 or 8 where cuDNN runs that fas
 """
 
 import argparse
+import fcntl
 import gc
 import json
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
 
 import torch
 import torch.nn.functional as F  # noqa: N812
@@ -280,13 +283,32 @@ def median_ms(run: Step, repeats: int = 7, steps: int = 20) -> float:
     return statistics.median(times[1:])
 
 
-def measure(name: str, mode: str, batch: int, device: str, predict: bool) -> dict[str, object]:
+@contextmanager
+def taking_turns(lock: Path) -> Iterator[None]:
+    """Has the device to itself except while it compiles, since cuDNN and Triton choose their kernels by timing them.
+    Then it says that it is ready, and waits for a line of input."""
+    with lock.open("w") as file:
+
+        def release(_: object = None) -> None:
+            wait()
+            fcntl.flock(file, fcntl.LOCK_UN)
+
+        fcntl.flock(file, fcntl.LOCK_EX)
+        torch._dynamo.on_compile_start(release)
+        torch._dynamo.on_compile_end(lambda _: fcntl.flock(file, fcntl.LOCK_EX))
+        yield
+        release()
+    input("ready\n")
+
+
+def measure(name: str, mode: str, batch: int, device: str, predict: bool, lock: Path | None) -> dict[str, object]:
     torch.compiler.reset()
     gc.collect()
     start = time.perf_counter()
-    step = make_step(name, mode, batch, device, predict)
-    run = warm_up(step) if mode == "eager" else as_graph(step)
-    startup = time.perf_counter() - start
+    with taking_turns(lock) if lock else nullcontext():
+        step = make_step(name, mode, batch, device, predict)
+        run = warm_up(step) if mode == "eager" else as_graph(step)
+        startup = time.perf_counter() - start
     on_gpu = device == "cuda"
     ms = median_ms(run, steps=20 if on_gpu else 2)
     return {
@@ -308,11 +330,13 @@ def main() -> None:
     parser.add_argument("--batch", type=int, help="minibatch, in place of the net's usual one")
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda", help="cpu runs the eager mode only")
     parser.add_argument("--predict", action="store_true", help="time inference in place of training")
+    parser.add_argument("--lock", type=Path, help="a file by which several of these share a GPU; see compare_steps.py")
     args = parser.parse_args()
     torch.backends.cudnn.benchmark = True
     for name in args.nets:
         for mode in args.modes.split(",") if args.device == "cuda" else ["eager"]:
-            print(json.dumps(measure(name, mode, args.batch or NETS[name][1], args.device, args.predict)), flush=True)
+            row = measure(name, mode, args.batch or NETS[name][1], args.device, args.predict, args.lock)
+            print(json.dumps(row), flush=True)
 
 
 if __name__ == "__main__":
