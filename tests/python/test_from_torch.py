@@ -330,6 +330,7 @@ def test_wrappers_other_types_and_sequences():
     x, model = varied((3, 9), 4), nn.Sequential(nn.ReLU(inplace=True), nn.Conv1d(3, 2, 3), nn.Flatten()).half()
     net = imported(torch.compile(nn.DataParallel(model), backend="eager"), (3, 9))
     assert set(net.state_dict()) == {"1.weights.0", "1.biases"}
+    model.cpu()  # DataParallel has moved it, if there is a GPU
     assert_close_to_scale(net.logits(x[:, :, None].numpy()), outputs_of(copy.deepcopy(model).float(), x), 1e-5)
     net.reset(1)
     convnet.copy_to_torch(net, model)
