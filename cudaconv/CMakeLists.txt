@@ -41,4 +41,5 @@ endfunction()
 
 convnet_backend(sm80 "${CONVNET_SM80_ARCHITECTURES}" backend.cpp depthwise_backend.cpp depthwise_bands.cu
   depthwise_fprop.cu depthwise_grad.cu depthwise_on_packs.cu few_cases_fprop.cu fprop.cu gathering_fprop.cu wgrad.cu)
-convnet_backend(sm90 "${CONVNET_SM90_ARCHITECTURES}" backend.cpp fprop.cu gathering_fprop.cu tensor_maps.cpp wgrad.cu)
+convnet_backend(sm90 "${CONVNET_SM90_ARCHITECTURES}" backend.cpp fprop.cu gathering_fprop.cu gathering_wgrad.cu
+  tensor_maps.cpp wgrad.cu)

@@ -8,9 +8,6 @@ namespace cudaconv::sm80 {
 FpropKernel fprop;
 WgradKernel wgrad;
 
-/// An estimate for an H100, by which sm90 leaves it the layers whose lines would be short.
-double wgrad_cycles(const ConvShape& shape, Index cases, int multiprocessors);
-
 /// fprop() takes it for channel packs.
 FpropKernel gathering_fprop;
 

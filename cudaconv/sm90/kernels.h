@@ -1,7 +1,9 @@
 // The kernels of the sm90 back end: TMA and wgmma, in bfloat16, for any shape.
 #pragma once
 
+#include "cudaconv/gpu/banks.h"
 #include "cudaconv/sm90/fprop_plan.h"
+#include "cudaconv/sm90/wgrad_plan.h"
 
 namespace cudaconv::sm90 {
 
@@ -11,5 +13,9 @@ WgradKernel wgrad;
 /// fprop() takes it for small layers.
 void gathering_fprop(const ConvCall& call, const GatheringTile& tile, const FpropProblem& problem,
                      const FpropOperands& operands, const Output& out);
+
+/// wgrad() takes it where lines would be short or misaligned.
+void gathering_wgrad(const ConvCall& call, const GatheringWgradCut& cut, const NVMatrix& x, const NVMatrix& dy,
+                     const ParameterGrads& grads);
 
 }  // namespace cudaconv::sm90

@@ -5,7 +5,6 @@
 #include "cudaconv/gpu/banks.h"
 #include "cudaconv/gpu/conv_geometry.h"
 #include "cudaconv/gpu/pixel_tiling.h"
-#include "cudaconv/sm80/kernels.h"
 #include "cudaconv/sm90/kernels.h"
 #include "cudaconv/sm90/merged_rows.h"
 #include "cudaconv/sm90/ptx/shared.cuh"
@@ -305,9 +304,7 @@ void wgrad(const ConvCall& call, const NVMatrix& x, const NVMatrix& dy, const NV
   const int multiprocessors = nvmatrix::gpu_info(x.device()).multiprocessors;
   const WgradPlan plan =
       choose(wgrad_plans(call.shape, x.cols(), is_whole(x) && is_whole(dy), multiprocessors), call.tile);
-  if (!call.tile && x.cols() % kLineLength != 0 &&
-      sm80::wgrad_cycles(call.shape, x.cols(), multiprocessors) < plan.cycles)
-    return sm80::wgrad(call, x, dy, dw, db, accumulate);
+  if (plan.gathers) return gathering_wgrad(call, *plan.gathers, x, dy, {dw, db, accumulate});
   if (plan.merges_rows && !x.is_dense())
     launch(call.context, 1, x.rows() + dy.rows(), ZeroPadding{Ref<BFloat16>(x), Ref<BFloat16>(dy), x.rows()});
   const auto merged = plan.merges_rows ? MergedRows::of(call.shape, x.cols()) : std::nullopt;

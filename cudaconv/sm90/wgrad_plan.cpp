@@ -1,14 +1,17 @@
 #include "cudaconv/sm90/wgrad_plan.h"
 
 #include <cmath>
+#include <utility>
 
 #include "cudaconv/gpu/pixel_tiling.h"
 #include "cudaconv/sm90/merged_rows.h"
-
 namespace cudaconv::sm90 {
 namespace {
 
 using nvmatrix::ceil_div;
+
+constexpr int kPackCases = 8;
+constexpr int kStepPacks = kLineLength / kPackCases;
 
 // Cycles, fitted to an H100 with tests/tuning/time_sm90_plans.cpp.
 constexpr double kPerLaunch = 2900;
@@ -24,6 +27,7 @@ constexpr double kLatency = 3000;
 constexpr double kPerPaddedRow = 0.012;
 constexpr double kSplitRows = 1.25;  // factors; see splits_sectors()
 constexpr double kSplitShortRows = 2;
+constexpr double kShortLastLine = 1.1;
 constexpr double kPerBankSum = 1100;
 constexpr double kPerBankByte = 0.00052;
 // With every multiprocessor busy the card is at its power limit, so all the work counts, wherever it runs.
@@ -31,6 +35,13 @@ constexpr double kPowerPerSliceColumn = 0.12;
 constexpr double kPowerPerSlice = 5.7;
 constexpr double kPowerPerLine = 0.2;
 constexpr double kPerMemoryByte = 0.078;
+
+// Of adding up the parts' banks.
+double bank_cycles(const ConvShape& shape, Index parts) {
+  if (shape.local || parts == 1) return 0;
+  return kPerBankSum +
+         4.0 * static_cast<double>((parts + 1) * shape.bank_rows() * shape.output.channels) * kPerBankByte;
+}
 
 // Each box that is worth trying, and whether it slides.
 std::vector<std::pair<TapBox, bool>> tap_boxes(const ConvShape& shape) {
@@ -139,9 +150,7 @@ class Planner {
     const double memory =
         2.0 * static_cast<double>(cases_ * (shape_.input.size() + shape_.output.size())) * kPerMemoryByte;
     const double sums = kPerLaunch + overlapped({longest, power / blocks_, memory / blocks_});
-    if (shape_.local || parts.count() == 1) return sums;
-    const double bank_bytes = 4.0 * static_cast<double>(shape_.bank_rows()) * shape_.output.channels;
-    return sums + kPerBankSum + (parts.count() + 1) * bank_bytes * kPerBankByte;
+    return sums + bank_cycles(shape_, parts.count());
   }
 
   const ConvShape& shape_;
@@ -153,9 +162,52 @@ class Planner {
   int slab_cases_;
 };
 
+// The time of the kernel that gathers is that of its loads.
+double gathering_cycles(const ConvShape& shape, Index cases, const GatheringWgradTile& tile, Index tiles, Index parts,
+                        int multiprocessors) {
+  constexpr double kPerGatheringLaunch = 1750;
+  constexpr double kPerBlock = 3800;
+  constexpr double kPerResult = 0.143;
+  constexpr double kPerGatheredLine = 2.8;
+  constexpr double kPerPiece = 0.6;  // into which a stride breaks a line of images
+  constexpr double kSplitPacks = 1.3;
+  const Index packs = ceil_div(cases, kPackCases);
+  const double pieces = 1 + (shape.stride.x > 1 ? (kStepPacks - 1.0) / static_cast<double>(packs) : 0);
+  const double step = ((tile.rows + tile.columns) * kPerGatheredLine + tile.columns * pieces * kPerPiece) *
+                      (splits_sectors(cases) ? kSplitPacks : 1);
+  const auto steps = static_cast<double>(ceil_div(shape.output.pixels() * packs, parts * kStepPacks));
+  const auto waves = static_cast<double>(ceil_div(tiles * parts, multiprocessors));
+  const double memory = 2.0 * static_cast<double>(FpropProblem{shape, cases}.values_moved()) * kPerMemoryByte;
+  return kPerGatheringLaunch + waves * (kPerBlock + tile.rows * tile.columns * kPerResult) +
+         overlapped({waves * steps * step, memory / multiprocessors}) + bank_cycles(shape, parts);
+}
+
+void add_gathering_plans(const ConvShape& shape, Index cases, int multiprocessors, std::vector<WgradPlan>& plans) {
+  const Index steps = ceil_div(shape.output.pixels() * ceil_div(cases, kPackCases), kStepPacks);
+  for (int index = 0; index < std::ssize(kGatheringWgradTiles); ++index) {
+    const GatheringWgradTile& tile = kGatheringWgradTiles.at(index);
+    const Index tiles =
+        Index{shape.groups} * ceil_div(shape.group_filters(), tile.rows) * ceil_div(shape.bank_rows(), tile.columns);
+    Index last = 0;
+    for (const int blocks : {multiprocessors / 2, multiprocessors, 2 * multiprocessors}) {
+      const Index parts = shape.local ? shape.output.pixels() : std::clamp<Index>(blocks / tiles, 1, steps);
+      if (std::exchange(last, parts) == parts) continue;
+      plans.push_back({.filter_boxes = 0,
+                       .tap_boxes = 0,
+                       .box = {},
+                       .gathers = GatheringWgradCut{index, parts},
+                       .cycles = gathering_cycles(shape, cases, tile, tiles, parts, multiprocessors)});
+    }
+  }
+}
+
 }  // namespace
 
 std::ostream& operator<<(std::ostream& out, const WgradPlan& plan) {
+  if (plan.gathers) {
+    const GatheringWgradTile& tile = kGatheringWgradTiles.at(plan.gathers->tile);
+    return out << "gathers rows=" << tile.rows << " columns=" << tile.columns << " parts=" << plan.gathers->parts;
+  }
   return out << "filter_boxes=" << plan.filter_boxes << " tap_boxes=" << plan.tap_boxes << " slides=" << plan.slides
              << " merges=" << plan.merges_rows << " taps=" << plan.box.taps.area() << " channels=" << plan.box.channels
              << " run=" << plan.run_length << " tiles=" << plan.tiles << " parts=" << plan.parts.full
@@ -165,8 +217,9 @@ std::ostream& operator<<(std::ostream& out, const WgradPlan& plan) {
 std::vector<WgradPlan> wgrad_plans(const ConvShape& shape, Index cases, bool may_merge, int multiprocessors) {
   std::vector<WgradPlan> plans;
   Planner(shape, cases, straddle(cases, kLineLength), multiprocessors).add_all(false, plans);
+  const double split = cases < kLineLength ? kSplitShortRows : kSplitRows;
   for (WgradPlan& plan : plans)
-    plan.cycles *= splits_sectors(cases) ? (cases < kLineLength ? kSplitShortRows : kSplitRows) : 1;
+    plan.cycles *= splits_sectors(cases) ? split : cases % kLineLength != 0 ? kShortLastLine : 1;
   if (const auto rows = may_merge ? MergedRows::of(shape, cases) : std::nullopt) {
     const FpropProblem merged = rows->problem();
     const std::size_t first = plans.size();
@@ -175,6 +228,7 @@ std::vector<WgradPlan> wgrad_plans(const ConvShape& shape, Index cases, bool may
     for (std::size_t i = first; cases % 8 != 0 && i < plans.size(); ++i)
       plans[i].cycles += kPerLaunch + padded_rows * kPerPaddedRow;
   }
+  if (cases % kLineLength != 0) add_gathering_plans(shape, cases, multiprocessors, plans);
   return plans;
 }
 

@@ -5,6 +5,7 @@
 // slab of cases; a step is one pixel. To fill the GPU the depth is cut into parts, each with a bank for its sums.
 #pragma once
 
+#include <array>
 #include <ostream>
 #include <vector>
 
@@ -29,6 +30,22 @@ struct DepthParts {
   constexpr int count() const { return full + (runs > shared_runs ? 1 : 0); }
 };
 
+/// Of the kernel that gathers single packs. A step is one line of each row and column.
+struct GatheringWgradTile {
+  int rows, columns;
+
+  constexpr int stage_bytes() const { return (rows + columns) * kLineBytes; }
+  constexpr int stages() const { return std::min(6, kBoxSpace / stage_bytes()); }
+};
+
+inline constexpr std::array<GatheringWgradTile, 5> kGatheringWgradTiles{
+    {{128, 256}, {128, 192}, {128, 128}, {128, 64}, {64, 192}}};
+
+struct GatheringWgradCut {
+  int tile;  // in kGatheringWgradTiles
+  Index parts;
+};
+
 struct WgradPlan {
   int filter_boxes;
   int tap_boxes;  // this or the one before is 1
@@ -40,6 +57,9 @@ struct WgradPlan {
 
   /// The other members are then for MergedRows::problem().
   bool merges_rows = false;
+
+  /// If it is set, only the cycles are too.
+  std::optional<GatheringWgradCut> gathers{};
 
   // What follows from these and the problem.
   int slab_cases = 0;
