@@ -93,11 +93,12 @@ struct Forward : Normaliser<T> {
     return this->second != nullptr ? load_aligned<Texel>(this->second + texel) : Texel{};
   }
 
-  NVMATRIX_HD void add(const Channel& channel, const Held& held, int lanes, Sums<R>& sums) const {
-    const Pack<T> values = widen<T>(held.first);
+  NVMATRIX_HD void add(const Channel& channel, const Held& held, int index, Sums<R>& sums) const {
+    Pack<T> shifts;
+    for (R& shift : shifts.lane) shift = channel.mean;
+    const Pack<T> values = widen<T>(this->padding.blanked(index, held.first, narrow(shifts)));
     NVMATRIX_UNROLL
     for (int i = 0; i < kLanes<T>; ++i) {
-      if (i >= lanes) continue;
       sums.first += values[i] - channel.mean;
       sums.second += (values[i] - channel.mean) * (values[i] - channel.mean);
     }
@@ -112,21 +113,22 @@ struct Forward : Normaliser<T> {
     }
   }
 
-  NVMATRIX_HD void store(const Channel& channel, const Held& held, const Texel& residual, Index texel) const {
+  NVMATRIX_HD void store(const Channel& channel, const Held& held, const Texel& residual, int index,
+                         Index texel) const {
     Pack<T> values = channel.normalised(widen<T>(held.first));
     if constexpr (kClamps) {
       Texel result = narrow(values);
       NVMATRIX_UNROLL
       for (int i = 0; i < 4; ++i) result.word[i] = add_pairs(result.word[i], residual.word[i]);
-      result = this->clamp.apply(result);
+      result = this->padding.blanked(index, this->clamp.apply(result));
       store_aligned(y + texel, result);
       if (this->signs != nullptr) this->signs[texel] = static_cast<std::uint8_t>(signs_of(result));
     } else {
-      store_any(values, residual, texel);
+      store_any(values, residual, index, texel);
     }
   }
 
-  NVMATRIX_HD void store_any(Pack<T> values, const Texel& residual, Index texel) const {
+  NVMATRIX_HD void store_any(Pack<T> values, const Texel& residual, int index, Index texel) const {
     if (this->second != nullptr) {
       values = rounded(values);
       const Pack<T> others = widen<T>(residual);
@@ -134,7 +136,7 @@ struct Forward : Normaliser<T> {
       for (int i = 0; i < kLanes<T>; ++i) values[i] += others[i];
     }
     if (!this->neuron.is(Neuron::Kind::kIdent)) this->neuron.apply_fused(values);
-    store_aligned(y + texel, narrow(values));
+    store_aligned(y + texel, this->padding.blanked(index, narrow(values)));
     if (this->signs == nullptr) return;
     unsigned bits = 0;
     NVMATRIX_UNROLL

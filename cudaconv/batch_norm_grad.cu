@@ -95,12 +95,11 @@ struct Backward : Normaliser<T> {
     held.second = narrow(grads);
   }
 
-  NVMATRIX_HD void add(const Channel& channel, const Held& held, int lanes, Sums<R>& sums) const {
-    const Pack<T> values = widen<T>(held.first);
-    const Pack<T> grads = widen<T>(held.second);
+  NVMATRIX_HD void add(const Channel& channel, const Held& held, int index, Sums<R>& sums) const {
+    const Pack<T> values = widen<T>(this->padding.blanked(index, held.first));
+    const Pack<T> grads = widen<T>(this->padding.blanked(index, held.second));
     NVMATRIX_UNROLL
     for (int i = 0; i < kLanes<T>; ++i) {
-      if (i >= lanes) continue;
       sums.first += grads[i];
       sums.second += grads[i] * (values[i] - channel.mean);
     }
@@ -116,13 +115,14 @@ struct Backward : Normaliser<T> {
     }
   }
 
-  NVMATRIX_HD void store(const Channel& channel, const Held& held, const Texel& others, Index texel) const {
+  NVMATRIX_HD void store(const Channel& channel, const Held& held, const Texel& others, int index, Index texel) const {
     const Pack<T> values = widen<T>(held.first);
     Pack<T> grads = widen<T>(held.second);
-    if (residual_grad != nullptr) store_aligned(residual_grad + texel, held.second);
+    if (residual_grad != nullptr) store_aligned(residual_grad + texel, this->padding.blanked(index, held.second));
     if (dx == nullptr) return;
     channel.pull_back(values, grads);
-    store_aligned(dx + texel, addend != nullptr ? sum_of_stored<T>(narrow(grads), others) : narrow(grads));
+    store_aligned(dx + texel, this->padding.blanked(
+                                  index, addend != nullptr ? sum_of_stored<T>(narrow(grads), others) : narrow(grads)));
   }
 
   const float* prepare_run(const ChannelRun& run) const {

@@ -2,6 +2,7 @@
 
 #include "cudaconv/kernel/normalising.h"
 #include "cudaconv/kernel/packed_pool.h"
+#include "cudaconv/kernel/padding.h"
 #include "cudaconv/whole_images.h"
 #include "nvmatrix/kernel/reader.h"
 
@@ -24,6 +25,7 @@ struct NormGrad {
   RestrictReader x;
   Texel* dx;
   Index packs;
+  Padding padding;
 
   NVMATRIX_HD NormalisingRef::Channel channel(int c) const {
     NormalisingRef::Channel own = norm.channel(c);
@@ -39,7 +41,7 @@ struct NormGrad {
     const Pack<BFloat16> values = widen<BFloat16>(stored);
     Pack<BFloat16> grads = widen<BFloat16>(norm.clamp().pull_back(narrow(own.normalised(values)), narrow(pooled)));
     own.pull_back(values, grads);
-    store_aligned(dx + row * packs + pack, narrow(grads));
+    store_aligned(dx + row * packs + pack, padding.blanked(static_cast<int>(pack), narrow(grads)));
   }
 };
 
@@ -82,8 +84,8 @@ void pool_and_norm_backward(Context& context, const PoolShape& shape, const Norm
   require_whole_images(context, dx, shape.input, x, "a pool before a batch norm: dx");
   norm.require(context, shape.input.channels, x.dtype());
   nvmatrix::require(context, corrections, 2, shape.input.channels, DType::kFloat32, "the corrections");
-  const NormGrad writer{NormalisingRef(&norm), Ref<float>(corrections), RestrictReader(x),
-                        static_cast<Texel*>(dx.bytes()), pack_count(x)};
+  const NormGrad writer{NormalisingRef(&norm),           Ref<float>(corrections), RestrictReader(x),
+                        static_cast<Texel*>(dx.bytes()), pack_count(x),           Padding(x)};
   shape.window.x == 2 ? launch_packed_backward<2>(context, shape, pack_count(x), RestrictReader(dy), &argmax, writer)
                       : launch_packed_backward<3>(context, shape, pack_count(x), RestrictReader(dy), &argmax, writer);
 }

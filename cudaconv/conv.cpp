@@ -101,7 +101,8 @@ void run_with_long_epilogue(Context& context, const FpropProblem& problem, const
   if (epilogue.sums != nullptr)
     nvmatrix::require(context, *epilogue.sums, target.channels, Index{2} * kConvSumParts, DType::kFloat32, "the sums");
   if (epilogue.signs != nullptr)
-    nvmatrix::require(context, *epilogue.signs, 1, target.size() * images.cols() / 8, DType::kUInt8, "the signs");
+    nvmatrix::require(context, *epilogue.signs, 1, target.size() * nvmatrix::ceil_div(images.cols(), 8), DType::kUInt8,
+                      "the signs");
   if (epilogue.neuron_inputs != nullptr)
     require_whole_images(context, *epilogue.neuron_inputs, target, images, "the neuron's inputs");
   const bool spoils_neuron = epilogue.neuron.kind != Neuron::Kind::kIdent &&
@@ -112,7 +113,7 @@ void run_with_long_epilogue(Context& context, const FpropProblem& problem, const
                        (operands.bias != nullptr && (epilogue.sums != nullptr || epilogue.normalise != nullptr)) ||
                        (epilogue.normalise != nullptr && epilogue.normalise->neuron.kind != Neuron::Kind::kIdent) ||
                        (epilogue.sums != nullptr && !(epilogue.sums->is_dense() && epilogue.sums->is_aligned())) ||
-                       (epilogue.signs != nullptr && !(can_take_signs(images.cols()) && epilogue.signs->is_aligned()));
+                       (epilogue.signs != nullptr && !epilogue.signs->takes_whole_packs());
   const bool may_skip = problem.backward && reaches_few_pixels(problem.shape) && out.epilogue.accumulate;
   if (clashes || (epilogue.only_where_reached && !may_skip))
     throw OperandError("a convolution of ", images, " cannot have this epilogue");

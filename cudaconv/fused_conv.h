@@ -51,11 +51,8 @@ inline bool has_long_epilogue(Backend backend, const ConvShape& shape) {
   return has_tensor_cores(backend) && !shape.is_depthwise() && !shape.local;
 }
 
-/// Whether the kernel for few cases is the faster on every layer. It takes no sums and no pool.
+/// Whether the kernel for few cases is the faster on every layer. It takes no sums, signs or pool.
 inline bool has_few_cases(Index cases) { return cases <= 4; }
-
-/// The kernel moves signs a word at a time.
-inline bool can_take_signs(Index cases) { return cases % 32 == 0; }
 
 void fused_conv_forward(Context& context, const ConvShape& shape, const NVMatrix& x, const NVMatrix& weights,
                         const NVMatrix* bias, const Output& y, const LongEpilogue& epilogue,

@@ -1,5 +1,6 @@
 #include "convnet/fusion/fuse.h"
 
+#include "convnet/fusion/padding.h"
 #include "convnet/fusion/rules.h"
 
 namespace convnet {
@@ -79,6 +80,7 @@ void fuse(Program& program, Fusion fusion, Backend backend) {
     }
   }
   rewriter.finish();
+  if (fusion >= kReordering && rewriter.has_tensor_cores()) take_padding_as_cases(program);
 }
 
 }  // namespace convnet

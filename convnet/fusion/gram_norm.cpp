@@ -20,7 +20,7 @@ constexpr Index kLeastValuesPerWeight = 48;
 
 bool pays(Rewriter& program, const op::ConvFprop& conv) {
   const cudaconv::ConvShape& shape = conv.shape;
-  const Index count = shape.output.pixels() * program.tensors()[conv.x].cols;
+  const Index count = shape.output.pixels() * NVMatrix::padded_stride(program.tensors()[conv.x].cols, DType::kBFloat16);
   return has_long_epilogue(program.backend(), shape) && shape.groups == 1 && shape.kernel == Extent{1, 1} &&
          shape.stride == Extent{1, 1} && shape.padding == Extent{0, 0} && shape.output.height == shape.input.height &&
          shape.output.width == shape.input.width && !conv.bias && conv.y.is_plain() &&

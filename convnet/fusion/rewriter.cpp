@@ -97,11 +97,8 @@ bool Rewriter::can_share(Position op, Tensor a, Tensor b) const {
 }
 
 void Rewriter::replace(Position op, Op value) {
-  value.label = std::move(op->label);
-  value.node = op->node;
-  value.stream = op->stream;
   withdraw(op);
-  static_cast<Op&>(*op) = std::move(value);
+  op->assign(std::move(value));
   enter(op);
 }
 

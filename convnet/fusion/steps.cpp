@@ -70,7 +70,7 @@ bool mask_by_signs(Rewriter& program, Position op) {
   const std::optional<Position> source = program.sole_source(op, pointwise->x);
   const Result* own = open_result(program, source, pointwise->x, {step::SignMask{}});
   const std::optional<Position> relu = program.writer(op, grad->saved);
-  if (!source || own == nullptr || !own->accumulate || !cudaconv::can_take_signs(program.tensors()[*own].cols))
+  if (!source || own == nullptr || !own->accumulate || cudaconv::has_few_cases(program.tensors()[*own].cols))
     return false;
   const std::optional<Result> rectified = relu ? with_signs(program, *relu, grad->saved) : std::nullopt;
   if (!relu || !rectified || !program.tensors().same(*rectified, grad->saved) || (*relu)->order >= (*source)->order)

@@ -45,6 +45,14 @@ class Op {
     return typeid(held) == typeid(Holder<Value>) ? &static_cast<const Holder<Value>&>(held).value : nullptr;
   }
 
+  template <class... Values>
+  bool is_any_of() const {
+    return ((as<Values>() != nullptr) || ...);
+  }
+
+  /// It keeps its place in the step.
+  void assign(Op other) { value_ = std::move(other.value_); }
+
   std::string_view name() const { return value_->traits().name; }
   bool reads_textures() const { return value_->traits().reads_textures; }
   bool reads_narrow_textures() const { return value_->traits().reads_narrow_textures; }

@@ -24,6 +24,12 @@ Tensor Tensors::add_view(Tensor parent, Index first_row, Index rows) {
   return view;
 }
 
+Tensor Tensors::add_view_with_padding(Tensor parent) {
+  const Tensor view = add_view(parent, 0, (*this)[parent].rows);
+  infos_.back().shows_padding = true;
+  return view;
+}
+
 void Tensors::nest(Tensor root, Tensor parent, Index first_row) {
   infos_.at(root.id).parent = parent;
   infos_.at(root.id).first_row = first_row;

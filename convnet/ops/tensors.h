@@ -23,6 +23,8 @@ struct TensorInfo {
   Tensor parent{};
   Index first_row = 0;
 
+  bool shows_padding = false;  // a view in the arena, whose matrix has the padding as further columns
+
   Index bytes() const { return rows * cols * size_of(dtype); }
 };
 
@@ -45,6 +47,8 @@ class Tensors {
 
   Tensor add_like(Tensor model);
   Tensor add_view(Tensor parent, Index first_row, Index rows);
+
+  Tensor add_view_with_padding(Tensor parent);
 
   /// Makes a root a view. Its own views go with it.
   void nest(Tensor root, Tensor parent, Index first_row);

@@ -8,8 +8,9 @@ namespace convnet {
 namespace {
 
 // A side stream runs behind the main one. Reusing its tensors at once would make the main stream wait for it.
-// A kernel over a large tensor fills the GPU, though, so there the wait costs nothing.
+// A kernel over a large tensor fills the GPU, though, so there only the wait for its last small launch is worth saving.
 constexpr Index kSideStreamLag = 12;
+constexpr Index kLargeTensorsLag = 2;
 constexpr Index kLargeBytes = Index{16} << 20;
 
 struct Block {
@@ -32,7 +33,7 @@ std::vector<Block> live_blocks(const Program& program, Index pause = 0) {
       Block& block = blocks[root.id];
       const Index bytes =
           nvmatrix::round_up(NVMatrix::padded_bytes(info.rows, info.cols, info.dtype), nvmatrix::kAllocationAlignment);
-      const Index lag = op.stream == Stream::kMain || bytes >= kLargeBytes ? 0 : kSideStreamLag;
+      const Index lag = op.stream == Stream::kMain ? 0 : bytes >= kLargeBytes ? kLargeTensorsLag : kSideStreamLag;
       const Index end = i < pause ? std::min(i + lag, pause - 1) : i + lag;
       // When a gradient comes back from the other ranks cannot be told, so nothing in the step may wait for its memory.
       const bool lasts = tensors.same(use.tensor, program.result) || op.stream == Stream::kAfterNetwork;
@@ -110,7 +111,8 @@ std::vector<NVMatrix> place_tensors(const Tensors& tensors, const ArenaLayout& l
     NVMatrix whole = root.memory.view();
     if (const Index offset = layout.offsets[region.root]; offset >= 0) {
       void* const address = at(offset, NVMatrix::padded_bytes(root.rows, root.cols, root.dtype));
-      if (address != nullptr) whole = NVMatrix::place(address, root.rows, root.cols, root.dtype, device);
+      const Index cols = tensors[{i}].shows_padding ? NVMatrix::padded_stride(root.cols, root.dtype) : root.cols;
+      if (address != nullptr) whole = NVMatrix::place(address, root.rows, cols, root.dtype, device);
     }
     if (whole.size() > 0) matrices[i] = whole.slice_rows(region.begin, region.end);
   }

@@ -7,9 +7,9 @@
 //   channel(c)
 //   early(texel), late(texel)           what else each pass reads
 //   prepare(channel, held, early)       changes held.second as both passes need it, and says if it did
-//   add(channel, held, lanes, sums)     adds the terms of the pack's first lanes
+//   add(channel, held, index, sums)     adds the terms of the cases in the channel's pack of that index
 //   finish(c, sums, channel, leads)     completes the channel; one caller `leads`, and writes what there is to write
-//   stores(), store(channel, held, late, texel)     whether there is a second pass, and that pass
+//   stores(), store(channel, held, late, index, texel)   whether there is a second pass, and that pass
 //   prepare_run(run), add_run(run, prepared), store_run(run, prepared)     the same for a ChannelRun, on the CPU
 #pragma once
 
@@ -39,17 +39,6 @@ struct ChannelPacks {
         cases(static_cast<int>(images.cols())) {}
 
   NVMATRIX_HD Index texel(int channel, int index) const { return Index{channel} * count + index; }
-
-  /// The job's add(), with a constant count of lanes for a whole pack.
-  template <class Job, class Sum>
-  NVMATRIX_HD void add(const Job& job, const typename Job::Channel& channel, const Held& held, int index,
-                       Sum& sums) const {
-    constexpr int kWhole = kLanes<typename Job::Element>;
-    if (cases % kWhole == 0 || row_packs.divide(index).remainder + 1 < row_packs.value()) {
-      return job.add(channel, held, kWhole, sums);
-    }
-    job.add(channel, held, cases % kWhole, sums);
-  }
 
   Divisor row_packs;
   int channels, count, cases;

@@ -3,6 +3,7 @@
 
 #include "cudaconv/batch_norm_parts.h"
 #include "cudaconv/kernel/normalising.h"
+#include "cudaconv/kernel/padding.h"
 #include "cudaconv/kernel/signs.h"
 #include "cudaconv/kernel/texels.h"
 #include "cudaconv/kernel/two_passes.h"
@@ -21,6 +22,7 @@ struct Normaliser {
         second(texels_of(others)),
         neuron(norm.neuron),
         clamp(norm.neuron),
+        padding(x),
         channel_packs(ChannelPacks(norm.image, x).count) {}
 
   Normaliser(const BatchNorm& norm, const BatchNormInputs& inputs, const NVMatrix* others,
@@ -58,6 +60,7 @@ struct Normaliser {
   std::uint8_t* signs = nullptr;
   NeuronMaths<T> neuron;
   Clamp clamp;
+  Padding padding;  // it is stored as zeros, on which the planner counts
   Index channel_packs;
   Ref<R> sums_alone;  // if set, the job ends with its sums, and leaves them here
 };

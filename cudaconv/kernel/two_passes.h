@@ -49,12 +49,12 @@ void run_on_cpu(const ChannelPacks& packs, const Job& job) {
       Sums<double> total{};
       for (int i = 0; i < packs.count; ++i) {
         Sums<R> sums{};
-        packs.add(job, channel, prepared(i), i, sums);
+        job.add(channel, prepared(i), i, sums);
         total = total + Sums<double>{sums.first, sums.second};
       }
       finish(total);
       for (int i = 0; job.stores() && i < packs.count; ++i)
-        job.store(channel, prepared(i), job.late(packs.texel(c, i)), packs.texel(c, i));
+        job.store(channel, prepared(i), job.late(packs.texel(c, i)), i, packs.texel(c, i));
     }
   });
 }
@@ -170,7 +170,7 @@ __global__ void __launch_bounds__(kBlockThreads, 4)
             wait_for_fetches();
             Held held = held_at(buffer, first, i);
             if (job.prepare(channel, held, early) && kKept) buffer[second + i] = held.second;
-            packs.add(job, channel, held, begin + i, sums);
+            job.add(channel, held, begin + i, sums);
           });
       sums = BlockTeam{}.reduce(sums, Plus{});
       if (volatile unsigned long long* const published = chunks.published; threadIdx.x == 0 && published != nullptr) {
@@ -187,7 +187,7 @@ __global__ void __launch_bounds__(kBlockThreads, 4)
         [&](int i, auto late) {
           Held held = held_at(buffer_of(wave - chunks.lag), first, i);
           if (!kKept) job.prepare(channel, held, job.early(first + i));
-          job.store(channel, held, late, first + i);
+          job.store(channel, held, late, begin + i, first + i);
         });
   }
 }
@@ -247,7 +247,7 @@ struct OnePass {
     for (int i = 0; i < kPacks; ++i) {
       if (!exists(i)) continue;
       job.prepare(channel, held[i], early[i]);
-      job.store(channel, held[i], late[i], texel(i));
+      job.store(channel, held[i], late[i], static_cast<int>(thread) + i * threads, texel(i));
     }
   }
 

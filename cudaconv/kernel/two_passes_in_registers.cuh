@@ -4,13 +4,13 @@
 
 #include "cudaconv/gpu/cluster.cuh"
 #include "cudaconv/kernel/channel_job.h"
-
 namespace cudaconv::in_registers {
 
 inline constexpr int kPacks = 4;  // of a thread
 inline constexpr int kUsualThreads = 256;
 inline constexpr int kMostThreads = 768;
 inline constexpr int kMostInACluster = 8;
+inline constexpr int kMostThreadsInAFullCluster = 512;  // two blocks must fit, or nothing loads while one waits
 inline constexpr int kMostWarps = kMostInACluster * kMostThreads / kWarpSize;
 
 __device__ inline Sums<float> over_warp(Sums<float> sums) {
@@ -46,8 +46,9 @@ __device__ inline Sums<float> over_cluster(Sums<float> sums, int blocks, const D
   return sums;
 }
 
+// The bound leaves a thread 64 registers.
 template <class Job>
-__global__ void __launch_bounds__(kMostThreads, 1)
+__global__ void __launch_bounds__(2 * kMostThreadsInAFullCluster, 1)
     kernel(const ChannelPacks packs, const Divisor blocks, const Divisor block_warps, const Job job) {
   const auto [c, block] = blocks.divide(blockIdx.x);
   const int first = block * blockDim.x + threadIdx.x, step = blocks.value() * blockDim.x;
@@ -60,20 +61,22 @@ __global__ void __launch_bounds__(kMostThreads, 1)
   await_earlier_kernels();
   Held held[kPacks] = {};
   decltype(job.early(0)) early[kPacks] = {};
-  decltype(job.late(0)) late[kPacks] = {};
   for_each_pack([&](int i, Index texel) {
     held[i] = load_held(job, texel);
     early[i] = job.early(texel);
-    late[i] = job.late(texel);
   });
   auto channel = job.channel(c);
   Sums<float> sums{};
   for_each_pack([&](int i, Index /*texel*/) {
     job.prepare(channel, held[i], early[i]);
-    packs.add(job, channel, held[i], first + i * step, sums);
+    job.add(channel, held[i], first + i * step, sums);
   });
+  decltype(job.late(0)) late[kPacks] = {};
+  for_each_pack([&](int i, Index texel) { late[i] = job.late(texel); });
   job.finish(c, over_cluster(sums, blocks.value(), block_warps), channel, first == 0);
-  if (job.stores()) for_each_pack([&](int i, Index texel) { job.store(channel, held[i], late[i], texel); });
+  if (job.stores()) {
+    for_each_pack([&](int i, Index texel) { job.store(channel, held[i], late[i], first + i * step, texel); });
+  }
   if (blocks.value() > 1) cluster::wait();  // its memory must last until the others have read it
 }
 
@@ -81,7 +84,7 @@ __global__ void __launch_bounds__(kMostThreads, 1)
 template <class Job>
 bool run(Context& context, const ChannelPacks& packs, const Job& job) {
   const int most_blocks = prepare(context, kernel<Job>, 0) >= cluster::kFirstCapability ? kMostInACluster : 1;
-  if (packs.count > most_blocks * kMostThreads * kPacks) return false;
+  if (packs.count > (most_blocks > 1 ? most_blocks * kMostThreadsInAFullCluster : kMostThreads) * kPacks) return false;
   const int blocks = std::min(ceil_div(packs.count, kPacks * kUsualThreads), most_blocks);
   // While the GPU has room, more threads finish sooner.
   const Index room = Index{nvmatrix::gpu_info(context.device()).multiprocessors} * kMostThreads;

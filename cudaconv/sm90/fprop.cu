@@ -281,8 +281,8 @@ __device__ __forceinline__ void multiply(const FpropPass& pass, const Space& spa
     RowNorms norms{{0, 1, 1, biases.x}, {0, 1, 1, biases.y}};
     if (kLong && pass.normalise) norms.load(pass.normalise, rows());
     float2 channel_sums = kLong && pass.sums ? pass.sums.load(rows(), warpgroup) : float2{};
-    std::uint32_t signs[Signs::kWords] = {};
-    if (kLong && pass.signs.are_read()) pass.signs.load(rows(), tile.slabs[warpgroup], slab_shift, signs);
+    const Signs::Loaded mask =
+        kLong && pass.signs.are_read() ? pass.signs.load(rows(), tile.slabs[warpgroup], slab_shift) : Signs::Loaded{};
     const auto warp_rows = [&] { return pass.rows_at(tile.group, pass.first_row(tile, warpgroup) + warp_row); };
     if (kLong && pass.neuron) pass.neuron.prefetch(warp_rows(), tile.slabs[warpgroup], columns >> slab_shift);
     with_constant<kColumnStep, kMaxColumns>(columns, [&]<int kColumns>() {
@@ -299,7 +299,8 @@ __device__ __forceinline__ void multiply(const FpropPass& pass, const Space& spa
           sums);
     });
     // uniform() keeps the compiler from working out all their addresses before the first tile, and spilling them.
-    if (kLong && pass.signs.are_read()) Signs::mask(boxes, line, uniform(slab_shift), columns, signs);
+    if (kLong && pass.signs.are_read()) Signs::mask(boxes, line, uniform(slab_shift), columns, mask);
+    std::uint32_t signs[Signs::kWords] = {};
     if (kLong && pass.signs.are_written()) Signs::collect(boxes, line, uniform(slab_shift), columns, signs);
     if (kLong && pass.neuron)
       pass.neuron.run(warp_rows(), tile.slabs[warpgroup], boxes, warp_row, uniform(slab_shift), columns);
@@ -401,7 +402,8 @@ bool may_merge_rows(const FpropProblem& problem, const FpropOperands& operands, 
 void fprop(const ConvCall& call, const FpropProblem& layer, const FpropOperands& operands, const Output& out) {
   const int multiprocessors =
       std::min(nvmatrix::gpu_info(call.context.device()).multiprocessors, kConvSumParts / kWarpgroups);
-  const FpropFreedom freedom{may_merge_rows(layer, operands, out), suits_gathering(layer, operands)};
+  const FpropFreedom freedom{may_merge_rows(layer, operands, out), suits_gathering(layer, operands),
+                             operands.epilogue.signs == nullptr};
   const FpropPlan plan = choose(fprop_plans(layer, freedom, multiprocessors), call.tile);
   if (plan.gathers) return gathering_fprop(call, *plan.gathers, layer, operands, out);
   const auto merged = plan.merges_rows ? MergedRows::of(layer.shape, layer.cases) : std::nullopt;

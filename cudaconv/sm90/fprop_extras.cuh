@@ -3,6 +3,7 @@
 
 #include "cudaconv/fused_conv.h"
 #include "cudaconv/kernel/signs.h"
+#include "cudaconv/kernel/texels.h"
 #include "cudaconv/sm90/fprop_epilogue.cuh"
 #include "cudaconv/sm90/fprop_scheduler.cuh"
 
@@ -84,44 +85,64 @@ class ChannelSums {
   int cases_;
 };
 
-/// A warp goes over its results again in shared memory, where a thread takes whole words: 32 cases of one row. It has
-/// four of them, which are two for each of its rows.
+/// A warp goes over its results again in shared memory, where a thread takes words: 32 cases of one row of a slab. It
+/// has four of them, which are two for each of its rows. In global memory a word can start at any byte.
 class Signs {
  public:
   static constexpr int kWords = 4;
 
+  /// The aligned words under a thread's own. They are put together only once they are needed, so nothing waits for
+  /// them.
+  struct Loaded {
+    std::uint32_t low[kWords], high[kWords];
+    std::uint32_t shifts;  // a byte for each
+  };
+
   Signs(const LongEpilogue& epilogue, const ImageShape& image, Index cases)
-      : words_(epilogue.signs != nullptr ? static_cast<std::uint32_t*>(epilogue.signs->bytes()) : nullptr),
+      : bytes_(data_of<std::uint8_t>(epilogue.signs)),
         masks_(epilogue.masks_by_signs),
         height_(image.height),
         width_(image.width),
-        cases_(static_cast<int>(cases)) {}
+        packs_(static_cast<int>(ceil_div(cases, 8))) {}
 
-  __device__ bool are_read() const { return words_ != nullptr && masks_; }
-  __device__ bool are_written() const { return words_ != nullptr && !masks_; }
+  __device__ bool are_read() const { return bytes_ != nullptr && masks_; }
+  __device__ bool are_written() const { return bytes_ != nullptr && !masks_; }
 
-  __device__ void load(const ThreadRows& rows, const Spot* slabs, int slab_shift,
-                       std::uint32_t (&words)[kWords]) const {
+  __device__ Loaded load(const ThreadRows& rows, const Spot* slabs, int slab_shift) const {
+    Loaded loaded{};
 #pragma unroll
     for (int i = 0; i < kWords; ++i) {
-      const std::uint32_t* const word = find(rows, slabs, slab_shift, i);
-      words[i] = word != nullptr ? *word : 0;
+      const auto [first, count] = find(rows, slabs, slab_shift, i);
+      const auto* const word = reinterpret_cast<const std::uint32_t*>(bytes_) + (first >> 2);
+      const int skipped = first & 3;
+      if (count > 0) loaded.low[i] = word[0];
+      if (skipped + count > 4) loaded.high[i] = word[1];
+      loaded.shifts |= 8 * skipped << 8 * i;
     }
+    return loaded;
   }
 
   __device__ void store(const ThreadRows& rows, const Spot* slabs, int slab_shift,
                         const std::uint32_t (&words)[kWords]) const {
 #pragma unroll
     for (int i = 0; i < kWords; ++i) {
-      if (std::uint32_t* const word = find(rows, slabs, slab_shift, i)) *word = words[i];
+      const auto [first, count] = find(rows, slabs, slab_shift, i);
+      if (packs_ % 4 == 0) {
+        if (count > 0) *reinterpret_cast<std::uint32_t*>(bytes_ + first) = words[i];
+        continue;
+      }
+#pragma unroll
+      for (int byte = 0; byte < 4; ++byte) {
+        if (byte < count) bytes_[first + byte] = static_cast<std::uint8_t>(words[i] >> 8 * byte);
+      }
     }
   }
 
-  static __device__ void mask(SharedAddress boxes, int first_line, int slab_shift, int columns,
-                              const std::uint32_t (&words)[kWords]) {
+  static __device__ void mask(SharedAddress boxes, int first_line, int slab_shift, int columns, const Loaded& loaded) {
     for_each_pack(boxes, first_line, slab_shift, columns,
                   [&](int i, int byte, SharedAddress address, const Texel& values) {
-                    ptx::store_shared(address, masked_by_signs(values, words[i] >> 8 * byte));
+                    const std::uint32_t word = __funnelshift_r(loaded.low[i], loaded.high[i], loaded.shifts >> 8 * i);
+                    ptx::store_shared(address, masked_by_signs(values, word >> 8 * byte));
                   });
   }
 
@@ -162,16 +183,21 @@ class Signs {
     }
   }
 
-  __device__ std::uint32_t* find(const ThreadRows& rows, const Spot* slabs, int slab_shift, int i) const {
+  struct Bytes {
+    Index first;
+    int count;  // none exist unless it is positive
+  };
+
+  __device__ Bytes find(const ThreadRows& rows, const Spot* slabs, int slab_shift, int i) const {
     const Spot slab = slabs[column(i) >> slab_shift];
-    const int first_case = slab.first_case + (column(i) & ((1 << slab_shift) - 1));
-    if (!slab.exists || !rows.has(i % 2) || first_case >= cases_) return nullptr;
-    return words_ + Index{(rows.channel(i % 2) * height_ + slab.y) * width_ + slab.x} * (cases_ / 32) + first_case / 32;
+    const int first_pack = (slab.first_case + (column(i) & ((1 << slab_shift) - 1))) / 8;
+    return {Index{(rows.channel(i % 2) * height_ + slab.y) * width_ + slab.x} * packs_ + first_pack,
+            slab.exists && rows.has(i % 2) ? min(packs_ - first_pack, 4) : 0};
   }
 
-  std::uint32_t* words_;
+  std::uint8_t* bytes_;
   bool masks_;
-  int height_, width_, cases_;
+  int height_, width_, packs_;
 };
 
 }  // namespace cudaconv::sm90

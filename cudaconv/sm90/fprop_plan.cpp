@@ -23,8 +23,6 @@ constexpr double kPerLine = 1.3;
 constexpr double kPerByte = 0.0016;
 constexpr double kPerLoad = 77;
 constexpr double kLatency = 1500;
-constexpr double kSplitLoads = 1.35;  // factors; see splits_sectors()
-constexpr double kSplitStores = 1.7;
 // With every multiprocessor busy the card is at its power limit, so all the work counts, wherever it runs.
 constexpr double kPowerPerSliceColumn = 1.1;
 constexpr double kPowerPerByte = 0.00086;
@@ -34,6 +32,14 @@ constexpr double kPerMemoryByte = 0.083;
 double useful_share(int boxes, int padding, int length, double span) {
   const double reach = std::max(0.0, padding + 1 - std::max(span, 1.0));  // of the padding, from a tile at the edge
   return boxes == 1 ? 1 : std::max(0.25, 1 - reach * (padding + 1) / boxes / length);
+}
+
+// See splits_sectors(). Short lines suffer most, and stores more than loads.
+double split_sector_factor(const FpropProblem& problem, const FpropPlan& plan) {
+  if (!splits_sectors(problem.cases)) return 1;
+  const bool scatters_stores = problem.backward && problem.shape.stride.x > 1;
+  if (plan.slab_cases == kLineLength) return scatters_stores ? 1.3 : 1.2;
+  return scatters_stores ? 1.7 : 1.4;
 }
 
 double estimate(const FpropProblem& problem, const FpropPlan& plan, double straddle, int multiprocessors) {
@@ -160,10 +166,10 @@ std::vector<FpropPlan> fprop_plans(const FpropProblem& problem, FpropFreedom fre
   std::vector<FpropPlan> plans;
   const auto add_cuts_of = [&](const FpropProblem& seen, const std::optional<MergedRows>& rows) {
     for (FpropPlan plan : all_cuts(seen, rows.has_value())) {
+      if (plan.slab_cases == 16 && !freedom.has_slabs_of_16) continue;
       const double lines =
           rows ? rows->straddle(plan.slab_cases, problem.backward) : straddle(problem.cases, plan.slab_cases);
-      const double split = problem.backward && problem.shape.stride.x > 1 ? kSplitStores : kSplitLoads;
-      plan.cycles = estimate(seen, plan, lines, multiprocessors) * (!rows && splits_sectors(problem.cases) ? split : 1);
+      plan.cycles = estimate(seen, plan, lines, multiprocessors) * (rows ? 1 : split_sector_factor(problem, plan));
       plans.push_back(plan);
     }
   };

@@ -69,10 +69,12 @@ struct FpropPlan {
 
 std::ostream& operator<<(std::ostream& out, const FpropPlan& plan);
 
-/// What the operands and the epilogue suit. Plans of each kind follow all those of the kind before.
+/// What the operands and the epilogue suit. Plans that merge rows follow those that do not, and those that gather come
+/// last.
 struct FpropFreedom {
   bool merges_rows = true;
   bool gathers = true;
+  bool has_slabs_of_16 = true;
 };
 
 /// Never empty.

@@ -99,13 +99,17 @@ NVMATRIX_HD void store_aligned(void* address, const Value& value) {
 }
 
 /// A matrix as a kernel sees it, by elements or by packs. Any view works; an aligned one takes vector accesses.
-/// Lanes past the end of a row are unspecified when loaded, and never stored.
+/// Lanes past the end of a row are unspecified when loaded, and are stored only into padding.
 template <class T>
 class Ref {
  public:
   Ref() = default;
   explicit Ref(const NVMatrix& matrix)
-      : data_(matrix.data<T>()), cols_(matrix.cols()), row_step_(matrix.stride()), vectors_(matrix.is_aligned()) {}
+      : data_(matrix.data<T>()),
+        cols_(matrix.cols()),
+        row_step_(matrix.stride()),
+        vectors_(matrix.is_aligned()),
+        padding_(static_cast<std::uint8_t>(matrix.takes_whole_packs() ? -cols_ & (kLanes<T> - 1) : 0)) {}
 
   /// Repeats a single row or column, as often as it takes to give `cols` columns and any number of rows.
   static Ref broadcast(const NVMatrix& matrix, Index cols) {
@@ -139,7 +143,7 @@ class Ref {
   NVMATRIX_HD void store(Index row, Index pack, const Pack<T, kCount>& values) const {
     const Index first = pack * kCount;
     T* const target = data_ + row * row_step_ + first;
-    if (vectors_ && first + kCount <= cols_) return store_aligned(target, narrow(values));
+    if (vectors_ && first + kCount <= cols_ + padding_) return store_aligned(target, narrow(values));
     NVMATRIX_UNROLL
     for (int i = 0; i < kCount; ++i) {
       if (first + i < cols_) target[i] = static_cast<T>(values[i]);
@@ -152,6 +156,7 @@ class Ref {
   Index row_step_ = 0;
   int col_step_ = 1;
   bool vectors_ = false;
+  std::uint8_t padding_ = 0;
 };
 
 /// An empty Ref for an operand that was left out.

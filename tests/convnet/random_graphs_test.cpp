@@ -3,6 +3,7 @@
 #include <random>
 
 #include "convnet/config/text.h"
+#include "convnet/fusion/padding.h"
 #include "convnet/plan/few_cases/layouts.h"
 #include "convnet/train/gradient_check.h"
 #include "nvmatrix/copy.h"
@@ -291,6 +292,18 @@ TEST(RandomGraphs, StripsGiveTheSameStep) {
     };
     for (const Mix mix : {Mix::kSlices, Mix::kGates}) for_each_graph(check, mix);
   }
+}
+
+// The bias gradients and the sums of weight gradients are in float32, and only their order can change.
+TEST(RandomGraphs, PaddingTakenAsCasesAddsNothing) {
+  const auto check = [](const Sections& sections) {
+    const ProgramRun run{Backend::kCpu, DType::kBFloat16, 11};
+    const auto nothing = [](Program& /*program*/) {};
+    const GradientCheck pair{"", after_running(sections, run, nothing),
+                             after_running(sections, run, nothing, take_padding_as_cases)};
+    EXPECT_LT(pair.relative_error(), 1e-5);
+  };
+  for (const Mix mix : {Mix::kBatchNorms, Mix::kConcats}) for_each_graph(check, mix);
 }
 
 // Where the order of a sum moves a value across a rounding, it changes by 2^-8 of itself.

@@ -108,6 +108,11 @@ class BatchNormOp : public OnTarget {
     EXPECT_TRUE(matches(context(), variances, want.variances));
     EXPECT_TRUE(matches(context(), scale_grads, want.scale_grads));
     EXPECT_TRUE(matches(context(), bias_grads, want.bias_grads));
+    if (dtype() != DType::kBFloat16) return;
+    for (const NVMatrix* result : {&y, &dx}) {  // the planner counts on it
+      const NVMatrix padded = NVMatrix::place(result->bytes(), x.rows(), x.stride(), dtype(), device());
+      EXPECT_TRUE(matches(context(), padded.slice_cols(cases, x.stride()), Grid(x.rows(), x.stride() - cases, 0.0)));
+    }
   }
 };
 

@@ -185,10 +185,21 @@ class LongEpilogues : public Fused {
     return {shape_of({20, 3, 5}, 140, 1, 1, 0), shape_of({18, 5, 7}, 22, 3, 1, 1, 2), shape_of({70, 6, 5}, 9, 3, 2, 1)};
   }
 
+  // Their words of signs start at every byte. None has slabs of 16, so a tile's number means the same without signs.
+  static std::vector<std::pair<ConvShape, int>> shapes_for_signs(int odd = 88) {
+    std::vector<std::pair<ConvShape, int>> all;
+    for (const ConvShape& shape : shapes()) all.insert(all.end(), {{shape, 96}, {shape, odd}});
+    return all;
+  }
+
   NVMatrix signs_of(const NVMatrix& images) {
     const Grid grid = values(images);
-    Grid bytes(1, std::ssize(grid.values) / 8);
-    for (Index i = 0; i < std::ssize(grid.values); ++i) bytes.values[i / 8] += grid.values[i] > 0 ? 1 << i % 8 : 0;
+    const Index packs = nvmatrix::ceil_div(grid.cols, 8);
+    Grid bytes(1, grid.rows * packs);
+    for (Index row = 0; row < grid.rows; ++row) {
+      for (Index col = 0; col < grid.cols; ++col)
+        bytes(0, row * packs + col / 8) += grid(row, col) > 0 ? 1 << col % 8 : 0;
+    }
     return upload(context(), bytes, DType::kUInt8);
   }
 
@@ -223,8 +234,7 @@ TEST_P(SummingEpilogues, SmallConvolutionsSumTheirChannels) {
 TEST_P(SummingEpilogues, BlocksAddTheSumsOfManyTiles) { check_sums(shape_of({8, 11, 12}, 300, 1, 1, 0), 70); }
 
 TEST_P(LongEpilogues, SmallConvolutionsNormaliseAddAndLeaveSigns) {
-  for (const ConvShape& shape : shapes()) {
-    const int cases = 96;
+  for (const auto& [shape, cases] : shapes_for_signs()) {
     const NVMatrix x = random(shape.input.size(), cases), weights = random(shape.weight_rows(), shape.output.channels);
     const NVMatrix addend = random(shape.output.size(), cases);
     const Norm norm = random_norm(shape.output.channels);
@@ -255,7 +265,7 @@ TEST_P(LongEpilogues, SmallConvolutionsNormaliseAddAndLeaveSigns) {
 
 TEST_P(LongEpilogues, SmallStridedGradientsAddOnlyWhereTheyReach) {
   for (const ConvShape& shape : {shape_of({70, 7, 6}, 20, 1, 2, 0), shape_of({6, 8, 4}, 140, 1, 3, 0, 2)}) {
-    const int cases = 32;
+    const int cases = 24;
     const NVMatrix dy = random(shape.output.size(), cases),
                    flipped = random(shape.flipped_rows(), shape.group_channels());
     const NVMatrix outputs = random(shape.input.size(), cases), signs = signs_of(outputs), masked = like(outputs);
@@ -295,8 +305,7 @@ TEST_P(LongEpilogues, SmallMinibatchesNormaliseAndAddAsLargeOnesDo) {
 }
 
 TEST_P(LongEpilogues, SmallInputGradientsAccumulateAndMaskBySigns) {
-  for (const ConvShape& shape : shapes()) {
-    const int cases = 96;
+  for (const auto& [shape, cases] : shapes_for_signs(91)) {
     const NVMatrix dy = random(shape.output.size(), cases),
                    flipped = random(shape.flipped_rows(), shape.group_channels());
     const NVMatrix before = random(shape.input.size(), cases), mask = random(shape.input.size(), cases),

@@ -29,7 +29,8 @@ struct RandomData {
 }  // namespace
 
 std::vector<double> after_running(const Sections& sections, const ProgramRun& run,
-                                  const std::function<void(Program&)>& rewrite) {
+                                  const std::function<void(Program&)>& rewrite,
+                                  const std::function<void(Program&)>& finish) {
   const Net net = make_net(sections, {.device = Device::cpu()});
   const Graph& graph = net.graph();
   std::vector<Context> streams = make_streams(run.backend == Backend::kCpu ? Device::cpu() : Device::gpu(0));
@@ -54,6 +55,7 @@ std::vector<double> after_running(const Sections& sections, const ProgramRun& ru
   }
   rewrite(program);
   fuse(program, Fusion::kAll, run.backend);
+  if (finish) finish(program);
   const ArenaLayout layout = lay_out(program);
   const NVMatrix arena(1, layout.bytes, DType::kUInt8, context.device());
   nvmatrix::fill(context, arena, 255);  // NaN in every type

@@ -15,8 +15,9 @@ struct ProgramRun {
   const char* features = nullptr;  // a layer; otherwise it is a training step
 };
 
-/// The features, or else all parameters after the step. `rewrite` comes before fusion.
+/// The features, or else all parameters after the step. `rewrite` comes before fusion, and `finish` after it.
 std::vector<double> after_running(const Sections& sections, const ProgramRun& run,
-                                  const std::function<void(convnet::Program&)>& rewrite);
+                                  const std::function<void(convnet::Program&)>& rewrite,
+                                  const std::function<void(convnet::Program&)>& finish = {});
 
 }  // namespace support

@@ -1,0 +1,70 @@
+// Convolutions that take the padding for cases. The arena starts as NaN, so padding that is wrongly trusted shows.
+#include "convnet/fusion/padding.h"
+
+#include <algorithm>
+
+#include "convnet/ops/conv.h"
+#include "convnet/train/gradient_check.h"
+#include "tests/support/rewritten.h"
+
+namespace convnet {
+namespace {
+
+using namespace support;
+
+const Sections kNet = {"large type=interpolate sizeX=14 inputs=images",
+                       "stem type=conv filters=16 filterSize=3 padding=1 biases=0 inputs=large",
+                       "norm0 type=batchnorm neuron=relu inputs=stem",
+                       "first type=conv filters=16 filterSize=3 padding=1 biases=0 inputs=norm0",
+                       "norm1 type=batchnorm inputs=first",
+                       "sum type=eltsum neuron=relu inputs=norm1,norm0",
+                       "shortcut type=conv filters=24 filterSize=1 stride=2 biases=0 inputs=sum",
+                       "norm2 type=batchnorm inputs=shortcut",
+                       "strided type=conv filters=8 filterSize=3 stride=2 padding=1 neuron=relu inputs=sum",
+                       "biased type=conv filters=24 filterSize=3 padding=1 biases=0 inputs=strided",
+                       "norm3 type=batchnorm neuron=silu inputs=biased",
+                       "joined type=concat inputs=norm2,norm3",
+                       "mixed type=conv filters=8 filterSize=1 biases=0 inputs=joined",
+                       "norm4 type=batchnorm inputs=mixed",
+                       "up type=convtranspose filters=8 filterSize=2 stride=2 biases=0 inputs=norm4",
+                       "norm5 type=batchnorm inputs=up",
+                       "head type=conv filters=5 filterSize=1 inputs=norm5",
+                       "cost type=cost.sum2 coeff=0.001 inputs=head"};
+
+void nothing(Program& /*program*/) {}
+
+// The layers whose weight gradients sum over the padding.
+std::vector<std::string> trusting_layers(const Program& program) {
+  std::vector<std::string> names;
+  for (const Op& op : program.ops) {
+    const auto* wgrad = op.as<op::ConvWgrad>();
+    if (wgrad != nullptr && program.tensors[wgrad->dy].shows_padding)
+      names.push_back(op.label.substr(0, op.label.find('.')));
+  }
+  return names;
+}
+
+class PaddingAsCases : public OnTarget {};
+RUN_ON(PaddingAsCases,
+       (std::vector<support::Target>{
+           {Backend::kCpu, DType::kBFloat16}, {Backend::kSm80, DType::kBFloat16}, {Backend::kSm90, DType::kBFloat16}}));
+
+TEST_P(PaddingAsCases, SmallRaggedStepsAreAsExactAsWholeOnes) {
+  const auto error = [](Index cases, const std::vector<std::string>& trusting) {
+    const auto widen = [&](Program& program) {
+      if (GetParam().backend == Backend::kCpu) take_padding_as_cases(program);  // elsewhere fusion has
+      EXPECT_EQ(trusting_layers(program), trusting) << cases << " cases";
+    };
+    return GradientCheck{"", after_running(kNet, {Backend::kCpu, DType::kFloat64, cases}, nothing),
+                         after_running(kNet, {GetParam().backend, dtype(), cases}, nothing, widen)}
+        .relative_error();
+  };
+  const double whole = error(8, {});
+  EXPECT_LT(whole, 0.02);
+  for (const int cases : {7, 9, 19, 61})
+    EXPECT_LT(error(cases, {"up", "mixed", "biased", "strided", "shortcut", "first"}), 1.5 * whole)
+        << cases << " cases";
+}
+
+}  // namespace
+}  // namespace convnet
