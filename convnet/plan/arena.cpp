@@ -8,7 +8,7 @@ namespace convnet {
 namespace {
 
 // A side stream runs behind the main one. Reusing its tensors at once would make the main stream wait for it.
-// A kernel over a large tensor fills the GPU, though, so there only the wait for its last small launch is worth saving.
+// A kernel over a large tensor fills the GPU, though, so there only the small launch after it is worth not waiting for.
 constexpr Index kSideStreamLag = 12;
 constexpr Index kLargeTensorsLag = 2;
 constexpr Index kLargeBytes = Index{16} << 20;
@@ -21,7 +21,7 @@ struct Block {
 };
 
 // All streams have caught up at a pause.
-std::vector<Block> live_blocks(const Program& program, Index pause = 0) {
+std::vector<Block> live_blocks(const Program& program, Index pause, Index large_tensors_lag = 0) {
   const Tensors& tensors = program.tensors;
   std::vector<Block> blocks(tensors.count());
   for (Index i = 0; i < std::ssize(program.ops); ++i) {
@@ -33,7 +33,7 @@ std::vector<Block> live_blocks(const Program& program, Index pause = 0) {
       Block& block = blocks[root.id];
       const Index bytes =
           nvmatrix::round_up(NVMatrix::padded_bytes(info.rows, info.cols, info.dtype), nvmatrix::kAllocationAlignment);
-      const Index lag = op.stream == Stream::kMain ? 0 : bytes >= kLargeBytes ? kLargeTensorsLag : kSideStreamLag;
+      const Index lag = op.stream == Stream::kMain ? 0 : bytes >= kLargeBytes ? large_tensors_lag : kSideStreamLag;
       const Index end = i < pause ? std::min(i + lag, pause - 1) : i + lag;
       // When a gradient comes back from the other ranks cannot be told, so nothing in the step may wait for its memory.
       const bool lasts = tensors.same(use.tensor, program.result) || op.stream == Stream::kAfterNetwork;
@@ -67,10 +67,14 @@ void place(std::vector<Block> blocks, Index mark, std::vector<Block>& placed, Ar
 }  // namespace
 
 ArenaLayout lay_out(const Program& program) {
-  ArenaLayout layout{std::vector<Index>(program.tensors.count(), -1)};
-  std::vector<Block> placed;  // by offset
-  place(live_blocks(program), 0, placed, layout);
-  return layout;
+  const auto with_lag = [&](Index lag) {
+    ArenaLayout layout{std::vector<Index>(program.tensors.count(), -1)};
+    std::vector<Block> placed;  // by offset
+    place(live_blocks(program, 0, lag), 0, placed, layout);
+    return layout;
+  };
+  const ArenaLayout tight = with_lag(0), roomy = with_lag(kLargeTensorsLag);
+  return roomy.bytes <= tight.bytes + tight.bytes / 100 ? roomy : tight;
 }
 
 ArenaLayout lay_out(const std::vector<Lifetime>& lifetimes) {
