@@ -82,26 +82,27 @@ NETS = {
         ["normalise brelu depthwise_fprop", "normalise silu depthwise_grad", "conv_fprop sums"],
     ),
 }
-IMAGE, CASES = (3, 62, 58), 96
+IMAGE, CASES = (3, 62, 58), (96, 99)
 
 
+@pytest.mark.parametrize("cases", CASES)
 @pytest.mark.parametrize("name", NETS)
-def test_the_fusions_are_in_the_plan(command, name):
+def test_the_fusions_are_in_the_plan(command, name, cases):
     write, wanted = NETS[name]
     write()
     plan = command(
-        "describe", "--layer-def", "net.cfg", "--data-dims", "3x62x58,1", "--mini", CASES, "--plan", "--json"
+        "describe", "--layer-def", "net.cfg", "--data-dims", "3x62x58,1", "--mini", cases, "--plan", "--json"
     )
     kernels = [" ".join([*op["prologue"], op["name"], *op["epilogue"]]) for op in json.loads(plan.out)["operations"]]
     assert [each for each in wanted if not any(kernel.startswith(each) for kernel in kernels)] == []
 
 
-def changes(device, **options):
+def changes(device, cases, seed, **options):
     """Of one step at a rate of 1, which are the gradients, and for the statistics a tenth of the batch's."""
-    random = np.random.default_rng(0)
-    labels = random.integers(10, size=CASES)
-    images = random.normal(size=(CASES, *IMAGE)) + random.normal(size=(10, 3, 1, 1))[labels]
-    net = convnet.Net("net.cfg", inputs=[IMAGE, 1], batch_size=CASES, device=device, **options)
+    random = np.random.default_rng(seed)
+    labels = random.integers(10, size=cases)
+    images = random.normal(size=(cases, *IMAGE)) + random.normal(size=(10, 3, 1, 1))[labels]
+    net = convnet.Net("net.cfg", inputs=[IMAGE, 1], batch_size=cases, device=device, **options)
     before = net.state_dict()
     for name, values in before.items():
         if name.endswith((".scales", ".biases")):
@@ -112,17 +113,24 @@ def changes(device, **options):
 
 
 @pytest.mark.parametrize("backend", ["auto", "sm80"])
+@pytest.mark.parametrize("cases", CASES)
 @pytest.mark.parametrize("name", NETS)
-def test_fused_gradients_are_as_close_to_fp32_as_unfused_ones(gpu, name, backend):
+def test_fused_gradients_are_as_close_to_fp32_as_unfused_ones(gpu, name, cases, backend):
     NETS[name][0]()
-    exact, plain = changes(gpu, precision="fp32", fuse=False), changes(gpu, backend=backend, fuse=False)
-    fused, again = changes(gpu, backend=backend), changes(gpu, backend=backend)
+
+    def gradients(**options):
+        steps = [changes(gpu, cases, seed, **options) for seed in range(6)]
+        return {key: np.stack([step[key] for step in steps]) for key in steps[0]}
+
+    exact, plain = gradients(precision="fp32", fuse=False), gradients(backend=backend, fuse=False)
+    fused, again = gradients(backend=backend), gradients(backend=backend)
     assert all(np.array_equal(fused[key], again[key]) for key in fused)
 
     def error(found, keys):
         return np.sqrt(sum(np.sum((found[key] - exact[key]) ** 2) for key in keys))
 
-    # Each error is a draw of rounding noise. That of a few dozen numbers can be some times another; the total cannot.
+    # Each error is a draw of rounding noise. That of a few dozen numbers can be some times another, and they can make
+    # up most of one step's total. So there are several steps.
     for key in exact:
         assert error(fused, [key]) <= 3 * error(plain, [key]) + 2**-9 * np.linalg.norm(exact[key]), key
     assert error(fused, exact) <= 1.25 * error(plain, exact)
