@@ -116,6 +116,8 @@ def test_runs_give_each_seeds_accuracy_and_the_time_of_all_its_work(command, dev
     rows = rows_of(command("bench", "runs", *words))
     assert [(row["seed"], row["seconds"]) for row in rows] == [("7", 4.75), ("8", 4.75), ("mean", 4.75)]
     assert [row["accuracy"] for row in rows] == pytest.approx([*accuracies, np.mean(accuracies)], abs=5e-4)
+    write(config, "net version=3", "run epochs=1 mini=16", *INPUTS, *classifier("data"))
+    assert rows_of(command("bench", "runs", *words, "--epochs=4")) == rows != rows_of(command("bench", "runs", *words))
 
 
 def test_a_prediction_is_timed(command):

@@ -23,7 +23,7 @@ def run(
     if held_out is None:
         raise DataError(f"{data_path} has no test images")
     if "num_epochs" not in defaults:
-        raise ConfigError(f"{layers} needs a [run] section with epochs=")
+        raise ConfigError(f"{layers} needs a [run] section with epochs=, or --epochs")
     preprocessing = preprocessing_for(data, defaults)
     crop = preprocessing._to_core().fields()["crop"]
     net = Net(

@@ -59,6 +59,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--data-path", help="runs: the data set")
     parser.add_argument("--seeds", type=counting(1), default=10, help="runs: how many (default 10)")
     parser.add_argument("--first-seed", type=counting(0), default=0, help="runs: the first of them (default 0)")
+    parser.add_argument("--epochs", type=counting(1), help="runs: in place of the net's own number")
     add_flags(parser, DEVICE_FLAGS)
 
 
@@ -95,6 +96,8 @@ def _run_rows(settings: Recipe) -> Iterator[Row]:
     if not settings.layer_def or not settings.data_path:
         raise ConfigError("bench runs needs --layer-def and --data-path")
     defaults = run_defaults(read_spec(settings.layer_def, None, None, strict=False).run)
+    if settings.epochs is not None:
+        defaults["num_epochs"] = settings.epochs
     seeds = range(settings.first_seed, settings.first_seed + settings.seeds)
     return runs.run(settings.layer_def, settings.data_path, defaults, seeds, settings.device_options())
 
