@@ -32,7 +32,8 @@ def start_peer(name: str, batch: int, device: str, lock: str) -> "subprocess.Pop
     return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
 
-def compare(nets: list[tuple[str, int]], device: str) -> None:
+def compare(nets: list[tuple[str, int]], device: str) -> bool:
+    """Returns whether every peer ran."""
     with ExitStack() as stack:
         lock = stack.enter_context(tempfile.NamedTemporaryFile()).name
         peers = [stack.enter_context(start_peer(*net, device, lock)) for net in nets]
@@ -47,6 +48,7 @@ def compare(nets: list[tuple[str, int]], device: str) -> None:
             ratio = f"{theirs['ms'] / ours['ms']:.2f}"
             cells = [f"`{name}`, {batch}", ours["ms"], theirs["ms"], ratio, ours["mib"], theirs["mib"]]
             print("|", " | ".join(str(cell or "") for cell in cells), "|", flush=True)
+    return all(peer.returncode == 0 for peer in peers)
 
 
 def main() -> None:
@@ -56,8 +58,9 @@ def main() -> None:
     parser.add_argument("--jobs", type=int, default=4, help="nets that compile at once, and share the GPU's memory")
     arguments = parser.parse_args()
     print("| Net, minibatch | ms | PyTorch, ms | Ratio | MiB | PyTorch, MiB |\n|---|--:|--:|--:|--:|--:|")
-    for first in range(0, len(arguments.nets), arguments.jobs):
-        compare(arguments.nets[first : first + arguments.jobs], arguments.device)
+    starts = range(0, len(arguments.nets), arguments.jobs)
+    ran = [compare(arguments.nets[first : first + arguments.jobs], arguments.device) for first in starts]
+    sys.exit(0 if all(ran) else 1)
 
 
 if __name__ == "__main__":
