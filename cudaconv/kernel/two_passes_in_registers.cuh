@@ -4,6 +4,7 @@
 
 #include "cudaconv/gpu/cluster.cuh"
 #include "cudaconv/kernel/channel_job.h"
+
 namespace cudaconv::in_registers {
 
 inline constexpr int kPacks = 4;  // of a thread

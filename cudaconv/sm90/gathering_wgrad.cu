@@ -13,7 +13,7 @@ using gathered_wgrad::Pass;
 using gathered_wgrad::Work;
 
 constexpr int kThreads = 2 * kGroupThreads;
-constexpr int kStepPacks = kLineBytes / sizeof(Texel);
+constexpr int kStepPacks = GatheringWgradTile::kStepPacks;
 
 // A stage is a line for each row, and then for each column. The warpgroups halve the rows, or else the columns.
 template <int kIndex>

@@ -11,7 +11,7 @@ namespace {
 using nvmatrix::ceil_div;
 
 constexpr int kPackCases = 8;
-constexpr int kStepPacks = kLineLength / kPackCases;
+constexpr int kStepPacks = GatheringWgradTile::kStepPacks;
 
 // Cycles, fitted to an H100 with tests/tuning/time_sm90_plans.cpp.
 constexpr double kPerLaunch = 2900;

@@ -32,6 +32,8 @@ struct DepthParts {
 
 /// Of the kernel that gathers single packs. A step is one line of each row and column.
 struct GatheringWgradTile {
+  static constexpr int kStepPacks = kLineBytes / nvmatrix::kTexelBytes;
+
   int rows, columns;
 
   constexpr int stage_bytes() const { return (rows + columns) * kLineBytes; }
