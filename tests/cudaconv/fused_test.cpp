@@ -264,8 +264,8 @@ TEST_P(LongEpilogues, SmallConvolutionsNormaliseAddAndLeaveSigns) {
 }
 
 TEST_P(LongEpilogues, SmallStridedGradientsAddOnlyWhereTheyReach) {
-  for (const ConvShape& shape : {shape_of({70, 7, 6}, 20, 1, 2, 0), shape_of({6, 8, 4}, 140, 1, 3, 0, 2)}) {
-    const int cases = 24;
+  const ConvShape halving = shape_of({70, 7, 6}, 20, 1, 2, 0), grouped = shape_of({6, 8, 4}, 140, 1, 3, 0, 2);
+  for (const auto& [shape, cases] : {std::pair{halving, 32}, {halving, 24}, {grouped, 32}, {grouped, 24}}) {
     const NVMatrix dy = random(shape.output.size(), cases),
                    flipped = random(shape.flipped_rows(), shape.group_channels());
     const NVMatrix outputs = random(shape.input.size(), cases), signs = signs_of(outputs), masked = like(outputs);
