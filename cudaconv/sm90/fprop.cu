@@ -31,6 +31,20 @@ static_assert(kWarps == kMultiplyingWarps + kGroupWarps &&
               kWarpgroups * kMultiplyingRegisters + kOtherRegisters <= 3 * 168);
 static_assert(kRecords * sizeof(TileRecord) <= kRecordBytes);
 
+// Where a box of taps lies in the tensor maps, beside a tile's first; or a step from one box to the next.
+struct TapPlace {
+  int shift;  // of the cases, in merged rows
+  Extent pixel, tap;
+  int plane;  // of the weights
+
+  __device__ TapPlace after(int count, const TapPlace& step) const {
+    return {shift + count * step.shift,
+            {pixel.y + count * step.pixel.y, pixel.x + count * step.pixel.x},
+            {tap.y + count * step.tap.y, tap.x + count * step.tap.x},
+            plane + count * step.plane};
+  }
+};
+
 struct FpropPass {
   CUtensorMap weight_map, image_map, target_map;
   CUtensorMap extra_map;  // the operand, or the argmax
@@ -40,20 +54,21 @@ struct FpropPass {
   ChannelSums sums;
   Signs signs;
   NeuronPass neuron;
-  RunShift shift;
+  TapPlace down, across;
+  int lead, planes_per_pixel;
   int group_rows, output_pixels;
   Operand operand;
-  bool local, groups_apart, rectify, pooled, has_argmax, bias_follows_pixels;
+  bool groups_apart, rectify, pooled, has_argmax, bias_follows_pixels;
 
   // From the plan.
   int slices, stages, box_lines, box_channels, depth_channels;
-  int stage_bytes, loaded_bytes, weight_box_bytes, image_box_bytes, image_slice_bytes, image_loads, result_bytes;
+  int stage_bytes, loaded_bytes, weight_box_bytes, image_box_bytes, image_slice_bytes, image_loads, images_offset,
+      result_bytes;
   std::uint64_t image_layout;
 
   __device__ bool shares_strip() const { return schedule.strip_count == 1; }
   __device__ int row_boxes() const { return shares_strip() ? 2 : 1; }
   __device__ int slab_line_bytes() const { return sizeof(nvmatrix::BFloat16) << schedule.slab_shift; }
-  __device__ int images_offset() const { return row_boxes() * weight_box_bytes; }
   __device__ int argmax_offset() const { return result_bytes / 2; }
 
   __device__ ThreadRows rows_at(int group, int row) const {
@@ -96,7 +111,7 @@ __device__ void zero_spare_lines(const FpropPass& pass, const Space& space, int 
   for (int box = warp; box < pass.row_boxes() + pass.image_loads; box += kWarps) {
     const int image = box - pass.row_boxes();
     const int line_bytes = image < 0 ? kLineBytes : pass.slab_line_bytes();
-    const int start = image < 0 ? box * pass.weight_box_bytes : pass.images_offset() + image * pass.image_box_bytes;
+    const int start = image < 0 ? box * pass.weight_box_bytes : pass.images_offset + image * pass.image_box_bytes;
 #pragma unroll 1
     for (int byte = lane_index() * sizeof(Texel); byte < spare * line_bytes; byte += kWarpSize * sizeof(Texel)) {
 #pragma unroll 1
@@ -116,29 +131,25 @@ __device__ __forceinline__ void schedule(const FpropPass& pass, const Space& spa
   }
 }
 
+// Small tiles wait for this one thread, so it is kept short.
+template <int kMostLoads>
 __device__ __forceinline__ void load_tile(const FpropPass& pass, const Space& space, Ring& ring,
                                           const TileRecord& tile) {
-  Spot loads[kMaxImageLoads];
+  Spot loads[kMostLoads];
 #pragma unroll
-  for (int i = 0; i < kMaxImageLoads; ++i) loads[i] = tile.loads[i];
-  const FpropScheduler& schedule = pass.schedule;
+  for (int i = 0; i < kMostLoads; ++i) loads[i] = tile.loads[i];
   const int group = tile.group;
   const int first_column = tile.first_row + (pass.groups_apart ? 0 : group * pass.group_rows);
-  const Range down = tile.down, across = tile.across;
-  const Extent first_tap = tile.first_tap;
-  const int pixel = tile.pixel;
+  const int rows = tile.down.size(), columns = tile.across.size();
+  TapPlace row{
+      -pass.lead, {0, 0}, tile.first_tap, tile.pixel * pass.planes_per_pixel + (pass.groups_apart ? group : 0)};
+  row = row.after(tile.down.begin, pass.down).after(tile.across.begin, pass.across);
   await_earlier_kernels();
 #pragma unroll 1
-  for (int y = down.begin; y < down.end; ++y) {
+  for (int y = 0; y < rows; ++y, row = row.after(1, pass.down)) {
+    TapPlace at = row;
 #pragma unroll 1
-    for (int x = across.begin; x < across.end; ++x) {
-      const int bank = pass.local ? pixel + (schedule.down.backward ? y * schedule.output_width + x : 0) : 0;
-      const int plane = pass.groups_apart ? bank * schedule.groups.value() + group : bank;
-      const int tap_y = first_tap.y + y * schedule.down.tap_step;
-      const int tap_x = first_tap.x + x * schedule.across.tap_step;
-      const int shift = y * pass.shift.step - pass.shift.lead;
-      const int dy = pass.shift.step > 0 ? 0 : y * schedule.down.source_step.value();
-      const int dx = x * schedule.across.source_step.value();
+    for (int x = 0; x < columns; ++x, at = at.after(1, pass.across)) {
 #pragma unroll 1
       for (int channel = 0; channel < pass.depth_channels; channel += pass.box_channels) {
         const int stage = ring.wait_until_free();
@@ -146,26 +157,29 @@ __device__ __forceinline__ void load_tile(const FpropPass& pass, const Space& sp
         const SharedAddress start = space.stage(stage);
         ptx::barrier_expect(filled, pass.loaded_bytes);
 #pragma unroll
-        for (int i = 0; i < kMaxImageLoads; ++i) {
+        for (int i = 0; i < kMostLoads; ++i) {
           if (i >= pass.image_loads) break;
-          const bool y_first = pass.pooled && schedule.slides;
-          ptx::load_box(start + pass.images_offset() + i * pass.image_box_bytes, pass.image_map, filled,
-                        loads[i].first_case + shift, channel, y_first ? loads[i].y + dy : loads[i].x + dx,
-                        y_first ? loads[i].x + dx : loads[i].y + dy, group);
+          ptx::load_box(start + pass.images_offset + i * pass.image_box_bytes, pass.image_map, filled,
+                        loads[i].first_case + at.shift, channel, loads[i].x + at.pixel.x, loads[i].y + at.pixel.y,
+                        group);
         }
-        ptx::load_box(start, pass.weight_map, filled, first_column, channel, tap_x, tap_y, plane);
+        ptx::load_box(start, pass.weight_map, filled, first_column, channel, at.tap.x, at.tap.y, at.plane);
         if (!pass.shares_strip()) continue;
-        ptx::load_box(start + pass.weight_box_bytes, pass.weight_map, filled, first_column + kSliceRows, channel, tap_x,
-                      tap_y, plane);
+        ptx::load_box(start + pass.weight_box_bytes, pass.weight_map, filled, first_column + kSliceRows, channel,
+                      at.tap.x, at.tap.y, at.plane);
       }
     }
   }
 }
 
+template <int kMostLoads>
 __device__ __forceinline__ void load(const FpropPass& pass, const Space& space) {
+  if constexpr (kMostLoads > 2) {
+    if (pass.image_loads <= kMostLoads / 2) return load<kMostLoads / 2>(pass, space);
+  }
   Ring ring = space.stages();
   for (int wave = 0; pass.schedule.has_tile(wave); ++wave) {
-    load_tile(pass, space, ring, space.open_record(wave));
+    load_tile<kMostLoads>(pass, space, ring, space.open_record(wave));
     space.close_record(wave);
   }
 }
@@ -263,7 +277,7 @@ __device__ __forceinline__ void multiply(const FpropPass& pass, const Space& spa
   const int own_images = pass.shares_strip() ? 0 : warpgroup * (pass.image_loads / 2) * pass.image_box_bytes;
   const std::uint64_t weights =
       ptx::operand_after(ptx::operand_layout(kLineBytes, kSwizzleAlignment), space.boxes + own_weights);
-  const std::uint64_t images = ptx::operand_after(pass.image_layout, space.boxes + pass.images_offset() + own_images);
+  const std::uint64_t images = ptx::operand_after(pass.image_layout, space.boxes + pass.images_offset + own_images);
   Ring ring = space.stages();
   const Ring handover = space.handover(warpgroup);
   const int line = warp_row + lane_index() / 4;
@@ -293,10 +307,10 @@ __device__ __forceinline__ void multiply(const FpropPass& pass, const Space& spa
       if (kLong && pass.sums) pass.sums.add(channel_sums, tile.slabs[warpgroup], slab_shift, sums);
       if (kLong) norms.finish(pass.normalise);
       ptx::barrier_wait(handover.emptied(0), wave % 2);
-      leave<kLong>(
-          pass, boxes,
-          Results(boxes, slab_shift, warp_row, kLong ? norms.gains() : float2{1, 1}, kLong ? norms.biases() : biases),
-          sums);
+      leave<kLong>(pass, boxes,
+                   Results(boxes, uniform(slab_shift), warp_row, kLong ? norms.gains() : float2{1, 1},
+                           kLong ? norms.biases() : biases),
+                   sums);
     });
     // uniform() keeps the compiler from working out all their addresses before the first tile, and spilling them.
     if (kLong && pass.signs.are_read()) Signs::mask(boxes, line, uniform(slab_shift), columns, mask);
@@ -379,7 +393,7 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, 1) fprop_kernel(const __gri
     if (warp == kSchedulingWarp) {
       schedule(pass, space);
     } else if (ptx::elect_one()) {
-      warp == kLoadingWarp ? load(pass, space) : store(pass, space, warp - kFirstStoringWarp);
+      warp == kLoadingWarp ? load<kMaxImageLoads>(pass, space) : store(pass, space, warp - kFirstStoringWarp);
     }
   }
 }
@@ -427,18 +441,25 @@ void fprop(const ConvCall& call, const FpropProblem& layer, const FpropOperands&
   const BoxShape weight_box{kLineLength, plan.box.channels, merged ? Extent{plan.box.taps.x, 1} : plan.box.taps,
                             plan.merges_rows};
   const int slice_bytes = kSliceDepth * plan.slab_line_bytes();
+  const Axis down = merged ? Axis(ConvAxis(shape, &Extent::y), shape.kernel.y, shape.kernel.y, false)
+                           : axis(&Extent::y, source.height);
+  const Axis across = axis(&Extent::x, source.width);
+  const RunShift shift = merged ? merged->shift(layer.backward) : RunShift{};
+  const bool y_first = plan.pooled && plan.slides;
+  const auto in_image_map = [&](Extent step) { return y_first ? Extent{step.x, step.y} : step; };
+  const bool groups_apart = operands.weights.cols() == target.channels;
+  const int planes_per_pixel = !shape.local ? 0 : groups_apart ? shape.groups : 1;
+  const int planes_per_tap = problem.backward ? planes_per_pixel : 0;  // each reaches the pixel from another output
   const FpropPass pass{
       .weight_map =
           tensor_map(operands.weights, {source.channels, layer.shape.kernel.y, layer.shape.kernel.x}, weight_box),
-      .image_map =
-          tensor_map(merged ? MergedRows::view(operands.images, problem.source()) : operands.images.view(), source,
-                     {plan.slab_cases, plan.box.channels, plan.image_pixels(), plan.pooled && plan.slides}),
+      .image_map = tensor_map(merged ? MergedRows::view(operands.images, problem.source()) : operands.images.view(),
+                              source, {plan.slab_cases, plan.box.channels, plan.image_pixels(), y_first}),
       .target_map = target_map,
       .extra_map = extra != nullptr ? map_of_results(*extra) : target_map,
       .schedule = {.strips = strips,
-                   .down = merged ? Axis(ConvAxis(shape, &Extent::y), shape.kernel.y, shape.kernel.y, false)
-                                  : axis(&Extent::y, source.height),
-                   .across = axis(&Extent::x, source.width),
+                   .down = down,
+                   .across = across,
                    .row_tiles = Divisor(row_tiles),
                    .groups = Divisor(shape.groups),
                    .tiles = checked_count(strips.tiles() * shape.groups * row_tiles),
@@ -447,20 +468,26 @@ void fprop(const ConvCall& call, const FpropProblem& layer, const FpropOperands&
                    .width = plan.width,
                    .slab_shift = std::countr_zero(static_cast<unsigned>(plan.slab_cases)),
                    .channel_boxes = plan.box.channel_boxes,
-                   .slides = plan.slides},
+                   .slides = plan.slides,
+                   .y_first = y_first},
       .bias = BiasRef<float>(operands.bias, layer.target()),
       .normalise = NormalisingRef(epilogue.normalise),
       .sums = ChannelSums(epilogue.sums, problem.cases),
       .signs = Signs(epilogue, target, problem.cases),
       .neuron = NeuronPass(epilogue, target, problem.cases),
-      .shift = merged ? merged->shift(layer.backward) : RunShift{},
+      .down = {shift.step,
+               in_image_map({merged ? 0 : down.source_step.value(), 0}),
+               {down.tap_step, 0},
+               planes_per_tap * shape.output.width},
+      .across = {0, in_image_map({0, across.source_step.value()}), {0, across.tap_step}, planes_per_tap},
+      .lead = shift.lead,
+      .planes_per_pixel = planes_per_pixel,
       .group_rows = target.channels,
       .output_pixels = static_cast<int>(shape.output.pixels()),
       .operand = out.epilogue.mask() != nullptr ? Operand::kMask
                  : addend != nullptr            ? Operand::kAddend
                                                 : Operand::kNone,
-      .local = shape.local,
-      .groups_apart = operands.weights.cols() == target.channels,
+      .groups_apart = groups_apart,
       .rectify = out.epilogue.rectify,
       .pooled = problem.pooled,
       .has_argmax = operands.argmax != nullptr,
@@ -477,6 +504,7 @@ void fprop(const ConvCall& call, const FpropProblem& layer, const FpropOperands&
       .image_box_bytes = plan.image_box_bytes(),
       .image_slice_bytes = slice_bytes * (plan.slides ? plan.rows() : 1),
       .image_loads = plan.image_loads(),
+      .images_offset = plan.row_boxes() * plan.weight_box_bytes(),
       .result_bytes = plan.result_bytes(),
       .image_layout = ptx::operand_layout(plan.slab_line_bytes(), plan.slides ? slice_bytes : plan.image_box_bytes())};
   const bool is_long = epilogue.sums != nullptr || epilogue.normalise != nullptr || epilogue.signs != nullptr ||

@@ -21,7 +21,7 @@ struct TileRecord {
   Range down, across;    // the boxes of taps that touch the image being read
   Extent first_tap;
   int pixel;                      // of the first slab, as a local layer counts its banks
-  Spot loads[kMaxImageLoads];     // for box 0 on each axis
+  Spot loads[kMaxImageLoads];     // for box 0 on each axis, in the order of the tensor map
   Spot slabs[2][kMaxStripSlabs];  // of each strip
 };
 
@@ -32,6 +32,7 @@ struct FpropScheduler {
   int tiles, output_width;
   int strip_count, width, slab_shift, channel_boxes;
   bool slides;
+  bool y_first;  // as in the images' BoxShape
 
   __device__ bool has_tile(int wave) const { return tile_of(blockIdx.x, wave, gridDim.x) < tiles; }
 
@@ -49,7 +50,8 @@ struct FpropScheduler {
     const Range xs = across.useful(x, slab.valid);
     record.slabs[which][i] = {slab.index << slab_shift, slab.x, slab.y, slab.valid};
     if (which < strip_count && i < (slides ? 1 : width)) {
-      record.loads[slides ? which : which * width + i] = {slab.index << slab_shift, x.source, y.source, 1};
+      record.loads[slides ? which : which * width + i] = {slab.index << slab_shift, y_first ? y.source : x.source,
+                                                          y_first ? x.source : y.source, 1};
     }
     if (lane_index() > 0) return;
     record.steps = ys.size() * xs.size() * channel_boxes;
