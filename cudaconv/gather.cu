@@ -52,6 +52,18 @@ __device__ __forceinline__ void make_rows(const RowMaker<T>& maker, const BlockC
 }
 
 template <class T>
+__device__ __forceinline__ void make_runs(const RowMaker<T>& maker, const BlockCuts& cuts, const Batch<T>& batch) {
+  const int col = blockIdx.x * kCasesPerBlock + threadIdx.x * kCasesPerThread;
+#pragma unroll 1
+  for (Index row = (blockIdx.y * blockDim.y + threadIdx.y) * kRunRows; row < batch.rows && col < batch.cols;
+       row += gridDim.y * blockDim.y * kRunRows) {
+    asm volatile("" ::: "memory");  // the cuts are read again, since to keep them would spill
+    maker.make_run(static_cast<int>(row), &cuts[0][threadIdx.x], kThreadsAcross, batch.data + row * batch.stride + col,
+                   batch.stride, batch.cols - col);
+  }
+}
+
+template <class T>
 __global__ void __launch_bounds__(kBlockThreads, 4) gather_kernel(const Gather request, const Batch<T> batch) {
   __shared__ BlockCuts cuts;
   await_earlier_kernels();
@@ -61,6 +73,10 @@ __global__ void __launch_bounds__(kBlockThreads, 4) gather_kernel(const Gather r
   }
   const RowMaker<T> maker(*request.source, request);
   __syncthreads();
+  if constexpr (std::is_same_v<T, nvmatrix::BFloat16>) {
+    const bool keeps_threads_busy = batch.rows >= gridDim.y * blockDim.y * kRunRows;
+    if (keeps_threads_busy && batch.rows % kRunRows == 0 && maker.has_runs()) return make_runs(maker, cuts, batch);
+  }
   maker.is_plain() ? make_rows<true>(maker, cuts, batch) : make_rows<false>(maker, cuts, batch);
 }
 

@@ -7,6 +7,7 @@
 namespace cudaconv {
 
 inline constexpr int kCasesPerThread = 8;
+inline constexpr int kRunRows = 4;
 
 template <class T>
 class RowMaker {
@@ -66,11 +67,7 @@ class RowMaker {
     } else {
       load([&](const Cut& cut) { return cut.in_crop(channel, y, x); });
     }
-    if (is_image_) {
-      const R mean = mean_ != nullptr ? static_cast<R>(mean_[row]) : R{0};
-      const float scale = gains_ != nullptr ? scale_ * gains_[channel] : scale_;
-      for (R& value : values) value = static_cast<R>((value - mean) * scale + shift_);
-    }
+    if (is_image_) standardise(values, row, channel);
     if (!kPlain && jitters_) {
       for_each_case([&](const Cut& cut, R value) {
         auto result = value * cut.contrast + cut.brightness;
@@ -81,8 +78,41 @@ class RowMaker {
     store(values, target, count);
   }
 
+  /// Whether it is plain, and each kRunRows rows from the first are neighbouring pixels.
+  NVMATRIX_HD bool has_runs() const {
+    return is_plain() && is_image_ && crop_.x % kRunRows == 0 && first_row_ % kRunRows == 0;
+  }
+
+  /// make<true>() for such rows, `stride` apart. They share the work on addresses, and more loads are under way.
+  NVMATRIX_HD void make_run(int batch_row, const Cut* cuts, int cut_step, T* target, Index stride, int count) const {
+    const int row = first_row_ + batch_row, line = row / crop_.x, channel = line / crop_.y;
+    std::uint8_t bytes[kRunRows][kCasesPerThread];
+    NVMATRIX_UNROLL
+    for (int i = 0; i < kCasesPerThread; ++i) {
+      const Cut& cut = cuts[i * cut_step];
+      const auto* pixel = static_cast<const std::uint8_t*>(cases_.data) +
+                          cut.in_crop(channel, line - channel * crop_.y, row - line * crop_.x);
+      NVMATRIX_UNROLL
+      for (int next = 0; next < kRunRows; ++next, pixel += cut.crop_x_step) bytes[next][i] = *pixel;
+    }
+    NVMATRIX_UNROLL
+    for (int next = 0; next < kRunRows; ++next) {
+      R values[kCasesPerThread];
+      NVMATRIX_UNROLL
+      for (int i = 0; i < kCasesPerThread; ++i) values[i] = bytes[next][i];
+      standardise(values, row + next, channel);
+      store(values, target + next * stride, count);
+    }
+  }
+
  private:
   using R = nvmatrix::Real<T>;
+
+  NVMATRIX_HD void standardise(R (&values)[kCasesPerThread], int row, int channel) const {
+    const R mean = mean_ != nullptr ? static_cast<R>(mean_[row]) : R{0};
+    const float scale = gains_ != nullptr ? scale_ * gains_[channel] : scale_;
+    for (R& value : values) value = static_cast<R>((value - mean) * scale + shift_);
+  }
 
   NVMATRIX_HD float resample(const Cut& cut, int channel, int y, int x) const {
     const float down = cut.box_top + (static_cast<float>(y) + 0.5F) * cut.box_y_step - 0.5F;
