@@ -13,6 +13,9 @@ namespace {
 // Beyond this the product outweighs the memory traffic, and cuBLAS is better at it.
 constexpr Index kMostCasesInAnUpdate = 384;
 
+// Such an update takes all of the memory's bandwidth. Beside the backward pass, it only delays the gradients behind it.
+constexpr Index kLeastWeightsOnTheMainStream = Index{8} << 20;
+
 }  // namespace
 
 // The weights are flipped on a side stream, as soon as they are known, and not while the backward pass waits.
@@ -116,6 +119,8 @@ bool product_into_update(Rewriter& program, Position op) {
       !program.is_free_between(*source, op, {product->a, product->b}))
     return false;
   op->label = (*source)->label + "+update";
+  const TensorInfo& weights = program.tensors()[update->update.values];
+  if (weights.rows * weights.cols >= kLeastWeightsOnTheMainStream) op->stream = Stream::kMain;
   program.replace(op, op::SgdUpdateByProduct{update->update, product->a, product->b});
   program.erase(*source);
   return true;
