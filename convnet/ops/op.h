@@ -25,8 +25,11 @@ namespace convnet {
 
 /// Gradients of parameters and their updates run beside the backward pass, which does not wait for them. All traffic
 /// between ranks is on one stream, so that it has one order on every rank, and what waits for it on another.
-enum class Stream : std::uint8_t { kMain, kEvenWeights, kOddWeights, kSums, kNetwork, kAfterNetwork };
-inline constexpr int kStreamCount = 6;
+/// Muon's update is a long chain of small launches, which would hold up the gradients behind it, so it has several
+/// more.
+enum class Stream : std::uint8_t { kMain, kEvenWeights, kOddWeights, kSums, kNetwork, kAfterNetwork, kFirstOfChains };
+inline constexpr int kChainStreams = 4;
+inline constexpr int kStreamCount = static_cast<int>(Stream::kFirstOfChains) + kChainStreams;
 
 /// A context for each. The rest of the step waits for the main stream and the network, so those are urgent.
 std::vector<Context> make_streams(Device device, nvmatrix::ReadPath read_path = nvmatrix::ReadPath::kAuto);

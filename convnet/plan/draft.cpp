@@ -143,9 +143,16 @@ Index Draft::rate_column(int parameter) const {
 // Two streams in turn, so that one layer's update does not hold up the next layer's gradient.
 Stream Draft::stream_of(int parameter) const {
   if (graph.parameters().at(parameter).spec->is_bias) return Stream::kSums;
-  const auto matrices_before = std::count_if(graph.parameters().begin(), graph.parameters().begin() + parameter,
-                                             [](const Parameter& other) { return !other.spec->is_bias; });
-  return matrices_before % 2 == 0 ? Stream::kEvenWeights : Stream::kOddWeights;
+  return matrices_before(parameter) % 2 == 0 ? Stream::kEvenWeights : Stream::kOddWeights;
+}
+
+Stream Draft::chain_stream_of(int parameter) const {
+  return static_cast<Stream>(static_cast<int>(Stream::kFirstOfChains) + matrices_before(parameter) % kChainStreams);
+}
+
+int Draft::matrices_before(int parameter) const {
+  return static_cast<int>(std::count_if(graph.parameters().begin(), graph.parameters().begin() + parameter,
+                                        [](const Parameter& other) { return !other.spec->is_bias; }));
 }
 
 }  // namespace convnet

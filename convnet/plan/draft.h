@@ -83,6 +83,7 @@ struct Draft {
   /// Where the next part of a parameter's gradient goes.
   Target parameter_grad(int parameter);
   Stream stream_of(int parameter) const;
+  Stream chain_stream_of(int parameter) const;
 
   /// Of the owner's rate.
   Index rate_column(int parameter) const;
@@ -103,6 +104,7 @@ struct Draft {
   int view_index = 0;
 
  private:
+  int matrices_before(int parameter) const;
   void choose_dtypes();
   void bind_parameters();
   void place_parameters_in_arena();

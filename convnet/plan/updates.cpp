@@ -16,7 +16,7 @@ op::MuonUpdate muon_update(Draft& draft, const op::Update& update, Tensor gradie
           .next_step = space(weights.rows, weights.cols),
           .gram = space(side, side),
           .polynomial = space(side, side),
-          .norms = tensors.add(1, 2, weights.dtype)};
+          .weights_norm = tensors.add(1, 1, weights.dtype)};
 }
 
 }  // namespace
@@ -49,6 +49,7 @@ void add_update(Draft& draft, int index, int pass, double cases, Stream stream) 
     const UpdateCount count{draft.graph.passes(), pass, parameter.period};
     draft.add(label, op::AdamWUpdate{update, count, gradient, draft.program.tensors.add(memory.squares)}, stream);
   } else {
+    if (stream != Stream::kAfterNetwork) stream = draft.chain_stream_of(index);
     draft.add(label, muon_update(draft, update, gradient), stream);
   }
   if (!state.grad_lasts) state.grad = {};
