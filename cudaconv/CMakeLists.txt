@@ -2,7 +2,7 @@ file(GLOB portable CONFIGURE_DEPENDS *.cu)
 file(GLOB cpu CONFIGURE_DEPENDS cpu/*.cpp cpu/channels_last/*.cpp)
 
 convnet_library(cudaconv
-  HOST axis_map.cpp conv.cpp depthwise_fused.cpp image.cpp pool.cpp neurons/forms.cpp
+  HOST axis_map.cpp conv.cpp depthwise_fused.cpp image.cpp pool.cpp stem.cpp neurons/forms.cpp
     gpu/gathering_tile.cpp sm80/depthwise_plan.cpp sm90/fprop_plan.cpp sm90/wgrad_plan.cpp ${cpu}
   PORTABLE ${portable}
   CUDA gpu/banks.cu gpu/depthwise.cu gpu/groups_apart.cu gpu/norm_tiles.cu simt/backend.cu
@@ -42,4 +42,4 @@ endfunction()
 convnet_backend(sm80 "${CONVNET_SM80_ARCHITECTURES}" backend.cpp depthwise_backend.cpp depthwise_bands.cu
   depthwise_fprop.cu depthwise_grad.cu depthwise_on_packs.cu few_cases_fprop.cu fprop.cu gathering_fprop.cu wgrad.cu)
 convnet_backend(sm90 "${CONVNET_SM90_ARCHITECTURES}" backend.cpp fprop.cu gathering_fprop.cu gathering_wgrad.cu
-  tensor_maps.cpp wgrad.cu)
+  pooled_wgrad.cu stem_fprop.cu stem_wgrad.cu tensor_maps.cpp wgrad.cu)

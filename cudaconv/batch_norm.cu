@@ -72,17 +72,27 @@ struct Finish {
 template <class T, bool kClamps>
 struct Forward : Normaliser<T> {
   using R = Real<T>;
-  using Channel = NormalisedChannel<T>;
+
+  struct Channel : NormalisedChannel<T> {
+    R residual_gain = 1, residual_shift = 0;
+  };
 
   static constexpr int kHeld = 1;
   static constexpr bool kIsShort = kClamps;
 
   Texel* y = nullptr;
   Finisher<R> finisher{};
+  NormalisingRef of_residual{nullptr};
   R* shifts = nullptr;  // for the sums alone
 
+  NVMATRIX_HD Channel with_residual(int c, const NormalisedChannel<T>& own) const {
+    if (!kClamps || !of_residual) return {own};
+    const NormalisingRef::Channel other = of_residual.loaded(c);
+    return {own, other.gain(), other.bias - other.mean * other.gain()};
+  }
+
   NVMATRIX_HD Channel channel(int c) const {
-    Channel result = this->parameters(c);
+    Channel result = with_residual(c, this->parameters(c));
     result.mean = widen<T>(load_aligned<Texel>(this->first + c * this->channel_packs))[0];
     return result;
   }
@@ -113,11 +123,15 @@ struct Forward : Normaliser<T> {
     }
   }
 
-  NVMATRIX_HD void store(const Channel& channel, const Held& held, const Texel& residual, int index,
-                         Index texel) const {
+  NVMATRIX_HD void store(const Channel& channel, const Held& held, Texel residual, int index, Index texel) const {
     Pack<T> values = channel.normalised(widen<T>(held.first));
     if constexpr (kClamps) {
       Texel result = narrow(values);
+      if (of_residual) {
+        values = widen<T>(residual);
+        for (R& value : values.lane) value = value * channel.residual_gain + channel.residual_shift;
+        residual = narrow(values);
+      }
       NVMATRIX_UNROLL
       for (int i = 0; i < 4; ++i) result.word[i] = add_pairs(result.word[i], residual.word[i]);
       result = this->padding.blanked(index, this->clamp.apply(result));
@@ -151,8 +165,8 @@ struct Forward : Normaliser<T> {
   }
 
   NVMATRIX_HD Channel known_channel(int c, bool leads) const {
-    if (finisher.means == nullptr) return this->with_moments(c);
-    Channel own = this->parameters(c);
+    if (finisher.means == nullptr) return with_residual(c, this->with_moments(c));
+    Channel own = with_residual(c, this->parameters(c));
     take(finisher.from_stored(c, leads), own);
     return own;
   }
@@ -170,8 +184,15 @@ void require_statistics(const Context& context, const BatchNorm& norm, DType dty
 }
 
 void require_images(const Context& context, const BatchNorm& norm, const BatchNormInputs& inputs,
-                    const NVMatrix* residual, const NVMatrix& y, const BatchNormRecord& record) {
+                    const NVMatrix* residual, const NVMatrix& y, const BatchNormRecord& record,
+                    const Normalising* of_residual) {
   require_common(context, norm, inputs, record);
+  if (of_residual != nullptr) {
+    of_residual->require(context, norm.image.channels, y.dtype());
+    if (residual == nullptr || y.dtype() != DType::kBFloat16 || !Clamp::is(norm.neuron.kind) ||
+        of_residual->neuron.kind != Neuron::Kind::kIdent || of_residual->variances != nullptr)
+      throw OperandError("this batch norm of ", y, " cannot normalise a residual");
+  }
   require_whole(context, norm.image, inputs.x, residual, "batch_norm_forward: the residual");
   require_whole(context, norm.image, inputs.x, &y, "batch_norm_forward: y");
 }
@@ -181,13 +202,21 @@ void require_images(const Context& context, const BatchNorm& norm, const BatchNo
 void batch_norm_forward(Context& context, const BatchNorm& norm, const BatchNormInputs& inputs, const NVMatrix& means,
                         const NVMatrix& variances, const NVMatrix* residual, const NVMatrix& y,
                         const BatchNormRecord& record) {
+  batch_norm_forward(context, norm, inputs, means, variances, residual, y, record, nullptr);
+}
+
+void batch_norm_forward(Context& context, const BatchNorm& norm, const BatchNormInputs& inputs, const NVMatrix& means,
+                        const NVMatrix& variances, const NVMatrix* residual, const NVMatrix& y,
+                        const BatchNormRecord& record, const Normalising* of_residual) {
   const NVMatrix& x = inputs.x;
-  require_images(context, norm, inputs, residual, y, record);
+  require_images(context, norm, inputs, residual, y, record, of_residual);
   require_statistics(context, norm, x.dtype(), means, variances);
   const ChannelPacks packs(norm.image, x);
   with_type_and_neuron(x.dtype(), norm.neuron, [&]<class T, bool kClamps>() {
-    const Forward<T, kClamps> job{
-        {norm, inputs, residual, record}, texels_of(&y), {norm, x.cols(), means, variances, record.moments}};
+    const Forward<T, kClamps> job{{norm, inputs, residual, record},
+                                  texels_of(&y),
+                                  {norm, x.cols(), means, variances, record.moments},
+                                  NormalisingRef(of_residual)};
     norm.statistics == Statistics::kStored ? run_one_pass(context, packs, job) : run_two_passes(context, packs, job);
   });
 }
@@ -222,12 +251,13 @@ void batch_norm_finish(Context& context, const BatchNorm& norm, Index cases, con
 }
 
 void batch_norm_apply(Context& context, const BatchNorm& norm, const BatchNormInputs& inputs, const NVMatrix* residual,
-                      const NVMatrix& y, const BatchNormRecord& record) {
-  require_images(context, norm, inputs, residual, y, record);
+                      const NVMatrix& y, const BatchNormRecord& record, const Normalising* of_residual) {
+  require_images(context, norm, inputs, residual, y, record, of_residual);
   if (record.moments == nullptr) throw OperandError("batch_norm_apply needs the moments");
   const ChannelPacks packs(norm.image, inputs.x);
   with_type_and_neuron(y.dtype(), norm.neuron, [&]<class T, bool kClamps>() {
-    run_one_pass(context, packs, Forward<T, kClamps>{{norm, inputs, residual, record}, texels_of(&y)});
+    run_one_pass(context, packs,
+                 Forward<T, kClamps>{{norm, inputs, residual, record}, texels_of(&y), {}, NormalisingRef(of_residual)});
   });
 }
 

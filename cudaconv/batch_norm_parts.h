@@ -3,6 +3,7 @@
 #pragma once
 
 #include "cudaconv/batch_norm.h"
+#include "cudaconv/normalising.h"
 
 namespace cudaconv {
 
@@ -17,9 +18,15 @@ void batch_norm_finish(Context& context, const BatchNorm& norm, Index cases, con
                        const NVMatrix* shifts, const NVMatrix& means, const NVMatrix& variances,
                        const NVMatrix& moments);
 
-/// It reads the record's moments.
+/// It reads the record's moments. If the residual has a batch norm of its own still to come, `of_residual` is that one,
+/// with no neuron. The images must then be bfloat16, and the neuron must only clamp.
 void batch_norm_apply(Context& context, const BatchNorm& norm, const BatchNormInputs& inputs, const NVMatrix* residual,
-                      const NVMatrix& y, const BatchNormRecord& record);
+                      const NVMatrix& y, const BatchNormRecord& record, const Normalising* of_residual = nullptr);
+
+/// That of batch_norm.h, with the same addition.
+void batch_norm_forward(Context& context, const BatchNorm& norm, const BatchNormInputs& inputs, const NVMatrix& means,
+                        const NVMatrix& variances, const NVMatrix* residual, const NVMatrix& y,
+                        const BatchNormRecord& record, const Normalising* of_residual);
 
 /// Of the gradient before the neuron, and of that times x - mean, in one part.
 void batch_norm_grad_sums(Context& context, const BatchNorm& norm, const BatchNormInputs& inputs,

@@ -31,7 +31,11 @@ NVMatrix::NVMatrix(Index rows, Index cols, DType dtype, Device device)
 }
 
 NVMatrix NVMatrix::place(void* data, Index rows, Index cols, DType dtype, Device device) {
-  NVMatrix matrix = wrap(data, rows, cols, padded_stride(cols, dtype), dtype, device);
+  return place(data, rows, cols, padded_stride(cols, dtype), dtype, device);
+}
+
+NVMatrix NVMatrix::place(void* data, Index rows, Index cols, Index stride, DType dtype, Device device) {
+  NVMatrix matrix = wrap(data, rows, cols, stride, dtype, device);
   matrix.layout_.padded = true;
   return matrix;
 }
@@ -68,6 +72,10 @@ bool NVMatrix::takes_whole_packs() const {
   return is_aligned() && (layout_.padded || cols() == padded_stride(cols(), dtype()));
 }
 
+bool NVMatrix::fills_its_rows() const {
+  return takes_whole_packs() && (stride() == padded_stride(cols(), dtype()) || (layout_.padded && !layout_.cut));
+}
+
 NVMatrix NVMatrix::slice(Index row_begin, Index row_end, Index col_begin, Index col_end) const {
   if (row_begin < 0 || row_begin > row_end || row_end > rows() || col_begin < 0 || col_begin > col_end ||
       col_end > cols()) {
@@ -78,6 +86,7 @@ NVMatrix NVMatrix::slice(Index row_begin, Index row_end, Index col_begin, Index 
   NVMatrix part = wrap(static_cast<std::byte*>(bytes()) + offset, row_end - row_begin, col_end - col_begin, stride(),
                        dtype(), device(), storage_);
   part.layout_.padded = layout_.padded && col_end == cols();
+  part.layout_.cut = layout_.cut || col_begin > 0;
   return part;
 }
 

@@ -32,6 +32,9 @@ class NVMatrix {
   /// A view of memory that is given over to it: padded_bytes() of it, aligned.
   static NVMatrix place(void* data, Index rows, Index cols, DType dtype, Device device);
 
+  /// Likewise, for rows with more padding, up to `stride`.
+  static NVMatrix place(void* data, Index rows, Index cols, Index stride, DType dtype, Device device);
+
   /// A view of a dense array in host memory.
   template <class T>
   static NVMatrix wrap(T* data, Index rows, Index cols) {
@@ -63,6 +66,9 @@ class NVMatrix {
 
   /// Whether it is aligned and what follows each row up to 16 bytes is padding, so that whole packs may be stored.
   bool takes_whole_packs() const;
+
+  /// Whether it is aligned and all that lies between its rows is padding.
+  bool fills_its_rows() const;
 
   void* bytes() const { return layout_.data; }
 
@@ -101,6 +107,7 @@ class NVMatrix {
     DType dtype = DType::kFloat32;
     Device device = Device::cpu();
     bool padded = false;  // rows are followed by padding, and not by the elements of another view
+    bool cut = false;     // rows have lost their first columns
   };
 
   Layout layout_;

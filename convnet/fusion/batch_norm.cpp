@@ -8,12 +8,16 @@
 #include "convnet/ops/depthwise.h"
 #include "convnet/ops/pointwise.h"
 #include "cudaconv/fused_conv.h"
+#include "cudaconv/kernel/clamp.h"
 
 namespace convnet::rule {
 namespace {
 
 // With fewer, the parts would be a noticeable share of the bytes moved.
 constexpr Index kLeastValuesPerPart = 200;
+
+// With fewer, the launch that its sums then need costs more than the two passes that are saved.
+constexpr Index kLeastValuesOfAShortcut = Index{8} << 20;
 
 // How the backward pass of `forward` can find the derivative of a neuron that saved this forward's result.
 enum class Derivative : std::uint8_t { kNone, kFromInput, kFromSigns };
@@ -149,6 +153,34 @@ bool norm_into_prologues(Rewriter& program, Position op) {
   if (users.empty() || !std::ranges::all_of(users, takes)) return false;
   for (const Position user : users) program.replace(user, user->with_source(source));
   program.erase(op);
+  return true;
+}
+
+// A projected shortcut is then never stored normalised.
+bool norm_into_residual_sum(Rewriter& program, Position op) {
+  const auto* apply = op->as<op::BatchNormApply>();
+  const auto* add = apply != nullptr ? find_step<step::Add>(apply->y.after) : nullptr;
+  if (add == nullptr || apply->of_addend.moments || !program.has_tensor_cores()) return false;
+  const std::optional<Position> source = program.sole_source(op, add->other);
+  const auto* shortcut = value_at<op::BatchNormApply>(source);
+  const auto* neuron = find_step<step::Neuron>(apply->y.after);
+  const auto is_of_batch = [&](const op::BatchNormApply& norm) {
+    const auto* finish = value_at<op::BatchNormFinish>(program.writer(op, norm.by.moments));
+    return finish != nullptr && finish->sums;
+  };
+  const TensorInfo& images = program.tensors()[apply->x];
+  if (!source || shortcut == nullptr || !shortcut->y.is_plain() || shortcut->by.image != apply->by.image ||
+      (neuron != nullptr && !cudaconv::Clamp::is(neuron->neuron.kind)) || !is_of_batch(*apply) ||
+      !is_of_batch(*shortcut) || images.rows * images.cols < kLeastValuesOfAShortcut ||
+      program.tensors().overlap(shortcut->x, apply->y) ||
+      !program.is_free_between(*source, op, {shortcut->x, Step(shortcut->by)}))
+    return false;
+  op::BatchNormApply both = *apply;
+  both.y.after.front() = step::Add{shortcut->x};
+  both.of_addend = shortcut->by;
+  op->label = (*source)->label + '+' + op->label;
+  program.replace(op, std::move(both));
+  program.erase(*source);
   return true;
 }
 

@@ -93,8 +93,7 @@ class PaddingTracker {
   bool show_padding(const std::vector<Tensor*>& images) {
     const auto can_show = [&](const Tensor* tensor) {
       const TensorInfo& info = tensors_[*tensor];
-      return tensors_.in_arena(*tensor) && info.dtype == DType::kBFloat16 &&
-             info.cols < NVMatrix::padded_stride(info.cols, info.dtype);
+      return tensors_.in_arena(*tensor) && info.dtype == DType::kBFloat16 && info.cols < tensors_.stride(*tensor);
     };
     if (!std::ranges::all_of(images, can_show)) return false;
     for (Tensor* tensor : images) *tensor = tensors_.add_view_with_padding(*tensor);

@@ -27,6 +27,7 @@ bool neuron_grad_into_batch_norm(Rewriter& program, Position op);
 bool sums_into_epilogue(Rewriter& program, Position op);
 bool sums_into_depthwise(Rewriter& program, Position op);
 bool norm_into_prologues(Rewriter& program, Position op);
+bool norm_into_residual_sum(Rewriter& program, Position op);
 bool stored_norm_into_epilogue(Rewriter& program, Position op);
 bool stored_moments_into_steps(Rewriter& program, Position op);
 
@@ -63,6 +64,10 @@ bool mask_before_pool_grad(Rewriter& program, Position op);
 bool pool_into_conv(Rewriter& program, Position op);
 bool pool_into_response_norm(Rewriter& program, Position op);
 bool pool_grad_into_response_norm(Rewriter& program, Position op);
+
+// stem.cpp
+bool fuse_stem(Rewriter& program, Position op);
+bool pool_grad_into_wgrad(Rewriter& program, Position op);
 
 // weights.cpp
 bool flip_weights_early(Rewriter& program, Position op);

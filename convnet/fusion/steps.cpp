@@ -54,9 +54,8 @@ const Result* open_result(Rewriter& program, const std::optional<Position>& op, 
 Tensor add_signs(Rewriter& program, Position op) {
   const Result& y = *op->operands().result;
   if (const Tensor known = find_step<step::Neuron>(y.after)->signs) return known;
-  const TensorInfo& images = program.tensors()[y];
-  const Index packs = nvmatrix::ceil_div(images.cols * size_of(images.dtype), nvmatrix::kTexelBytes);
-  const Tensor signs = program.tensors().add(1, images.rows * packs, DType::kUInt8);
+  Tensors& tensors = program.tensors();
+  const Tensor signs = tensors.add(1, tensors.padded_bytes(y) / nvmatrix::kTexelBytes, DType::kUInt8);
   if (const std::optional<Result> result = with_signs(program, op, signs))
     program.replace(op, op->with_result(*result));
   return signs;

@@ -14,6 +14,10 @@ step::Neuron neuron_of(const Result& result) {
   return neuron != nullptr ? *neuron : step::Neuron{};
 }
 
+std::optional<cudaconv::Normalising> addends_norm(const Launch& on, const BatchNormApply& apply) {
+  return apply.of_addend.moments ? std::optional(on.normalising(apply.of_addend, {})) : std::nullopt;
+}
+
 step::NormNeuronGrad neuron_grad_of(const Source& source) {
   const auto* grad = find_step<step::NormNeuronGrad>(source.before);
   return grad != nullptr ? *grad : step::NormNeuronGrad{};
@@ -35,17 +39,20 @@ void BatchNormFinish::run(const Launch& on) const {
 
 void BatchNormApply::run(const Launch& on) const {
   const step::Neuron last = neuron_of(y);
+  const auto other = addends_norm(on, *this);
   batch_norm_apply(on.context, {.image = by.image, .neuron = last.neuron}, inputs_of(on, by, x), on.addend(y), on[y],
-                   {&on[by.moments], on.optional(last.signs)});
+                   {&on[by.moments], on.optional(last.signs)}, other ? &*other : nullptr);
 }
 
 void BatchNorm::run(const Launch& on) const {
   const step::Neuron last = neuron_of(apply.y);
+  const auto other = addends_norm(on, apply);
   cudaconv::BatchNorm norm = finish.norm;
   norm.image = apply.by.image;
   norm.neuron = last.neuron;
   batch_norm_forward(on.context, norm, inputs_of(on, apply.by, apply.x), on[finish.means], on[finish.variances],
-                     on.addend(apply.y), on[apply.y], {&on[finish.moments], on.optional(last.signs)});
+                     on.addend(apply.y), on[apply.y], {&on[finish.moments], on.optional(last.signs)},
+                     other ? &*other : nullptr);
 }
 
 void BatchNormGradSums::run(const Launch& on) const {

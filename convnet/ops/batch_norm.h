@@ -44,8 +44,9 @@ struct BatchNormApply {
   Normalisation by;
   In x;
   Result y;
+  Normalisation of_addend{};  // if it has moments, what the epilogue adds is first normalised by it
 
-  Operands operands() const { return {x, y, Step(by)}; }
+  Operands operands() const { return {x, y, Step(by), Step(of_addend)}; }
   static Slots epilogue(Backend /*backend*/) { return {Slot::kAdd, Slot::kNeuron}; }
   void run(const Launch& on) const;
 };
@@ -57,7 +58,13 @@ struct BatchNorm {
   BatchNormApply apply;
 
   Operands operands() const {
-    return {apply.x, apply.y, In(apply.by.scales), In(apply.by.biases), finish.moments, finish.statistics()};
+    return {apply.x,
+            apply.y,
+            In(apply.by.scales),
+            In(apply.by.biases),
+            Step(apply.of_addend),
+            finish.moments,
+            finish.statistics()};
   }
   static Slots epilogue(Backend backend) { return BatchNormApply::epilogue(backend); }
   void run(const Launch& on) const;

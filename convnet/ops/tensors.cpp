@@ -42,4 +42,23 @@ Region Tensors::region(Tensor tensor) const {
   return {tensor.id, begin, begin + rows};
 }
 
+void Tensors::lengthen_rows(Index cols, Index stride) {
+  long_cols_ = cols;
+  long_stride_ = stride;
+}
+
+bool Tensors::has_long_rows(Tensor tensor) const {
+  const TensorInfo& info = (*this)[tensor];
+  return info.cols == long_cols_ && info.dtype == DType::kBFloat16 && in_arena(tensor);
+}
+
+Index Tensors::stride(Tensor tensor) const {
+  const TensorInfo& info = (*this)[tensor];
+  return has_long_rows(tensor) ? long_stride_ : NVMatrix::padded_stride(info.cols, info.dtype);
+}
+
+Index Tensors::padded_bytes(Tensor tensor) const {
+  return NVMatrix::padded_bytes((*this)[tensor].rows, stride(tensor), (*this)[tensor].dtype);
+}
+
 }  // namespace convnet

@@ -61,12 +61,21 @@ class Tensors {
   bool in_arena(Tensor tensor) const { return (*this)[root(tensor)].memory.size() == 0; }
   bool fills_root(Tensor tensor) const { return (*this)[tensor].rows == (*this)[root(tensor)].rows; }
 
+  /// Gives the arena's bfloat16 tensors of that many columns more padding, up to `stride`. Before fusion.
+  void lengthen_rows(Index cols, Index stride);
+  bool has_long_rows(Tensor tensor) const;
+
+  /// Of a tensor in the arena, and the bytes that it takes there.
+  Index stride(Tensor tensor) const;
+  Index padded_bytes(Tensor tensor) const;
+
   // Both are false if a tensor is unset.
   bool same(Tensor a, Tensor b) const { return a && b && region(a) == region(b); }
   bool overlap(Tensor a, Tensor b) const { return a && b && region(a).overlaps(region(b)); }
 
  private:
   std::deque<TensorInfo> infos_;
+  Index long_cols_ = -1, long_stride_ = 0;
 };
 
 }  // namespace convnet

@@ -29,14 +29,13 @@ std::vector<Block> live_blocks(const Program& program, Index pause, Index large_
     for (const Use& use : op.operands().uses) {
       if (!tensors.in_arena(use.tensor)) continue;
       const Tensor root = tensors.root(use.tensor);
-      const TensorInfo& info = tensors[root];
       Block& block = blocks[root.id];
-      const Index bytes =
-          nvmatrix::round_up(NVMatrix::padded_bytes(info.rows, info.cols, info.dtype), nvmatrix::kAllocationAlignment);
+      const Index bytes = nvmatrix::round_up(tensors.padded_bytes(root), nvmatrix::kAllocationAlignment);
       const Index lag = op.stream == Stream::kMain ? 0 : bytes >= kLargeBytes ? large_tensors_lag : kSideStreamLag;
       const Index end = i < pause ? std::min(i + lag, pause - 1) : i + lag;
-      // When a gradient comes back from the other ranks cannot be told, so nothing in the step may wait for its memory.
-      const bool lasts = tensors.same(use.tensor, program.result) || op.stream == Stream::kAfterNetwork;
+      // When a gradient comes back from the other ranks, or a chain gets its turn, cannot be told. So nothing in the
+      // step may wait for their memory.
+      const bool lasts = tensors.same(use.tensor, program.result) || op.stream >= Stream::kAfterNetwork;
       if (block.tensor < 0) block = {root.id, i, end, bytes};
       block.last = lasts ? std::ssize(program.ops) : std::max(block.last, end);
     }
@@ -114,9 +113,9 @@ std::vector<NVMatrix> place_tensors(const Tensors& tensors, const ArenaLayout& l
     const TensorInfo& root = tensors[{region.root}];
     NVMatrix whole = root.memory.view();
     if (const Index offset = layout.offsets[region.root]; offset >= 0) {
-      void* const address = at(offset, NVMatrix::padded_bytes(root.rows, root.cols, root.dtype));
-      const Index cols = tensors[{i}].shows_padding ? NVMatrix::padded_stride(root.cols, root.dtype) : root.cols;
-      if (address != nullptr) whole = NVMatrix::place(address, root.rows, cols, root.dtype, device);
+      void* const address = at(offset, tensors.padded_bytes({region.root}));
+      const Index stride = tensors.stride({region.root}), cols = tensors[{i}].shows_padding ? stride : root.cols;
+      if (address != nullptr) whole = NVMatrix::place(address, root.rows, cols, stride, root.dtype, device);
     }
     if (whole.size() > 0) matrices[i] = whole.slice_rows(region.begin, region.end);
   }

@@ -27,7 +27,7 @@ void for_each_block(const ChannelPacks& packs, const Body& body) {
 // A pack's terms are added in float32, and the packs in float64. terms(i) gives both for one value.
 template <class Terms>
 Sums<double> add_up(const ChannelPacks& packs, const Terms& terms) {
-  const Index row = packs.row_packs.value() * kPack, padding = row - packs.cases;
+  const Index row = packs.row_packs * kPack, padding = row - packs.cases;
   Sums<double> total{};
   for_each_block(packs, [&, terms](Index first, Index count) {
     Block ones, others;

@@ -15,6 +15,7 @@
 
 #include "cudaconv/gpu/pixel_tiling.h"
 #include "cudaconv/kernel/sink.h"
+#include "cudaconv/whole_images.h"
 #include "nvmatrix/kernel/launch.h"
 
 namespace cudaconv {
@@ -33,15 +34,14 @@ struct alignas(2 * sizeof(R)) Sums {
 /// The packs of one channel, counted along its rows.
 struct ChannelPacks {
   ChannelPacks(const ImageShape& image, const NVMatrix& images)
-      : row_packs(checked_count(pack_count(images))),
+      : row_packs(checked_count(row_packs_of(images))),
         channels(image.channels),
-        count(checked_count(image.pixels() * row_packs.value())),
+        count(checked_count(image.pixels() * row_packs)),
         cases(static_cast<int>(images.cols())) {}
 
   NVMATRIX_HD Index texel(int channel, int index) const { return Index{channel} * count + index; }
 
-  Divisor row_packs;
-  int channels, count, cases;
+  int row_packs, channels, count, cases;
 };
 
 template <class Job>

@@ -37,7 +37,31 @@ class Clamp {
     return grads;
   }
 
+  /// The one whose pull_back() at x is this one's at rising(x), for a function of pairs that never falls.
+  template <class Rising>
+  NVMATRIX_HD Clamp before(const Rising& rising) const {
+    using nvmatrix::kernel::greater_mask;
+    Clamp result = *this;
+    result.least_ = edge(-kInfinity, [&](Pair x) { return greater_mask(rising(x), least_) != 0; });
+    result.most_ = edge(kInfinity, [&](Pair x) { return greater_mask(most_, rising(x)) != 0; });
+    return result;
+  }
+
  private:
+  static constexpr int kInfinity = 0x7f80;
+
+  // The last number, coming from that end, for which `passes` is false. Numbers are counted outwards from zero.
+  template <class Passes>
+  static NVMATRIX_HD Pair edge(int outside, const Passes& passes) {
+    const auto pair_at = [](int count) { return static_cast<Pair>(count < 0 ? 0x8000 - count : count) * 0x10001U; };
+    int inside = -outside;
+    while (outside - inside > 1 || inside - outside > 1) {
+      const int middle = (outside + inside) / 2;
+      (passes(pair_at(middle)) ? inside : outside) = middle;
+    }
+    return pair_at(outside);
+  }
+
   static Pair both(double value) {
     return nvmatrix::kernel::to_bfloat16_pair(static_cast<float>(value), static_cast<float>(value));
   }

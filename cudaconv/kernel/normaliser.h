@@ -86,7 +86,7 @@ inline void require_sums(const Context& context, const ImageShape& image, DType 
 
 inline void require_whole(const Context& context, const ImageShape& image, const NVMatrix& x, const NVMatrix* images,
                           std::string_view role) {
-  if (images != nullptr) require_whole_images(context, *images, image, x, role);
+  if (images != nullptr) require_whole_rows(context, *images, image, x, role);
 }
 
 inline void require_common(const Context& context, const BatchNorm& norm, const BatchNormInputs& inputs,
@@ -97,7 +97,7 @@ inline void require_common(const Context& context, const BatchNorm& norm, const 
   require_channels(context, norm.image, x.dtype(), &inputs.biases, "batch normalisation: the biases");
   require_channels(context, norm.image, x.dtype(), record.moments, "batch normalisation: the moments", 2);
   if (record.signs == nullptr) return;
-  nvmatrix::require(context, *record.signs, 1, x.rows() * pack_count(x), DType::kUInt8,
+  nvmatrix::require(context, *record.signs, 1, x.rows() * row_packs_of(x), DType::kUInt8,
                     "batch normalisation: the signs");
   if (norm.neuron.kind != Neuron::Kind::kRelu)
     throw OperandError("with signs, batch normalisation can apply only a ReLU");

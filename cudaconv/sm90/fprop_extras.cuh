@@ -59,13 +59,14 @@ class ChannelSums {
         halves[i % 4].y += values[i] * values[i];
       }
     }
-    const float2 sums[2] = {plus(halves[0], halves[1]), plus(halves[2], halves[3])};
-    // Even lanes end with the first row's sums over the quad, and odd ones with the second's.
+    so_far = plus(so_far, over_quad({plus(halves[0], halves[1]), plus(halves[2], halves[3])}));
+  }
+
+  /// From each lane's sums of its two rows. Even lanes get the first row's, and odd ones the second's.
+  static __device__ float2 over_quad(const float2 (&sums)[2]) {
     const bool is_odd = lane_index() % 2 == 1;
-    float2 total = is_odd ? sums[1] : sums[0];
-    total = plus(total, exchanged(is_odd ? sums[0] : sums[1], 1));
-    total = plus(total, exchanged(total, 2));
-    so_far = plus(so_far, total);
+    const float2 total = plus(is_odd ? sums[1] : sums[0], exchanged(is_odd ? sums[0] : sums[1], 1));
+    return plus(total, exchanged(total, 2));
   }
 
  private:

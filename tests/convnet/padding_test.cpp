@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "convnet/ops/conv.h"
+#include "convnet/plan/long_rows.h"
 #include "convnet/train/gradient_check.h"
 #include "tests/support/rewritten.h"
 
@@ -64,6 +65,39 @@ TEST_P(PaddingAsCases, SmallRaggedStepsAreAsExactAsWholeOnes) {
   for (const int cases : {7, 9, 19, 61})
     EXPECT_LT(error(cases, {"up", "mixed", "biased", "strided", "shortcut", "first"}), 1.5 * whole)
         << cases << " cases";
+}
+
+const Sections kResidualNet = {"stem type=conv filters=16 filterSize=3 padding=1 biases=0 inputs=images",
+                               "norm0 type=batchnorm neuron=relu inputs=stem",
+                               "wide type=conv filters=48 filterSize=3 padding=1 biases=0 inputs=norm0",
+                               "norm1 type=batchnorm neuron=silu inputs=wide",
+                               "narrow type=conv filters=16 filterSize=3 padding=1 biases=0 inputs=norm1",
+                               "norm2 type=batchnorm inputs=narrow",
+                               "sum type=eltsum neuron=relu inputs=norm2,norm0",
+                               "other type=conv filters=16 filterSize=3 padding=1 biases=0 inputs=sum",
+                               "norm3 type=batchnorm inputs=other",
+                               "second type=eltsum neuron=relu inputs=norm3,sum",
+                               "strided type=conv filters=8 filterSize=3 stride=2 padding=1 biases=0 inputs=second",
+                               "norm4 type=batchnorm neuron=relu inputs=strided",
+                               "mean type=pool pool=avg sizeX=2 stride=1 inputs=norm4",
+                               "scores type=fc outputs=5 inputs=mean",
+                               "probs type=softmax inputs=scores",
+                               "cost type=cost.logreg inputs=labels,probs"};
+
+TEST_P(PaddingAsCases, SmallStepsOnLongRowsAreAsExactAsOnShortOnes) {
+  for (const Index cases : {49, 56, 115}) {
+    const auto lengthen = [](Program& program) { EXPECT_TRUE(lengthen_rows(program)); };
+    const auto widen = [&](Program& program) {
+      if (GetParam().backend == Backend::kCpu) take_padding_as_cases(program);
+      EXPECT_EQ(trusting_layers(program), (std::vector<std::string>{"strided", "other", "narrow", "wide"}));
+    };
+    const std::vector<double> exact = after_running(kResidualNet, {Backend::kCpu, DType::kFloat64, cases}, nothing);
+    const ProgramRun run{GetParam().backend, dtype(), cases};
+    const double on_short = GradientCheck{"", exact, after_running(kResidualNet, run, nothing)}.relative_error();
+    const double on_long = GradientCheck{"", exact, after_running(kResidualNet, run, lengthen, widen)}.relative_error();
+    EXPECT_LT(on_short, 0.02) << cases << " cases";
+    EXPECT_LT(on_long, 1.5 * on_short) << cases << " cases";
+  }
 }
 
 }  // namespace

@@ -1,96 +1,18 @@
 // Each fused kernel against the separate ones that it stands for, on ragged shapes.
-#include <cmath>
+#include "tests/cudaconv/fused.h"
 
-#include "cudaconv/batch_norm_parts.h"
 #include "cudaconv/batch_norm_pool.h"
 #include "cudaconv/depthwise.h"
-#include "cudaconv/fused_conv.h"
 #include "cudaconv/gram_norm.h"
 #include "cudaconv/merge_groups.h"
 #include "cudaconv/neurons/forms.h"
 #include "cudaconv/sm80/tiles.h"
 #include "cudaconv/sm90/fprop_plan.h"
-#include "nvmatrix/copy.h"
 #include "nvmatrix/gemm.h"
 #include "nvmatrix/reduce.h"
-#include "tests/support/grid.h"
 
 namespace cudaconv {
 namespace {
-
-using namespace support;
-using Kind = Neuron::Kind;
-
-constexpr DType kNarrow = DType::kBFloat16;
-constexpr DType kWide = DType::kFloat32;
-
-ConvShape shape_of(ImageShape input, int filters, int side, int stride, int padding, int groups = 1) {
-  const auto outputs = [&](int length) {
-    return static_cast<int>(window_count(length + 2 * padding, side, stride, false));
-  };
-  return {
-      input, {filters, outputs(input.height), outputs(input.width)}, {side, side}, {stride, stride}, {padding, padding},
-      groups};
-}
-
-class Fused : public OnTarget {
- protected:
-  struct Norm {
-    NVMatrix moments, scales, biases;
-
-    Normalising with(Neuron neuron = {}) const { return {moments, &scales, biases, neuron}; }
-  };
-
-  NVMatrix random(Index rows, Index cols, DType type = kNarrow) {
-    return upload(context(), random_grid(rows, cols, type), type);
-  }
-  NVMatrix blank(Index rows, Index cols, DType type = kNarrow) { return poisoned(context(), rows, cols, type); }
-  NVMatrix like(const NVMatrix& model) { return blank(model.rows(), model.cols(), model.dtype()); }
-  NVMatrix copy_of(const NVMatrix& model) { return upload(context(), values(model), model.dtype()); }
-  Grid values(const NVMatrix& matrix) { return download(context(), matrix); }
-  testing::AssertionResult same(const NVMatrix& got, const NVMatrix& want) {
-    return matches(context(), got, values(want));
-  }
-  static ConvOptions options(std::optional<int> tile = std::nullopt) { return {GetParam().backend, tile}; }
-
-  // Some scales are negative.
-  Norm random_norm(int channels) {
-    Grid moments = random_grid(2, channels, kWide);
-    for (int c = 0; c < channels; ++c) moments(1, c) = 0.5 + std::abs(moments(1, c));
-    return {upload(context(), moments, kWide), random(1, channels, kWide), random(1, channels, kWide)};
-  }
-
-  NVMatrix normalised(const ImageShape& image, const Norm& norm, Neuron neuron, const NVMatrix& x) {
-    NVMatrix y = like(x);
-    batch_norm_apply(context(), {.image = image, .neuron = neuron}, {x, &norm.scales, norm.biases}, nullptr, y,
-                     {&norm.moments});
-    return y;
-  }
-
-  // The kernels sum their values before they round them, so the reference is a convolution in float32.
-  NVMatrix unrounded(const ConvShape& shape, const NVMatrix& x, const NVMatrix& weights, const NVMatrix* bias) {
-    NVMatrix y = blank(shape.output.size(), x.cols(), kWide);
-    conv_forward(context(), shape, nvmatrix::clone(context(), x, kWide), nvmatrix::clone(context(), weights, kWide),
-                 bias, y);
-    return y;
-  }
-
-  void expect_sums(const NVMatrix& parts, const NVMatrix& y) {
-    const Grid got = values(parts), images = values(y);
-    const Index each = std::ssize(images.values) / got.rows;
-    for (Index c = 0; c < got.rows; ++c) {
-      for (int power = 1; power <= 2; ++power) {
-        double total = 0, want = 0, magnitude = 0;
-        for (Index col = power - 1; col < got.cols; col += 2) total += got(c, col);
-        for (Index i = c * each; i < (c + 1) * each; ++i) {
-          want += std::pow(images.values[i], power);
-          magnitude += std::pow(std::abs(images.values[i]), power);
-        }
-        ASSERT_NEAR(total, want, magnitude * 256 * unit_roundoff(kWide)) << "channel " << c << ", power " << power;
-      }
-    }
-  }
-};
 
 class FusedDepthwise : public Fused {
  protected:
@@ -374,18 +296,7 @@ TEST_P(LongEpilogues, SmallInputGradientsTakeABias) {
   }
 }
 
-class Rearranged : public Fused {
- protected:
-  double distance(const NVMatrix& got, const NVMatrix& want) {
-    const Grid a = values(got), b = values(want);
-    double difference = 0, size = 0;
-    for (std::size_t i = 0; i < a.values.size(); ++i) {
-      difference += std::pow(a.values[i] - b.values[i], 2);
-      size += std::pow(b.values[i], 2);
-    }
-    return std::sqrt(difference / size);
-  }
-};
+class Rearranged : public Fused {};
 
 RUN_ON(Rearranged,
        (std::vector<Target>{{Backend::kCpu, kNarrow}, {Backend::kSm80, kNarrow}, {Backend::kSm90, kNarrow}}));
@@ -418,6 +329,28 @@ TEST_P(Rearranged, SmallPoolsCanComeFirst) {
       // Where windows overlap, the separate kernels round a pixel's gradient once more.
       EXPECT_LT(distance(sums, want_sums), 2 * unit_roundoff(kNarrow));
     }
+  }
+}
+
+// With scales and deviations that are powers of two, one rounding more or less changes nothing.
+TEST_P(Rearranged, SmallShortcutsAreNormalisedAsTheyAreAdded) {
+  for (const auto& [image, cases] : {std::pair{ImageShape{5, 3, 7}, 13}, {ImageShape{2, 40, 41}, 83}}) {
+    const BatchNorm whole{.image = image, .statistics = Statistics::kOfBatch, .neuron = {Kind::kRelu}};
+    const Norm norm = random_norm(image.channels);
+    Grid moments = random_grid(2, image.channels, kNarrow), scales(1, image.channels);
+    for (int c = 0; c < image.channels; ++c) std::tie(moments(1, c), scales(0, c)) = std::pair(1 << c, c % 2 - 0.5);
+    const Norm other{upload(context(), moments, kWide), upload(context(), scales, kWide),
+                     nvmatrix::clone(context(), random(1, image.channels), kWide)};
+    const Normalising of_shortcut = other.with();
+    const NVMatrix x = random(image.size(), cases), shortcut = random(image.size(), cases), want = like(x);
+    const NVMatrix stored = normalised(image, other, {}, shortcut), at_once = like(x), applied = like(x);
+    const NVMatrix means = like(norm.scales), variances = like(means);
+    const BatchNormInputs inputs{x, &norm.scales, norm.biases};
+    batch_norm_forward(context(), whole, inputs, means, variances, &stored, want, {&norm.moments});
+    batch_norm_forward(context(), whole, inputs, means, variances, &shortcut, at_once, {}, &of_shortcut);
+    batch_norm_apply(context(), whole, inputs, &shortcut, applied, {&norm.moments}, &of_shortcut);
+    EXPECT_TRUE(same(at_once, want));
+    EXPECT_TRUE(same(applied, want));
   }
 }
 

@@ -35,7 +35,7 @@ class Config:
 
 def bottlenecks(**last_conv):
     net = Config()
-    x = net.add("pool", net.block("images", 24, 3), pool="max", sizeX=3, stride=2, padding=1)
+    x = net.add("pool", net.block("images", 24, 5), pool="max", sizeX=3, stride=2, padding=1)
     for i in range(3):
         y = net.block(net.block(net.block(x, 20, 1), 20, 3, groups=5 if i else 1), 150, 1, None, **last_conv)
         x = net.add("eltsum", f"{y},{net.block(x, 150, 1, None) if i == 0 else x}", neuron="relu")
@@ -67,7 +67,28 @@ def gated_blocks():
     net.write(net.add("convtranspose", x, filters=12, filterSize=2, stride=2, biases="true"))
 
 
+def stem():
+    net = Config()
+    x = net.add("pool", net.block("images", 70, 7, stride=2), pool="max", sizeX=3, stride=2, padding=1)
+    net.write(net.add("eltsum", f"{net.block(x, 70, 3, None)},{x}", neuron="relu"))
+
+
+def shortcut():
+    net = Config()
+    x = net.block("images", 8, 3)
+    net.write(net.add("eltsum", f"{net.block(x, 26, 3, None)},{net.block(x, 26, 1, None)}", neuron="relu"))
+
+
+def pooled():
+    net = Config()
+    x = net.add("conv", "images", filters=20, filterSize=5, padding=1, biases="true", neuron="relu")
+    net.write(net.block(net.add("pool", x, pool="max", sizeX=2, stride=2), 20, 3))
+
+
 NETS = {
+    "stem": (stem, ["stem_fprop", "stem_wgrad"]),
+    "shortcut": (shortcut, ["conv_fprop sums", "batch_norm_finish", "batch_norm add relu"]),
+    "pooled": (pooled, ["conv_pool_fprop relu", "pooled_wgrad"]),
     "gated": (
         gated_blocks,
         ["normalise silu broadcast_sum", "normalise hardswish broadcast_multiply", "rescale add", "conv_fprop gelu"],

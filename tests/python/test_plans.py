@@ -16,22 +16,22 @@ import convnet
 STEPS = {
     "alexnet": ("3x224x224,1", 128, 1000, 54, 2_463_472_368),
     "cifar10-11pct": ("3x24x24,1", 128, 10, 37, 170_649_256),
-    "cifar10-94": ("3x32x32,1", 2048, 10, 58, 5_304_536_480),
+    "cifar10-94": ("3x32x32,1", 2048, 10, 58, 5_304_536_456),
     "convnext_atto": ("3x224x224,1", 128, 1000, 378, 9_755_859_056),
     "convnext_tiny": ("3x224x224,1", 128, 1000, 535, 34_557_539_952),
     "demo": ("1x8x8,1", 32, 10, 24, 3_182_632),
-    "densenet121": ("3x224x224,1", 64, 1000, 770, 19_876_555_760),
+    "densenet121": ("3x224x224,1", 64, 1000, 768, 19_362_772_336),
     "efficientnet_b0": ("3x224x224,1", 128, 1000, 579, 20_145_900_288),
     "mobilenet_v2": ("3x224x224,1", 128, 1000, 346, 16_709_782_448),
     "mobilenet_v3_large": ("3x224x224,1", 128, 1000, 440, 12_075_695_328),
-    "resnet18": ("3x224x224,1", 256, 1000, 141, 14_094_634_992),
-    "resnet34": ("3x224x224,1", 256, 1000, 239, 22_185_590_768),
-    "resnet50": ("3x224x224,1", 256, 1000, 441, 55_904_570_352),
-    "resnext50_32x4d": ("3x224x224,1", 64, 1000, 438, 20_441_966_832),
+    "resnet18": ("3x224x224,1", 256, 1000, 140, 11_911_593_328),
+    "resnet34": ("3x224x224,1", 256, 1000, 238, 20_002_549_104),
+    "resnet50": ("3x224x224,1", 256, 1000, 440, 53_798_065_520),
+    "resnext50_32x4d": ("3x224x224,1", 64, 1000, 437, 19_902_526_064),
     "small-images": ("1x28x28,1", 128, 10, 61, 473_836_968),
     "unet": ("3x256x256,1x256x256", 16, 12, 197, 15_653_005_024),
     "unet_resnet18": ("3x256x256,1x256x256", 16, 12, 273, 4_397_002_720),
-    "vgg11": ("3x224x224,1", 64, 1000, 65, 7_594_592_496),
+    "vgg11": ("3x224x224,1", 64, 1000, 64, 6_772_508_912),
 }
 
 TINY = """
@@ -114,6 +114,14 @@ def test_one_image_stays_in_channel_packs_from_the_first_layer_to_the_last(comma
     kernels = kernels_of(command, name, 1, "--plan", "test", "--backend", backend)
     assert (kernels["pack_channels"], kernels["unpack_channels"]) == (1, 1)
     assert not kernels.keys() & {"batch_norm", "batch_norm_finish", "concat", "relu"}
+
+
+@pytest.mark.parametrize(("name", "is_lengthened"), [("resnet18", True), ("resnet50", True), ("mobilenet_v2", False)])
+def test_rows_get_a_pack_more_where_every_kernel_takes_that(command, name, is_lengthened):
+    def arena(mini):
+        return json.loads(command(*words(name), "--mini", mini).out)["arena_bytes"]
+
+    assert arena(120) / arena(128) == pytest.approx(1 if is_lengthened else 120 / 128, abs=0.02)
 
 
 def test_two_large_images_train_in_strips(command):

@@ -1,7 +1,10 @@
 #include <algorithm>
+#include <bit>
 #include <numeric>
+#include <set>
 
 #include "convnet/plan/few_cases/layouts.h"
+#include "convnet/plan/long_rows.h"
 #include "cudaconv/fused_conv.h"
 
 namespace convnet::few_cases {
@@ -22,12 +25,14 @@ constexpr double kSplitSectors = 1.1;
 std::vector<std::function<bool(Program&)>> rewrites_for(Index cases, bool only_predicts) {
   if (cases >= kPackCases) return {};
   if (only_predicts) return {pack_channels};
-  const auto filling = [&](Index lanes) {
-    return [strips = static_cast<int>(lanes / std::gcd(cases, lanes))](Program& program) {
-      return fold_into_strips(program, strips);
-    };
-  };
-  return {filling(kPackCases), filling(kSectorCases)};
+  std::vector<std::function<bool(Program&)>> rewrites;
+  const auto filling = [&](Index lanes) { return lanes / std::gcd(cases, lanes); };
+  // Fewer strips than fill the lanes leave some empty, but divide the rows of more layers.
+  const Index fitting = std::bit_floor<std::uint64_t>(kSectorCases / cases);
+  for (const Index strips : std::set{filling(kPackCases), filling(kSectorCases), fitting}) {
+    rewrites.emplace_back([strips](Program& program) { return fold_into_strips(program, static_cast<int>(strips)); });
+  }
+  return rewrites;
 }
 
 // Of a fused program, in a rough way that serves to compare its layouts. Padding is moved and multiplied like the rest.
@@ -57,6 +62,11 @@ double estimated_seconds(const Program& program) {
 Program fused_in_best_layout(const std::function<Program()>& make, Index cases, bool only_predicts, Fusion fusion,
                              Backend backend) {
   Program best = make();
+  if (backend == Backend::kSm90 && fusion > Fusion::kExact && lengthen_rows(best)) {
+    fuse(best, fusion, backend);
+    if (takes_long_rows(best)) return best;
+    best = make();
+  }
   fuse(best, fusion, backend);
   if (!cudaconv::has_tensor_cores(backend) || fusion <= Fusion::kExact) return best;
   for (const auto& rewrite : rewrites_for(cases, only_predicts)) {

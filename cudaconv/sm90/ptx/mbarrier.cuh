@@ -33,6 +33,15 @@ __device__ inline void barrier_wait(SharedAddress barrier, int parity) {
   } while (over == 0);
 }
 
+/// One of a block's numbered barriers, which opens once that many threads have come. Number 0 is __syncthreads()'s.
+__device__ inline void wait_at(int number, int threads) {
+  asm volatile("bar.sync %0, %1;" ::"r"(number), "r"(threads) : "memory");
+}
+
+__device__ inline void pass_by(int number, int threads) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(number), "r"(threads) : "memory");
+}
+
 /// Makes the caller's ordinary writes to shared memory visible to TMA and the tensor cores.
 __device__ inline void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 

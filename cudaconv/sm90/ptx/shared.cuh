@@ -27,6 +27,12 @@ __device__ inline void zero_shared(SharedAddress address) {
   asm volatile("st.shared.v4.b32 [%0], {0, 0, 0, 0};" ::"r"(address) : "memory");
 }
 
+__device__ inline std::uint32_t load_half_word(SharedAddress address) {
+  std::uint32_t value = 0;
+  asm volatile("ld.shared.u16 %0, [%1];" : "=r"(value) : "r"(address) : "memory");
+  return value;
+}
+
 __device__ inline void store_half_word(SharedAddress address, std::uint32_t value) {
   asm volatile("st.shared.u16 [%0], %1;" ::"r"(address), "h"(static_cast<std::uint16_t>(value)) : "memory");
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cudaconv/sm90/ptx/mbarrier.cuh"
+#include "nvmatrix/kernel/pack.h"
 
 namespace cudaconv::sm90::ptx {
 
@@ -41,9 +42,17 @@ __device__ inline void pin(float (&sums)[kCount]) {
   for (int i = 0; i < kCount; ++i) asm volatile("" : "+f"(sums[i])::"memory");
 }
 
+/// Likewise, so that a first operand is ready by this point.
+template <int kCount>
+__device__ inline void pin(nvmatrix::kernel::Texel (&packs)[kCount]) {
+#pragma unroll
+  for (int i = 0; i < 4 * kCount; ++i) asm volatile("" : "+r"(packs[i / 4].word[i % 4])::"memory");
+}
+
 #define CUDACONV_NAMES_32 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
 #define CUDACONV_NAMES_64 \
   CUDACONV_NAMES_32 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define CUDACONV_NAMES_72 CUDACONV_NAMES_64 ", %32, %33, %34, %35"
 #define CUDACONV_NAMES_96 \
   CUDACONV_NAMES_64 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
 #define CUDACONV_NAMES_128 \
@@ -62,6 +71,7 @@ __device__ inline void pin(float (&sums)[kCount]) {
 #define CUDACONV_16(i) CUDACONV_4(i), CUDACONV_4(i + 4), CUDACONV_4(i + 8), CUDACONV_4(i + 12)
 #define CUDACONV_SUMS_32 CUDACONV_16(0)
 #define CUDACONV_SUMS_64 CUDACONV_SUMS_32, CUDACONV_16(16)
+#define CUDACONV_SUMS_72 CUDACONV_SUMS_64, CUDACONV_4(32)
 #define CUDACONV_SUMS_96 CUDACONV_SUMS_64, CUDACONV_16(32)
 #define CUDACONV_SUMS_128 CUDACONV_SUMS_96, CUDACONV_16(48)
 #define CUDACONV_SUMS_160 CUDACONV_SUMS_128, CUDACONV_16(64)
@@ -88,5 +98,27 @@ CUDACONV_WGMMA(160, "%80, %81", "%82, %83")
 CUDACONV_WGMMA(192, "%96, %97", "%98, %99")
 CUDACONV_WGMMA(224, "%112, %113", "%114, %115")
 CUDACONV_WGMMA(256, "%128, %129", "%130, %131")
+
+#define CUDACONV_WGMMA_FROM_REGISTERS(n, a_names, b_name, adds, along)                                      \
+  template <bool kAlongColumns, bool kAdds = true>                                                          \
+  __device__ inline void wgmma_from_registers(float (&sums)[n / 2], const nvmatrix::kernel::Texel& a,       \
+                                              std::uint64_t b) {                                            \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.bf16.bf16 {" CUDACONV_NAMES_##n            \
+                 "}, {" a_names "}, " b_name ", " adds ", 1, 1, " along ";"                                 \
+                 : CUDACONV_SUMS_##n                                                                        \
+                 : "r"(a.word[0]), "r"(a.word[1]), "r"(a.word[2]), "r"(a.word[3]), "l"(b), "n"(int{kAdds}), \
+                   "n"(int{kAlongColumns}));                                                                \
+  }
+
+// The same with `a` held in pairs as the sums are, and read late. Without kAdds the sums are overwritten.
+CUDACONV_WGMMA_FROM_REGISTERS(32, "%16, %17, %18, %19", "%20", "%21", "%22")
+CUDACONV_WGMMA_FROM_REGISTERS(64, "%32, %33, %34, %35", "%36", "%37", "%38")
+CUDACONV_WGMMA_FROM_REGISTERS(72, "%36, %37, %38, %39", "%40", "%41", "%42")
+CUDACONV_WGMMA_FROM_REGISTERS(96, "%48, %49, %50, %51", "%52", "%53", "%54")
+CUDACONV_WGMMA_FROM_REGISTERS(128, "%64, %65, %66, %67", "%68", "%69", "%70")
+CUDACONV_WGMMA_FROM_REGISTERS(160, "%80, %81, %82, %83", "%84", "%85", "%86")
+CUDACONV_WGMMA_FROM_REGISTERS(192, "%96, %97, %98, %99", "%100", "%101", "%102")
+CUDACONV_WGMMA_FROM_REGISTERS(224, "%112, %113, %114, %115", "%116", "%117", "%118")
+CUDACONV_WGMMA_FROM_REGISTERS(256, "%128, %129, %130, %131", "%132", "%133", "%134")
 
 }  // namespace cudaconv::sm90::ptx

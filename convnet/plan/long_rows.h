@@ -1,0 +1,15 @@
+// Where a minibatch pads to an odd number of packs, every other row starts inside a sector of 32 bytes, and TMA moves
+// it slowly. One more pack of padding cures that, if the convolutions then take the padding for cases.
+#pragma once
+
+#include "convnet/ops/op.h"
+
+namespace convnet {
+
+/// For a program that has not been fused. Returns false, and does nothing, if its rows would not gain.
+bool lengthen_rows(Program& program);
+
+/// After fusion: whether every kernel can work on those rows, and the convolutions at full speed.
+bool takes_long_rows(const Program& program);
+
+}  // namespace convnet

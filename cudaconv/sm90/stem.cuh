@@ -1,0 +1,91 @@
+// The convolution in both kernels of a Stem. Its weights stay in registers.
+#pragma once
+
+#include <functional>
+
+#include "cudaconv/sm90/column_sweep.cuh"
+
+namespace cudaconv::sm90::sweep {
+
+inline constexpr int kBandSlices = Stem::kBands.depth / kSliceDepth;
+inline constexpr int kWindowDepth = (Stem::kBands.count - 1) * Stem::kBands.depth + Stem::kLastBandDepth;
+inline constexpr int kWindowSlices = nvmatrix::ceil_div(kWindowDepth, kSliceDepth);
+inline constexpr int kPoolSide = 3;
+
+/// A thread's share of one output pixel.
+using Outputs = float[kLineLength / 2];
+
+template <class Map = std::identity>
+__device__ __forceinline__ Texel rounded_pack(const Outputs& outputs, int pack, const Map& map = {}) {
+  const float* const first = outputs + pack % 2 * 16 + pack / 2 * 2;
+  Texel values;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) values.word[i] = to_bfloat16_pair(map(first[4 * i]), map(first[4 * i + 1]));
+  return values;
+}
+
+/// Lines that a band lacks are multiplied by zero, and no load touches them.
+__device__ inline void zero_bands(SharedAddress columns, int bytes) {
+  for (int byte = threadIdx.x * kTexelBytes; byte < bytes; byte += kThreads * kTexelBytes)
+    ptx::zero_shared(columns + byte);
+}
+
+/// While one warpgroup has the tensor cores, the other works in its registers. Left alone, they would do both together.
+/// They must take equally many turns.
+class Turns {
+ public:
+  __device__ explicit Turns(int warpgroup) : own_(1 + warpgroup), other_(2 - warpgroup) {
+    if (warpgroup == 1) pass();
+  }
+
+  __device__ ~Turns() {
+    if (own_ == 1) take();
+  }
+
+  __device__ void take() const { ptx::wait_at(own_, kWarpgroups * kGroupThreads); }
+  __device__ void pass() const { ptx::pass_by(other_, kWarpgroups * kGroupThreads); }
+
+ private:
+  int own_, other_;
+};
+
+/// To be flipped in the weights and outputs of a thread's row. A filter whose scale is negative is negated, so that
+/// the batch norm keeps the order of its values.
+__device__ inline Pair sign_of(float scale) { return scale < 0 ? 0x80008000U : 0; }
+
+class Filters {
+ public:
+  /// `signs` are flipped in the thread's two rows.
+  __device__ __forceinline__ Filters(const Sweep& sweep, const Ref<BFloat16>& weights, const ThreadRows& rows,
+                                     const Pair (&signs)[2]) {
+    const BFloat16* const origin = weights.address(0, rows.first);
+    const auto stride = static_cast<int>(weights.address(1, 0) - weights.address(0, 0));
+    sweep.for_each_line<kWindowSlices * kSliceDepth>(0, [&](int i, int row) {
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        const Pair weight = row >= 0 && rows.has(half) ? origin[row * stride + 8 * half].bits : 0;
+        Pair& pair = slices_[i / 8].word[i / 4 % 2 * 2 + half];
+        pair = i % 2 == 0 ? weight ^ signs[half] : pair ^ weight << 16;
+      }
+    });
+  }
+
+  /// Starts the products for one output, whose ring of bands is at `column`.
+  __device__ __forceinline__ void convolve(const Window& window, SharedAddress column, Outputs& outputs) const {
+    constexpr std::uint64_t kLayout = ptx::operand_layout(kLineBytes, kSwizzleAlignment);
+    const auto lines = [&](int slice) {
+      return ptx::operand_after(ptx::operand_after(kLayout, column + window.offset(slice / kBandSlices)),
+                                slice % kBandSlices * kSliceDepth * kLineBytes);
+    };
+    ptx::wgmma_fence();
+    ptx::wgmma_from_registers<true, false>(outputs, slices_[0], lines(0));
+#pragma unroll
+    for (int i = 1; i < kWindowSlices; ++i) ptx::wgmma_from_registers<true>(outputs, slices_[i], lines(i));
+    ptx::wgmma_commit();
+  }
+
+ private:
+  Texel slices_[kWindowSlices];
+};
+
+}  // namespace cudaconv::sm90::sweep

@@ -1,0 +1,113 @@
+// The kernels of a net's first layers against the separate ones. Small whole numbers make every output exact and many
+// of them equal, so the two must agree on each argmax and each bound of a neuron, and in every bit.
+#include "cudaconv/stem.h"
+
+#include "cudaconv/batch_norm_pool.h"
+#include "nvmatrix/elementwise.h"
+#include "tests/cudaconv/fused.h"
+
+namespace cudaconv {
+namespace {
+
+PoolShape overlapping(const ImageShape& image) {
+  return {PoolKind::kMax, image, {(image.height + 1) / 2, (image.width + 1) / 2}, {3, 3}, {2, 2}, {-1, -1}};
+}
+
+PoolShape halving(const ImageShape& image) {
+  return {PoolKind::kMax, image, {image.height / 2, image.width / 2}, {2, 2}, {2, 2}};
+}
+
+class Stems : public Fused {
+ protected:
+  NVMatrix whole_numbers(Index rows, Index cols, DType type = kNarrow) {
+    Grid grid = random_grid(rows, cols, kNarrow);
+    for (double& value : grid.values) value = std::clamp(std::round(value), -2.0, 2.0);
+    return upload(context(), grid, type);
+  }
+
+  NVMatrix bytes(Index rows, Index cols) { return {rows, cols, DType::kUInt8, device()}; }
+
+  void check_stem(const ConvShape& conv, int cases, Neuron neuron, bool accumulate = false) {
+    SCOPED_TRACE(nvmatrix::concat(conv.input, ' ', conv.kernel, " to ", conv.output, ' ', cases));
+    const Stem stem{conv, overlapping(conv.output)};
+    const int filters = conv.output.channels;
+    const Norm norm{whole_numbers(2, filters, kWide), whole_numbers(1, filters, kWide),
+                    whole_numbers(1, filters, kWide)};
+    nvmatrix::fill(context(), norm.moments.slice_rows(1, 2), 0.5);
+    const NVMatrix x = whole_numbers(conv.input.size(), cases), weights = whole_numbers(conv.weight_rows(), filters);
+    const NVMatrix dy = whole_numbers(stem.pool.output().size(), cases);
+    const NVMatrix y = blank(conv.output.size(), cases), want = like(dy), want_argmax = bytes(dy.rows(), cases);
+    conv_forward(context(), conv, x, weights, nullptr, y, options());
+    pool_before_norm(context(), stem.pool, y, &norm.scales, want, &want_argmax);
+
+    const NVMatrix pooled = like(dy), argmax = bytes(dy.rows(), Stem::argmax_cols(cases));
+    const NVMatrix sums = blank(filters, Index{2} * kConvSumParts, kWide), alone = like(dy);
+    stem_forward(context(), stem, x, weights, &norm.scales, {pooled, &argmax, &sums});
+    EXPECT_TRUE(same(pooled, want));
+    expect_sums(sums, unrounded(conv, x, weights, nullptr));
+    stem_forward(context(), stem, x, weights, &norm.scales, {alone, nullptr, nullptr});
+    EXPECT_TRUE(same(alone, want));
+
+    const NVMatrix corrections = whole_numbers(2, filters, kWide), spread = like(y);
+    const NVMatrix want_dw = whole_numbers(weights.rows(), filters, kWide), dw = copy_of(want_dw);
+    pool_and_norm_backward(context(), stem.pool, norm.with(neuron), corrections, y, dy, want_argmax, spread);
+    conv_weight_grad(context(), conv, x, spread, want_dw, accumulate, options());
+    stem_weight_grad(context(), stem, x, weights, {norm.with(neuron), corrections, dy, argmax}, dw, accumulate);
+    EXPECT_TRUE(same(dw, want_dw));
+  }
+
+  void check_pooled(const ConvShape& conv, int cases, bool accumulate = false) {
+    SCOPED_TRACE(nvmatrix::concat(conv.input, ' ', conv.kernel, " to ", conv.output, ' ', cases));
+    const PoolShape pool = halving(conv.output);
+    const int filters = conv.output.channels;
+    const NVMatrix x = whole_numbers(conv.input.size(), cases), dy = whole_numbers(pool.output().size(), cases);
+    const NVMatrix argmax = bytes(dy.rows(), cases), spread = blank(conv.output.size(), cases);
+    pool_forward(context(), pool, random(spread.rows(), cases), like(dy), &argmax);
+    pool_backward(context(), pool, dy, &argmax, spread);
+    const NVMatrix want_dw = whole_numbers(conv.weight_rows(), filters, kWide);
+    const NVMatrix want_db = whole_numbers(1, filters, kWide);
+    const NVMatrix dw = copy_of(want_dw), db = copy_of(want_db), alone = copy_of(want_dw);
+    conv_weight_and_bias_grad(context(), conv, x, spread, want_dw, want_db, accumulate, options());
+    pooled_weight_grad(context(), conv, pool, x, dy, argmax, dw, &db, accumulate);
+    pooled_weight_grad(context(), conv, pool, x, dy, argmax, alone, nullptr, accumulate);
+    EXPECT_TRUE(same(dw, want_dw));
+    EXPECT_TRUE(same(db, want_db));
+    EXPECT_TRUE(same(alone, want_dw));
+  }
+};
+
+RUN_ON(Stems, (std::vector<Target>{{Backend::kSm90, kNarrow}}));
+
+TEST_P(Stems, SmallImagesAreNeverStoredBeforeTheirPool) {
+  check_stem(shape_of({3, 16, 20}, 64, 7, 2, 3), 64, {Kind::kRelu});
+  check_stem(shape_of({3, 13, 9}, 70, 7, 2, 3), 67, {Kind::kBoundedRelu, 6}, true);
+  check_stem(shape_of({1, 2, 1}, 9, 7, 2, 3), 3, {});
+  check_stem(shape_of({16, 5, 6}, 24, 3, 1, 1), 13, {Kind::kRelu});
+  check_stem(shape_of({2, 19, 14}, 33, 5, 3, 0), 40, {Kind::kRelu});
+}
+
+TEST_P(Stems, BlocksTakeSeveralPiecesOfSeveralRows) {
+  check_stem(shape_of({3, 42, 90}, 6, 7, 2, 3), 385, {Kind::kRelu});
+  check_pooled(shape_of({3, 19, 46}, 6, 3, 1, 1), 385);
+  check_pooled(shape_of({24, 9, 46}, 2, 3, 1, 1), 385);
+}
+
+TEST_P(Stems, SmallWeightGradientsComeFromThePooledOnes) {
+  check_pooled(shape_of({3, 8, 6}, 64, 3, 1, 1), 64);
+  check_pooled(shape_of({24, 7, 9}, 70, 3, 1, 1), 67, true);
+  check_pooled(shape_of({3, 11, 8}, 9, 5, 1, 0), 13);
+  check_pooled(shape_of({3, 19, 14}, 33, 7, 2, 3), 40);
+  check_pooled(shape_of({4, 21, 9}, 5, 8, 1, 2), 3);
+  check_pooled(shape_of({64, 16, 5}, 5, 2, 1, 0), 8);
+  check_pooled(shape_of({20, 2, 2}, 5, 1, 1, 0), 8);
+  check_pooled(shape_of({100, 2, 2}, 5, 1, 1, 0), 8);
+  check_pooled(shape_of({40, 5, 4}, 5, 2, 1, 0), 8);
+}
+
+TEST_P(Stems, OtherShapesAreRefused) {
+  EXPECT_ERROR(OperandError, check_stem(shape_of({4, 8, 8}, 8, 7, 2, 3), 8, {}), "no fused stem takes");
+  EXPECT_ERROR(OperandError, check_pooled(shape_of({32, 4, 4}, 8, 3, 1, 1), 8), "no fused stem takes");
+}
+
+}  // namespace
+}  // namespace cudaconv
