@@ -108,7 +108,7 @@ class Conv : public OnTarget {
     const Backend backend = GetParam().backend;
     Index count = backend == Backend::kSm80 ? std::ssize(sm80::kTiles) : 0;
     if (backend == Backend::kSm90) count = std::ssize(sm90_plans(nvmatrix::gpu_info(device()).multiprocessors));
-    for (int i = 0; i < count; ++i) result.emplace_back(i);
+    for (int i = 0; i < count; i += tile_step(backend)) result.emplace_back(i);
     return result;
   }
 

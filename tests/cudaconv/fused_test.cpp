@@ -96,7 +96,8 @@ class LongEpilogues : public Fused {
   void for_each_tile(const FpropProblem& problem, const Check& check, sm90::FpropFreedom freedom = {}) {
     const auto plans = sm90::fprop_plans(problem, freedom, nvmatrix::gpu_info(device()).multiprocessors);
     const Index count = GetParam().backend == Backend::kSm90 ? std::ssize(plans) : std::ssize(sm80::kTiles);
-    for (int tile = -1; tile < count && !HasFailure(); ++tile) {  // first the back end's own choice
+    for (int tile = -1; tile < count && !HasFailure();
+         tile += tile_step(GetParam().backend)) {  // first the back end's own choice
       SCOPED_TRACE(
           nvmatrix::concat(problem.shape.input, ' ', problem.shape.kernel, ' ', problem.cases, " cases, tile ", tile));
       check(tile < 0 ? options() : options(tile));

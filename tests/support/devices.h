@@ -23,6 +23,15 @@ inline bool& gpu_required() {
   return required;
 }
 
+/// Set by --sample-tiles. A layer has hundreds of sm90 plans, which are too many under a sanitizer.
+inline bool& samples_tiles() {
+  static bool samples = false;
+  return samples;
+}
+
+/// From one of a back end's tiles that is tried to the next. It is prime, so that it meets every kind of plan.
+inline int tile_step(Backend backend) { return samples_tiles() && backend == Backend::kSm90 ? 11 : 1; }
+
 #define SKIP_FOR_WANT_OF_GPU(reason)                   \
   do {                                                 \
     if (::support::gpu_required()) FAIL() << (reason); \

@@ -8,7 +8,9 @@
 
 int main(int argc, char** argv) {
   testing::InitGoogleTest(&argc, argv);
-  support::gpu_required() = std::find(argv, argv + argc, std::string_view("--require-gpu")) != argv + argc;
+  const auto has_flag = [&](std::string_view flag) { return std::find(argv, argv + argc, flag) != argv + argc; };
+  support::gpu_required() = has_flag("--require-gpu");
+  support::samples_tiles() = has_flag("--sample-tiles");
   support::count_skips();
   return RUN_ALL_TESTS();
 }
