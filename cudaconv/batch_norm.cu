@@ -69,7 +69,7 @@ struct Finish {
 };
 
 // `second` is the residual. The sums are of x less the channel's first value.
-template <class T, bool kClamps>
+template <class T, bool kClamps, bool kNormalisesResidual = false>
 struct Forward : Normaliser<T> {
   using R = Real<T>;
 
@@ -86,7 +86,7 @@ struct Forward : Normaliser<T> {
   R* shifts = nullptr;  // for the sums alone
 
   NVMATRIX_HD Channel with_residual(int c, const NormalisedChannel<T>& own) const {
-    if (!kClamps || !of_residual) return {own};
+    if (!kNormalisesResidual) return {own};
     const NormalisingRef::Channel other = of_residual.loaded(c);
     return {own, other.gain(), other.bias - other.mean * other.gain()};
   }
@@ -127,7 +127,7 @@ struct Forward : Normaliser<T> {
     Pack<T> values = channel.normalised(widen<T>(held.first));
     if constexpr (kClamps) {
       Texel result = narrow(values);
-      if (of_residual) {
+      if constexpr (kNormalisesResidual) {
         values = widen<T>(residual);
         for (R& value : values.lane) value = value * channel.residual_gain + channel.residual_shift;
         residual = narrow(values);
@@ -197,6 +197,14 @@ void require_images(const Context& context, const BatchNorm& norm, const BatchNo
   require_whole(context, norm.image, inputs.x, &y, "batch_norm_forward: y");
 }
 
+// Calls body<Job>(). To normalise the residual has kernels of its own, since it would slow the others.
+template <class Body>
+void with_job(DType dtype, const Neuron& neuron, const Normalising* of_residual, const Body& body) {
+  if (of_residual != nullptr) return body.template operator()<Forward<BFloat16, true, true>>();
+  with_type_and_neuron(dtype, neuron,
+                       [&]<class T, bool kClamps>() { body.template operator()<Forward<T, kClamps>>(); });
+}
+
 }  // namespace
 
 void batch_norm_forward(Context& context, const BatchNorm& norm, const BatchNormInputs& inputs, const NVMatrix& means,
@@ -212,11 +220,11 @@ void batch_norm_forward(Context& context, const BatchNorm& norm, const BatchNorm
   require_images(context, norm, inputs, residual, y, record, of_residual);
   require_statistics(context, norm, x.dtype(), means, variances);
   const ChannelPacks packs(norm.image, x);
-  with_type_and_neuron(x.dtype(), norm.neuron, [&]<class T, bool kClamps>() {
-    const Forward<T, kClamps> job{{norm, inputs, residual, record},
-                                  texels_of(&y),
-                                  {norm, x.cols(), means, variances, record.moments},
-                                  NormalisingRef(of_residual)};
+  with_job(x.dtype(), norm.neuron, of_residual, [&]<class Job>() {
+    const Job job{{norm, inputs, residual, record},
+                  texels_of(&y),
+                  {norm, x.cols(), means, variances, record.moments},
+                  NormalisingRef(of_residual)};
     norm.statistics == Statistics::kStored ? run_one_pass(context, packs, job) : run_two_passes(context, packs, job);
   });
 }
@@ -255,9 +263,8 @@ void batch_norm_apply(Context& context, const BatchNorm& norm, const BatchNormIn
   require_images(context, norm, inputs, residual, y, record, of_residual);
   if (record.moments == nullptr) throw OperandError("batch_norm_apply needs the moments");
   const ChannelPacks packs(norm.image, inputs.x);
-  with_type_and_neuron(y.dtype(), norm.neuron, [&]<class T, bool kClamps>() {
-    run_one_pass(context, packs,
-                 Forward<T, kClamps>{{norm, inputs, residual, record}, texels_of(&y), {}, NormalisingRef(of_residual)});
+  with_job(y.dtype(), norm.neuron, of_residual, [&]<class Job>() {
+    run_one_pass(context, packs, Job{{norm, inputs, residual, record}, texels_of(&y), {}, NormalisingRef(of_residual)});
   });
 }
 

@@ -13,7 +13,7 @@ namespace {
 // Beyond this the product outweighs the memory traffic, and cuBLAS is better at it.
 constexpr Index kMostCasesInAnUpdate = 384;
 
-// Such an update takes all of the memory's bandwidth. Beside the backward pass, it only delays the gradients behind it.
+// sm90's convolutions leave no room beside them for such an update, which then only delays the gradients behind it.
 constexpr Index kLeastWeightsOnTheMainStream = Index{8} << 20;
 
 }  // namespace
@@ -120,7 +120,8 @@ bool product_into_update(Rewriter& program, Position op) {
     return false;
   op->label = (*source)->label + "+update";
   const TensorInfo& weights = program.tensors()[update->update.values];
-  if (weights.rows * weights.cols >= kLeastWeightsOnTheMainStream) op->stream = Stream::kMain;
+  if (program.backend() == Backend::kSm90 && weights.rows * weights.cols >= kLeastWeightsOnTheMainStream)
+    op->stream = Stream::kMain;
   program.replace(op, op::SgdUpdateByProduct{update->update, product->a, product->b});
   program.erase(*source);
   return true;
