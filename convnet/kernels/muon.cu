@@ -83,14 +83,17 @@ struct Normalise {
   Ref<R> step;
   const Squares* squares;
   Ref<T> result;
-  R* weights_norm;
+  R* squared_norms;
 
   template <class Team>
   NVMATRIX_HD void operator()(Team team, Index part) const {
     Squares total{};
     for (Index other = team.rank(); other < parts.count; other += team.size()) total = total + squares[other];
     total = team.reduce(total, Plus{});
-    if (part == 0 && team.rank() == 0) *weights_norm = std::sqrt(static_cast<R>(total.weights));
+    if (part == 0 && team.rank() == 0) {
+      squared_norms[0] = static_cast<R>(total.step);
+      squared_norms[1] = static_cast<R>(total.weights);
+    }
     const R norm = std::sqrt(static_cast<R>(total.step)) + static_cast<R>(kLeastNorm);
     parts.for_each_pack(team, part, [&](Index row, Index pack) {
       auto values = nvmatrix::bit_cast<Pack<T, kLanes<R>>>(step.load(row, pack));
@@ -117,13 +120,13 @@ struct Apply {
   UpdateStep settings;
   Ref<T> step;
   Ref<R> gradient;
-  const R* weights_norm;
+  const R* squared_norm;  // of the weights
   R wanted_norm;
 
   NVMATRIX_HD void operator()(Index row, Index pack) const {
     if (storage.halted()) return;
     const auto rate = static_cast<R>(settings.rate.get());
-    const R rescale = wanted_norm > 0 && *weights_norm > 0 ? wanted_norm / *weights_norm : 1;
+    const R rescale = wanted_norm > 0 && *squared_norm > 0 ? wanted_norm / std::sqrt(*squared_norm) : 1;
     const R kept = rescale * (1 - rate * static_cast<R>(settings.optimizer.decay));
     const auto direction = step.template load<kLanes<R>>(row, pack);
     auto state = storage.load(row, pack);
@@ -143,13 +146,13 @@ void muon_update(Context& context, const UpdateStep& step, const NVMatrix& gradi
     const Optimizer& optimizer = step.optimizer;
     const Parts parts(gradient);
     auto* const squares = static_cast<Squares*>(context.scratch(parts.count * Index{sizeof(Squares)}));
-    R* const weights_norm = space.weights_norm.data<R>();
+    R* const squared_norms = space.norms.data<R>();
     launch_teams(
         context, parts.count, parts.each,
         Momentum<R>{parts, Ref<R>(gradient), Ref<R>(state.increments), Ref<R>(state.values),
                     static_cast<R>(optimizer.momentum), static_cast<R>(step.gradient_scale), step.rate, squares});
     launch_teams(context, parts.count, parts.each,
-                 Normalise<T>{parts, Ref<R>(gradient), squares, Ref<T>(space.step), weights_norm});
+                 Normalise<T>{parts, Ref<R>(gradient), squares, Ref<T>(space.step), squared_norms});
     const NVMatrix* current = &space.step;
     const NVMatrix* next = &space.next_step;
     const bool is_tall = gradient.rows() >= gradient.cols();
@@ -161,7 +164,7 @@ void muon_update(Context& context, const UpdateStep& step, const NVMatrix& gradi
       is_tall ? gemm(context, *current, space.polynomial, *next) : gemm(context, space.polynomial, *current, *next);
     }
     launch(context, gradient.rows(), pack_count(gradient),
-           Apply<T>{SgdRule<R>(step, state), step, Ref<T>(*current), Ref<R>(gradient), weights_norm,
+           Apply<T>{SgdRule<R>(step, state), step, Ref<T>(*current), Ref<R>(gradient), squared_norms + 1,
                     static_cast<R>(optimizer.muon_norm * std::sqrt(static_cast<double>(gradient.cols())))});
   });
 }

@@ -83,9 +83,9 @@ void adamw_update(Context& context, const UpdateStep& step, UpdateCount count, c
                   const UpdateState& state, const NVMatrix& squares);
 
 /// Memory that a Muon step works in: two matrices like the weights and two squares of their shorter side, all in the
-/// type of the products, and one number in the weights' type.
+/// type of the products, and a row of two in the weights' type.
 struct MuonSpace {
-  const NVMatrix &step, &next_step, &gram, &polynomial, &weights_norm;
+  const NVMatrix &step, &next_step, &gram, &polynomial, &norms;
 };
 
 /// It spoils the gradient.

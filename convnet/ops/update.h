@@ -100,9 +100,9 @@ struct MuonUpdate {
 
   Update update;
   InOut gradient;
-  Out step, next_step, gram, polynomial, weights_norm;  // as in MuonSpace
+  Out step, next_step, gram, polynomial, norms;  // as in MuonSpace
 
-  Operands operands() const { return {update.operands(), gradient, step, next_step, gram, polynomial, weights_norm}; }
+  Operands operands() const { return {update.operands(), gradient, step, next_step, gram, polynomial, norms}; }
 
   // Each round makes the Gram matrix, squares it, and multiplies the step by their polynomial.
   double flops(const Tensors& tensors) const {
@@ -113,7 +113,7 @@ struct MuonUpdate {
 
   void run(const Launch& on) const {
     muon_update(on.context, update.step(on), on[gradient], update.state(on),
-                {on[step], on[next_step], on[gram], on[polynomial], on[weights_norm]});
+                {on[step], on[next_step], on[gram], on[polynomial], on[norms]});
   }
 };
 

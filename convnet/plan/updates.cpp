@@ -16,7 +16,7 @@ op::MuonUpdate muon_update(Draft& draft, const op::Update& update, Tensor gradie
           .next_step = space(weights.rows, weights.cols),
           .gram = space(side, side),
           .polynomial = space(side, side),
-          .weights_norm = tensors.add(1, 1, weights.dtype)};
+          .norms = tensors.add(1, 2, weights.dtype)};
 }
 
 }  // namespace
