@@ -307,12 +307,13 @@ __device__ __forceinline__ void multiply(const FpropPass& pass, const Space& spa
       if (kLong && pass.sums) pass.sums.add(channel_sums, tile.slabs[warpgroup], slab_shift, sums);
       if (kLong) norms.finish(pass.normalise);
       ptx::barrier_wait(handover.emptied(0), wave % 2);
-      leave<kLong>(
-          pass, boxes,
-          Results(boxes, slab_shift, warp_row, kLong ? norms.gains() : float2{1, 1}, kLong ? norms.biases() : biases),
-          sums);
+      leave<kLong>(pass, boxes,
+                   Results(boxes, kLong ? slab_shift : uniform(slab_shift), warp_row,
+                           kLong ? norms.gains() : float2{1, 1}, kLong ? norms.biases() : biases),
+                   sums);
     });
-    // uniform() keeps the compiler from working out all their addresses before the first tile, and spilling them.
+    // uniform() keeps the compiler from working out all the results' addresses before the first tile, and spilling
+    // them.
     if (kLong && pass.signs.are_read()) Signs::mask(boxes, line, uniform(slab_shift), columns, mask);
     std::uint32_t signs[Signs::kWords] = {};
     if (kLong && pass.signs.are_written()) Signs::collect(boxes, line, uniform(slab_shift), columns, signs);
