@@ -15,8 +15,6 @@
 namespace convnet {
 namespace {
 
-constexpr Index kSectorCases = 16;
-
 // The further pack pays if it completes a line of TMA, or is a small share of the row.
 constexpr Index kLeastCasesOfPartialLines = 201;
 
@@ -51,7 +49,7 @@ bool lengthen_rows(Program& program) {
   const auto first = std::ranges::find_if(program.ops, [](const Op& op) { return op.as<op::ConvFprop>() != nullptr; });
   if (first == program.ops.end()) return false;
   const Index cases = program.tensors[first->as<op::ConvFprop>()->x].cols;
-  const Index stride = nvmatrix::round_up(cases, kSectorCases);
+  const Index stride = nvmatrix::round_up(cases, cudaconv::sm90::kSectorCases);
   const bool pays = stride % cudaconv::sm90::kLineLength == 0 || cases >= kLeastCasesOfPartialLines;
   if (!cudaconv::sm90::splits_sectors(cases) || !pays) return false;
   program.tensors.lengthen_rows(cases, stride);

@@ -56,8 +56,10 @@ inline double straddle(Index cases, int line_length, Index shift = 0) {
          (static_cast<double>(std::min<Index>(line_length, nvmatrix::round_up(cases, 8))) - alignment) / kLineLength;
 }
 
+inline constexpr Index kSectorCases = 16;
+
 /// Whether every other row of that many cases starts inside a sector of 32 bytes, at which TMA is slow.
-inline bool splits_sectors(Index cases) { return nvmatrix::round_up(cases, 8) % 16 != 0; }
+inline bool splits_sectors(Index cases) { return nvmatrix::round_up(cases, 8) % kSectorCases != 0; }
 
 /// The plan with the fewest estimated cycles, or the forced one.
 template <class Plans>

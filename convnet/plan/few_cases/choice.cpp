@@ -6,9 +6,12 @@
 #include "convnet/plan/few_cases/layouts.h"
 #include "convnet/plan/long_rows.h"
 #include "cudaconv/fused_conv.h"
+#include "cudaconv/sm90/boxes.h"
 
 namespace convnet::few_cases {
 namespace {
+
+using cudaconv::sm90::kSectorCases;
 
 // What small kernels reach on an H100. Only their ratios matter.
 constexpr double kSecondsPerLaunch = 3e-6;
@@ -18,7 +21,6 @@ constexpr double kFlopsPerSecond = 4e14;
 constexpr Index kPackCases = 8;
 
 // Convolutions are slower on rows that are not whole sectors.
-constexpr Index kSectorCases = 16;
 constexpr double kSplitSectors = 1.1;
 
 // Those that are worth trying.
@@ -49,7 +51,7 @@ double estimated_seconds(const Program& program) {
       bytes += padded;
       if (!program.tensors.in_arena(use.tensor) || info.dtype != DType::kBFloat16) continue;
       padding = std::max(padding, padded / static_cast<double>(info.bytes()));
-      if (nvmatrix::round_up(info.cols, kPackCases) % kSectorCases != 0) slowness = kSplitSectors;
+      if (cudaconv::sm90::splits_sectors(info.cols)) slowness = kSplitSectors;
     }
     seconds +=
         kSecondsPerLaunch + bytes / kBytesPerSecond + op.flops(program.tensors) * padding * slowness / kFlopsPerSecond;
