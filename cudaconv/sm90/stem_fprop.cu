@@ -1,5 +1,5 @@
 // A stem's forward pass; see column_sweep.cuh. A warpgroup takes one pooled column, and so three of the convolution's.
-// The first of these is also its neighbour's last: to make it twice costs less than to hand it over.
+// The first of these is also its neighbour's last, and is made twice so that no values pass between them.
 #include "cudaconv/sm90/kernels.h"
 #include "cudaconv/sm90/stem.cuh"
 

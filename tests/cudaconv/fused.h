@@ -67,16 +67,6 @@ class Fused : public OnTarget {
     return y;
   }
 
-  double distance(const NVMatrix& got, const NVMatrix& want) {
-    const Grid a = values(got), b = values(want);
-    double difference = 0, size = 0;
-    for (std::size_t i = 0; i < a.values.size(); ++i) {
-      difference += std::pow(a.values[i] - b.values[i], 2);
-      size += std::pow(b.values[i], 2);
-    }
-    return std::sqrt(difference / size);
-  }
-
   void expect_sums(const NVMatrix& parts, const NVMatrix& y) {
     const Grid got = values(parts), images = values(y);
     const Index each = std::ssize(images.values) / got.rows;

@@ -297,7 +297,18 @@ TEST_P(LongEpilogues, SmallInputGradientsTakeABias) {
   }
 }
 
-class Rearranged : public Fused {};
+class Rearranged : public Fused {
+ protected:
+  double distance(const NVMatrix& got, const NVMatrix& want) {
+    const Grid a = values(got), b = values(want);
+    double difference = 0, size = 0;
+    for (std::size_t i = 0; i < a.values.size(); ++i) {
+      difference += std::pow(a.values[i] - b.values[i], 2);
+      size += std::pow(b.values[i], 2);
+    }
+    return std::sqrt(difference / size);
+  }
+};
 
 RUN_ON(Rearranged,
        (std::vector<Target>{{Backend::kCpu, kNarrow}, {Backend::kSm80, kNarrow}, {Backend::kSm90, kNarrow}}));

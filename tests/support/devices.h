@@ -29,7 +29,7 @@ inline bool& samples_tiles() {
   return samples;
 }
 
-/// From one of a back end's tiles that is tried to the next. It is prime, so that it meets every kind of plan.
+/// From one of a back end's tiles that is tried to the next. It is prime, since the list of plans has periods.
 inline int tile_step(Backend backend) { return samples_tiles() && backend == Backend::kSm90 ? 11 : 1; }
 
 #define SKIP_FOR_WANT_OF_GPU(reason)                   \
