@@ -3,6 +3,9 @@
 // would keep the rounding error of a large value after that value has left the window.
 #include "cudaconv/gpu/norm_tiles.h"
 
+#include <algorithm>
+#include <ranges>
+
 #include "cudaconv/gpu/pixel_tiling.h"
 #include "cudaconv/kernel/pool_geometry.h"
 #include "nvmatrix/kernel/reader.h"
@@ -13,6 +16,16 @@ namespace {
 
 constexpr int kMostThreads = 512;
 constexpr int kPoolSide = 3;
+constexpr int kPoolStride = 2;
+
+// The kernels wait for their instructions, and have a tenth fewer if the window's size is a constant.
+constexpr int kAnySize = 0;
+
+template <class Body>
+void with_size(const CrossMapNorm& norm, const Body& body) {
+  if (norm.size == 5) return body.template operator()<5>();
+  norm.size == 9 ? body.template operator()<9>() : body.template operator()<kAnySize>();
+}
 
 // The special function unit, without the care for denormal numbers that the denominators do not need.
 __device__ inline float log2_of(float x) {
@@ -55,6 +68,7 @@ struct Tile {
 
   __host__ __device__ int sheet_texels() const { return 2 * half_sheet + margin; }
 
+  __device__ int size_or(int constant) const { return constant == kAnySize ? size : constant; }
   __device__ int rank() const { return threadIdx.y * packs + threadIdx.x; }
   __device__ int channel(int i) const { return 2 * threadIdx.y + i; }
   __device__ bool has(int i) const { return blockIdx.x * packs + threadIdx.x < items && channel(i) < channels; }
@@ -79,15 +93,17 @@ struct Tile {
     own(sheet)[half_sheet] = values.of[1];
   }
 
+  __device__ Both<Texel> get(int sheet) const { return {{own(sheet)[0], own(sheet)[half_sheet]}}; }
+
   // The windows that start `before` channels ahead. add(sum, texel) adds a term.
-  template <class T, class Add>
+  template <class T, int kSize, class Add>
   __device__ __forceinline__ Both<Pack<T>> sum_windows(int sheet, int before, const Add& add) const {
     const Texel* first = own(sheet) + (-before >> 1) * packs + (before & 1) * half_sheet;
     int step = before & 1 ? packs - half_sheet : half_sheet;
     const Texel* term = first + step;
     Pack<T> shared{};
-#pragma unroll 2
-    for (int i = 1; i < size; ++i) {
+#pragma unroll(kSize == kAnySize ? 2 : 4)
+    for (int i = 1; i < size_or(kSize); ++i) {
       add(shared, *term);
       step = packs - step;
       term += step;
@@ -99,9 +115,9 @@ struct Tile {
   }
 
   /// log2 of the denominators, from a sheet of the input.
-  template <class T>
+  template <class T, int kSize>
   __device__ __forceinline__ Both<Pack<T>> logarithms(int sheet) const {
-    Both<Pack<T>> result = sum_windows<T>(sheet, size / 2, [](Pack<T>& sum, const Texel& texel) {
+    Both<Pack<T>> result = sum_windows<T, kSize>(sheet, size_or(kSize) / 2, [](Pack<T>& sum, const Texel& texel) {
       const Pack<T> values = widen<T>(texel);
       for (int i = 0; i < kLanes<T>; ++i) sum[i] = fmaf(values[i], values[i], sum[i]);
     });
@@ -111,9 +127,9 @@ struct Tile {
     return result;
   }
 
-  template <class T>
+  template <class T, int kSize>
   __device__ __forceinline__ Both<Pack<T>> normalised(int sheet, const Both<Texel>& x) const {
-    Both<Pack<T>> result = logarithms<T>(sheet);
+    Both<Pack<T>> result = logarithms<T, kSize>(sheet);
     for (int i = 0; i < 2; ++i) {
       const Pack<T> values = widen<T>(x.of[i]);
       for (int lane = 0; lane < kLanes<T>; ++lane)
@@ -144,49 +160,87 @@ __global__ void __launch_bounds__(kMostThreads)
   const Both<Texel> values = tile.load(x, pixels, pixel, pack);
   tile.put(0, values);
   __syncthreads();
-  const Both<Pack<T>> result = tile.normalised<T>(0, values);
+  const Both<Pack<T>> result = tile.normalised<T, kAnySize>(0, values);
 #pragma unroll
   for (int i = 0; i < 2; ++i) {
     if (tile.has(i)) y.store(tile.channel(i) * pixels + pixel, pack, result.of[i]);
   }
 }
 
-// The tile is of the pool's output. Two sheets are used in turn, for one pixel of the window after another.
+// A pixel of the tile is a run of `run_length` pooled ones, down a column. Two sheets are used in turn, for one pixel
+// of the windows after another. Each further sheet keeps a pixel of the row that a window shares with the next.
+constexpr int kPooledSheets = 2 + kPoolSide;
+
+// A pixel outside the image is replaced by the nearest inside.
+template <int kSize>
 __global__ void __launch_bounds__(kMostThreads, 2)
-    pooled_forward(const Tile tile, const PoolGeometry g, const RestrictReader x, const Sink<BFloat16> y,
-                   const ArgmaxRef<BFloat16> argmax) {
-  const auto [pixel, pack] = tile.pixel_and_pack();
-  const ImageCoord out = g.output.place(pixel);
-  const auto source = [&](int i) {
-    return Extent{min(max(g.down.origin(out.y) + i / kPoolSide, 0), g.input.height() - 1),
-                  min(max(g.across.origin(out.x) + i % kPoolSide, 0), g.input.width() - 1)};
+    pooled_forward(const Tile tile, const PoolGeometry g, int run_length, const RestrictReader x,
+                   const Sink<BFloat16> y, const ArgmaxRef<BFloat16> argmax) {
+  const auto [run, pack] = tile.pixel_and_pack();
+  const ImageCoord first = g.output.place(run);
+  const Extent origin{g.down.origin(first.y * run_length), g.across.origin(first.x)};
+  const auto row_at = [&](int down) { return min(max(origin.y + down, 0), g.input.height() - 1); };
+  const auto column_at = [&](int across) { return min(max(origin.x + across, 0), g.input.width() - 1); };
+  const auto place_of = [&](int down, int across) {  // in the first window
+    return (row_at(down) - origin.y) * kPoolSide + column_at(across) - origin.x;
   };
-  const auto load = [&, pack = pack](int i) {
-    return tile.load(x, g.input.row(1, 0, 0), g.input.row(0, source(i).y, source(i).x), pack);
+  Both<Texel> next{};
+  int next_place = 0;
+  const auto load = [&, pack = pack](int down, int across) {
+    const int row = g.input.row(tile.channel(0), row_at(down), column_at(across));
+    next.of[0] = x(row, pack);
+    if (tile.channel(1) < tile.channels) next.of[1] = x(row + g.input.row(1, 0, 0), pack);
+    next_place = place_of(down, across);
   };
   tile.zero_margins(2);
   await_earlier_kernels();
-  Both<Texel> next = load(0);
-  Both<PackedMax> maxima{{{{}, 0}, {{}, 0}}};
+  load(0, 0);
 #pragma unroll 1
-  for (int i = 0; i < kPoolSide * kPoolSide; ++i) {
-    const Both<Texel> values = next;
-    tile.put(i % 2, values);
-    if (i + 1 < kPoolSide * kPoolSide) next = load(i + 1);
-    __syncthreads();
-    const Both<Pack<BFloat16>> result = tile.normalised<BFloat16>(i % 2, values);
-    const int place = g.place(source(i).y, source(i).x, out.y, out.x);
-    for (int j = 0; j < 2; ++j) {
-      i == 0 ? void(maxima.of[j] = {narrow(result.of[j]), place}) : maxima.of[j].offer(narrow(result.of[j]), place);
+  for (int top = 0, down = 0, across = 0, sheet = 0; top < kPoolStride * run_length; top += kPoolStride) {
+    const PackedMax empty = PackedMax::empty(place_of(top, 0) - top * kPoolSide);
+    Both<PackedMax> maxima{{empty, empty}};
+    const auto offer = [&](const Both<Texel>& values, int place) {
+      for (int i = 0; i < 2; ++i) maxima.of[i].offer(values.of[i], place - top * kPoolSide);
+    };
+#pragma unroll 1
+    for (int i = 0; top > 0 && i < kPoolSide; ++i) offer(tile.get(2 + i), place_of(top, i));
+#pragma unroll 1
+    for (; down < top + kPoolSide; sheet ^= 1) {
+      const Both<Texel> values = next;
+      const int place = next_place, kept = 2 + across;
+      tile.put(sheet, values);
+      across = across + 1 == kPoolSide ? 0 : across + 1;
+      down += across == 0 ? 1 : 0;
+      if (down <= kPoolStride * run_length) load(down, across);
+      __syncthreads();
+      const Both<Pack<BFloat16>> result = tile.normalised<BFloat16, kSize>(sheet, values);
+      const Both<Texel> rounded{{narrow(result.of[0]), narrow(result.of[1])}};
+      tile.put(kept, rounded);
+      offer(rounded, place);
+    }
+    const int out_y = first.y * run_length + top / kPoolStride;
+    int own_pack = pack;
+    asm volatile("" : "+r"(own_pack));  // or the address of each case would be worked out before the loop, and spilt
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      if (!tile.has(i) || out_y >= g.output.height()) continue;
+      const int row = g.output.row(tile.channel(i), out_y, first.x);
+      y.store(row, own_pack, widen<BFloat16>(maxima.of[i].best()));
+      argmax.store_bytes(row, own_pack, maxima.of[i].places());
     }
   }
-#pragma unroll
-  for (int i = 0; i < 2; ++i) {
-    if (!tile.has(i)) continue;
-    const int row = g.output.row(tile.channel(i), out.y, out.x);
-    y.store(row, pack, widen<BFloat16>(maxima.of[i].best()));
-    argmax.store_bytes(row, pack, maxima.of[i].places());
-  }
+}
+
+// Longer runs normalise fewer rows twice, but share out less evenly.
+int best_run_length(const CrossMapNorm& norm, const PoolShape& pool, Index packs, int multiprocessors) {
+  constexpr int kLongest = 8;
+  constexpr Index kLeastBlocks = 2;  // on a multiprocessor, so that one hides the other's waits
+  const auto rows_of_a_multiprocessor = [&](int length) {
+    const Tile tile(norm, Index{ceil_div(pool.outputs.y, length)} * pool.outputs.x, packs);
+    return std::max<Index>(ceil_div(ceil_div(tile.items, tile.packs), multiprocessors), kLeastBlocks) *
+           (kPoolStride * length + 1);
+  };
+  return std::ranges::min(std::views::iota(1, kLongest + 1), {}, rows_of_a_multiprocessor);
 }
 
 struct PlainGradient {
@@ -197,31 +251,55 @@ struct PlainGradient {
   }
 };
 
+// The packs of an aligned matrix, counted in an int.
+template <class Pack>
+struct Packs {
+  explicit Packs(const NVMatrix& matrix)
+      : data(static_cast<const Pack*>(matrix.bytes())), stride(checked_count(matrix.stride() / kLanes<BFloat16>)) {
+    checked_count(matrix.rows() * stride);
+  }
+
+  __device__ Pack load(int row, int pack) const { return load_aligned<Pack>(data + (row * stride + pack)); }
+
+  const Pack* data;
+  int stride;
+};
+
 struct UnpooledGradient {
   PoolGeometry g;
-  RestrictReader dy;
-  ArgmaxRef<BFloat16> argmax;
+  Packs<Texel> dy;
+  Packs<PlaceBytes> argmax;
 
   __device__ Both<Texel> load(const Tile& tile, int /*pixels*/, int pixel, int pack) const {
     const ImageCoord in = g.input.place(pixel);
-    const Interval ys = g.down.windows_over(in.y);
-    const Interval xs = g.across.windows_over(in.x);
+    // The windows over a pixel are the last that starts by it and, if the pixel is that one's first, the one before.
+    const Extent offset{in.y - g.down.origin(0), in.x - g.across.origin(0)};
+    const Extent last{offset.y >> 1, offset.x >> 1}, within{offset.y & 1, offset.x & 1};
+    static_assert(kPoolSide == 3 && kPoolStride == 2);
+    const auto exists = [](int output, int outputs) {
+      return static_cast<unsigned>(output) < static_cast<unsigned>(outputs);
+    };
+    const bool has_column[2] = {within.x == 0 && exists(last.x - 1, g.output.width()),
+                                exists(last.x, g.output.width())};
     Both<Pack<BFloat16>> sums{};
 #pragma unroll 1
-    for (int y = ys.begin; y < ys.end; ++y) {
-      Texel gradients[4] = {};
-      PlaceBytes places[4] = {};
+    for (int back = 1 - within.y; back >= 0; --back) {
+      if (!exists(last.y - back, g.output.height())) continue;
+      // What does not exist is loaded from nearby, which takes fewer instructions than to ask.
+      Texel gradients[4];
+      PlaceBytes places[4];
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        if (!tile.has(i % 2) || xs.begin + i / 2 >= xs.end) continue;
-        const int row = g.output.row(tile.channel(i % 2), y, xs.begin + i / 2);
-        gradients[i] = dy(row, pack);
-        places[i] = argmax.load_bytes(row, pack);
+        const int row = g.output.row(min(tile.channel(i % 2), tile.channels - 1), last.y - back,
+                                     min(max(last.x - 1 + i / 2, 0), g.output.width() - 1));
+        gradients[i] = dy.load(row, pack);
+        places[i] = argmax.load(row, pack);
       }
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        if (xs.begin + i / 2 >= xs.end) break;
-        const auto share = widen<BFloat16>(won_by(gradients[i], places[i], g.place(in.y, in.x, y, xs.begin + i / 2)));
+        if (!has_column[i / 2]) continue;
+        const int place = (within.y + back * kPoolStride) * kPoolSide + within.x + (1 - i / 2) * kPoolStride;
+        const auto share = widen<BFloat16>(won_by(gradients[i], places[i], place));
         for (int lane = 0; lane < kLanes<BFloat16>; ++lane) sums.of[i % 2][lane] += share[lane];
       }
     }
@@ -231,7 +309,7 @@ struct UnpooledGradient {
 
 // dx = direct - 2 * scale * power * x * (the sum of pull over the windows that hold the channel),
 // where direct = dy * D ^ -power and pull = direct * x / D. The second sheet holds the pulls, rounded to T.
-template <class T, class Gradient>
+template <class T, int kSize, class Gradient>
 __global__ void __launch_bounds__(kMostThreads, 2) backward(const Tile tile, int pixels, const RestrictReader x,
                                                             const Gradient dy, const Sink<T> dx, bool masked_by_x) {
   const auto [pixel, pack] = tile.pixel_and_pack();
@@ -241,7 +319,7 @@ __global__ void __launch_bounds__(kMostThreads, 2) backward(const Tile tile, int
   const Both<Texel> gradients = dy.load(tile, pixels, pixel, pack);
   tile.put(0, values);
   __syncthreads();
-  Both<Pack<T>> direct = tile.logarithms<T>(0);
+  Both<Pack<T>> direct = tile.logarithms<T, kSize>(0);
   Both<Texel> pulls{};
 #pragma unroll
   for (int i = 0; i < 2; ++i) {
@@ -256,10 +334,11 @@ __global__ void __launch_bounds__(kMostThreads, 2) backward(const Tile tile, int
   }
   tile.put(1, pulls);
   __syncthreads();
-  const Both<Pack<T>> sums = tile.sum_windows<T>(1, (tile.size - 1) / 2, [](Pack<T>& sum, const Texel& texel) {
-    const Pack<T> terms = widen<T>(texel);
-    for (int i = 0; i < kLanes<T>; ++i) sum[i] += terms[i];
-  });
+  const Both<Pack<T>> sums =
+      tile.sum_windows<T, kSize>(1, (tile.size_or(kSize) - 1) / 2, [](Pack<T>& sum, const Texel& texel) {
+        const Pack<T> terms = widen<T>(texel);
+        for (int i = 0; i < kLanes<T>; ++i) sum[i] += terms[i];
+      });
   const float factor = -2 * tile.scale * tile.power;
 #pragma unroll
   for (int i = 0; i < 2; ++i) {
@@ -273,7 +352,7 @@ __global__ void __launch_bounds__(kMostThreads, 2) backward(const Tile tile, int
 }
 
 // After a ReLU the mask is the input, which is at hand.
-template <class T, class Gradient>
+template <class T, int kSize = kAnySize, class Gradient>
 void start_backward(Context& context, const CrossMapNorm& norm, const NVMatrix& x, const Gradient& dy, Output dx) {
   const NVMatrix* mask = dx.epilogue.mask();
   const bool masked_by_x =
@@ -281,8 +360,8 @@ void start_backward(Context& context, const CrossMapNorm& norm, const NVMatrix& 
   if (masked_by_x) dx.epilogue.gate = nullptr;
   const Tile tile(norm, norm.image.pixels(), pack_count(x));
   if (tile.items == 0) return;
-  start(context, backward<T, Gradient>, tile.blocks(2), tile, static_cast<int>(norm.image.pixels()), RestrictReader(x),
-        dy, Sink<T>(dx), masked_by_x);
+  start(context, backward<T, kSize, Gradient>, tile.blocks(2), tile, static_cast<int>(norm.image.pixels()),
+        RestrictReader(x), dy, Sink<T>(dx), masked_by_x);
 }
 
 }  // namespace
@@ -305,16 +384,20 @@ void norm_tiles_backward(Context& context, const CrossMapNorm& norm, const NVMat
 
 void norm_tiles_pooled_forward(Context& context, const CrossMapNorm& norm, const PoolShape& pool, const NVMatrix& x,
                                const Output& y, const NVMatrix* argmax) {
-  const Tile tile(norm, pool.outputs.area(), pack_count(x));
+  const int run_length =
+      best_run_length(norm, pool, pack_count(x), nvmatrix::gpu_info(context.device()).multiprocessors);
+  const Tile tile(norm, Index{ceil_div(pool.outputs.y, run_length)} * pool.outputs.x, pack_count(x));
   if (tile.items == 0) return;
-  start(context, pooled_forward, tile.blocks(2), tile, PoolGeometry(pool), RestrictReader(x), Sink<BFloat16>(y),
-        ArgmaxRef<BFloat16>(argmax));
+  with_size(norm, [&]<int kSize>() {
+    start(context, pooled_forward<kSize>, tile.blocks(kPooledSheets), tile, PoolGeometry(pool), run_length,
+          RestrictReader(x), Sink<BFloat16>(y), ArgmaxRef<BFloat16>(argmax));
+  });
 }
 
 void norm_tiles_pooled_backward(Context& context, const CrossMapNorm& norm, const PoolShape& pool, const NVMatrix& x,
                                 const NVMatrix& dy, const NVMatrix& argmax, const Output& dx) {
-  start_backward<BFloat16>(context, norm, x,
-                           UnpooledGradient{PoolGeometry(pool), RestrictReader(dy), ArgmaxRef<BFloat16>(&argmax)}, dx);
+  const UnpooledGradient gradient{PoolGeometry(pool), Packs<Texel>(dy), Packs<PlaceBytes>(argmax)};
+  with_size(norm, [&]<int kSize>() { start_backward<BFloat16, kSize>(context, norm, x, gradient, dx); });
 }
 
 }  // namespace cudaconv

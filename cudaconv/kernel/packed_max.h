@@ -17,6 +17,12 @@ class PackedMax {
     for (std::uint32_t& places : places_.word) places = place * kBothHalves;
   }
 
+  /// Before any offer. `place` is the first that lies in the image.
+  static NVMATRIX_HD PackedMax empty(int place) {
+    constexpr std::uint32_t kLeast = 0xff80 * kBothHalves;  // minus infinity
+    return {{{kLeast, kLeast, kLeast, kLeast}}, place};
+  }
+
   NVMATRIX_HD void offer(const Texel& values, int place) {
     using namespace nvmatrix::kernel;
     NVMATRIX_UNROLL

@@ -70,19 +70,17 @@ TEST_P(Pointwise, NormOnEveryRaggedBatchAndChannelCount) {
   }
 }
 
-class PooledNorm : public Pointwise {};
-const std::vector<Target> kBFloat16OnTheGpu = {{Backend::kAuto, DType::kBFloat16}};
-RUN_ON(PooledNorm, kBFloat16OnTheGpu);
-
-TEST_P(PooledNorm, SmallOnesGiveTheBitsOfTheSeparateOperations) {
-  for (const auto& [channels, size, start] : {std::array{21, 5, 0}, {140, 4, -1}, {1, 9, -2}}) {
-    const CrossMapNorm norm{.image = {channels, 6, 9}, .size = size, .scale = 0.5, .power = 0.75};
-    const PoolShape pool{PoolKind::kMax, norm.image, {3, 5}, {3, 3}, {2, 2}, {start, start}};
-    const Grid values = random_grid(norm.image.size(), 33, dtype()),
-               grads = random_grid(pool.output().size(), 33, dtype());
+class PooledNorm : public Pointwise {
+ protected:
+  void check(ImageShape image, int size, Extent outputs, int start, int cases) {
+    const CrossMapNorm norm{.image = image, .size = size, .scale = 0.5, .power = 0.75};
+    const PoolShape pool{PoolKind::kMax, image, outputs, {3, 3}, {2, 2}, {start, start}};
+    const Grid values = random_grid(norm.image.size(), cases, dtype()),
+               grads = random_grid(pool.output().size(), cases, dtype());
     const NVMatrix x = matrix(values), dy = matrix(grads), between = blank(values);
     const NVMatrix want_y = blank(grads), y = blank(grads), want_dx = blank(values), dx = blank(values);
-    const NVMatrix want_argmax(y.rows(), 33, DType::kUInt8, device()), argmax(y.rows(), 33, DType::kUInt8, device());
+    const NVMatrix want_argmax(y.rows(), cases, DType::kUInt8, device()),
+        argmax(y.rows(), cases, DType::kUInt8, device());
     cross_map_norm_forward(context(), norm, x, between);
     pool_forward(context(), pool, between, want_y, &want_argmax);
     pool_backward(context(), pool, dy, &want_argmax, between);
@@ -93,6 +91,21 @@ TEST_P(PooledNorm, SmallOnesGiveTheBitsOfTheSeparateOperations) {
     EXPECT_TRUE(matches(context(), argmax, download(context(), want_argmax)));
     EXPECT_TRUE(matches(context(), dx, download(context(), want_dx)));
   }
+};
+
+const std::vector<Target> kBFloat16OnTheGpu = {{Backend::kAuto, DType::kBFloat16}};
+RUN_ON(PooledNorm, kBFloat16OnTheGpu);
+
+TEST_P(PooledNorm, SmallOnesGiveTheBitsOfTheSeparateOperations) {
+  check({21, 6, 9}, 5, {3, 5}, 0, 33);
+  check({140, 6, 9}, 4, {3, 5}, -1, 33);
+  check({1, 6, 9}, 9, {3, 5}, -2, 33);
+  check({11, 8, 9}, 9, {2, 3}, 1, 9);  // no window is over the edges
+}
+
+TEST_P(PooledNorm, SmallChannelCountsOnLargeImagesTakeRunsOfWindows) {
+  check({5, 45, 61}, 5, {23, 31}, -1, 67);
+  check({3, 58, 41}, 2, {29, 20}, 0, 130);
 }
 
 TEST_P(Pointwise, SmallNormsWithEvenBlockedAndWideWindows) {
