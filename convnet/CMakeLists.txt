@@ -32,7 +32,7 @@ set_source_files_properties(data/nvjpeg.cpp PROPERTIES
 # These only describe a net or steer a run, and -O3 would add half to their compile time for nothing.
 if(NOT CONVNET_FUZZ)
   file(GLOB describing comm/*.cpp config/*.cpp fusion/*.cpp graph/*.cpp layers/*.cpp ops/*.cpp plan/few_cases/*.cpp
-    train/*.cpp)
+    plan/*strip*.cpp train/*.cpp)
   set_property(SOURCE ${describing} APPEND PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
 endif()
 

@@ -69,8 +69,8 @@ struct Finish {
 };
 
 // `second` is the residual. The sums are of x less the channel's first value.
-template <class T, bool kClamps, bool kNormalisesResidual = false>
-struct Forward : Normaliser<T> {
+template <class T, bool kClamps, class Pad, bool kNormalisesResidual = false>
+struct Forward : Normaliser<T, Pad> {
   using R = Real<T>;
 
   struct Channel : NormalisedChannel<T> {
@@ -103,10 +103,14 @@ struct Forward : Normaliser<T> {
     return this->second != nullptr ? load_aligned<Texel>(this->second + texel) : Texel{};
   }
 
-  NVMATRIX_HD void add(const Channel& channel, const Held& held, int index, Sums<R>& sums) const {
-    Pack<T> shifts;
-    for (R& shift : shifts.lane) shift = channel.mean;
-    const Pack<T> values = widen<T>(this->padding.blanked(index, held.first, narrow(shifts)));
+  NVMATRIX_HD void add(const Channel& channel, Held held, int index, Sums<R>& sums) const {
+    const auto blank = [&] {
+      Pack<T> shifts;
+      for (R& shift : shifts.lane) shift = channel.mean;
+      held.first = this->padding.only_cases(held.first, narrow(shifts));
+    };
+    if (!this->padding.has_cases(index, blank)) return;
+    const Pack<T> values = widen<T>(held.first);
     NVMATRIX_UNROLL
     for (int i = 0; i < kLanes<T>; ++i) {
       sums.first += values[i] - channel.mean;
@@ -199,10 +203,13 @@ void require_images(const Context& context, const BatchNorm& norm, const BatchNo
 
 // Calls body<Job>(). To normalise the residual has kernels of its own, since it would slow the others.
 template <class Body>
-void with_job(DType dtype, const Neuron& neuron, const Normalising* of_residual, const Body& body) {
-  if (of_residual != nullptr) return body.template operator()<Forward<BFloat16, true, true>>();
-  with_type_and_neuron(dtype, neuron,
-                       [&]<class T, bool kClamps>() { body.template operator()<Forward<T, kClamps>>(); });
+void with_job(const NVMatrix& images, StripLayout strips, const Neuron& neuron, const Normalising* of_residual,
+              const Body& body) {
+  if (of_residual != nullptr)
+    return with_padding(images, strips,
+                        [&]<class Pad>() { body.template operator()<Forward<BFloat16, true, Pad, true>>(); });
+  with_kernels_for(images, strips, neuron,
+                   [&]<class T, bool kClamps, class Pad>() { body.template operator()<Forward<T, kClamps, Pad>>(); });
 }
 
 }  // namespace
@@ -215,27 +222,27 @@ void batch_norm_forward(Context& context, const BatchNorm& norm, const BatchNorm
 
 void batch_norm_forward(Context& context, const BatchNorm& norm, const BatchNormInputs& inputs, const NVMatrix& means,
                         const NVMatrix& variances, const NVMatrix* residual, const NVMatrix& y,
-                        const BatchNormRecord& record, const Normalising* of_residual) {
+                        const BatchNormRecord& record, const Normalising* of_residual, StripLayout strips) {
   const NVMatrix& x = inputs.x;
   require_images(context, norm, inputs, residual, y, record, of_residual);
   require_statistics(context, norm, x.dtype(), means, variances);
   const ChannelPacks packs(norm.image, x);
-  with_job(x.dtype(), norm.neuron, of_residual, [&]<class Job>() {
-    const Job job{{norm, inputs, residual, record},
+  with_job(x, strips, norm.neuron, of_residual, [&]<class Job>() {
+    const Job job{{norm, inputs, residual, record, strips},
                   texels_of(&y),
-                  {norm, x.cols(), means, variances, record.moments},
+                  {norm, strips.cases_of(x), means, variances, record.moments},
                   NormalisingRef(of_residual)};
     norm.statistics == Statistics::kStored ? run_one_pass(context, packs, job) : run_two_passes(context, packs, job);
   });
 }
 
 void batch_norm_sums(Context& context, const ImageShape& image, const NVMatrix& x, const NVMatrix& sums,
-                     const NVMatrix& shifts) {
+                     const NVMatrix& shifts, StripLayout strips) {
   require_whole(context, image, x, &x, "batch_norm_sums: x");
   require_sums(context, image, x.dtype(), sums, 1);
   require_channels(context, image, x.dtype(), &shifts, "batch_norm_sums: the shifts");
-  with_type_and_neuron(x.dtype(), {}, [&]<class T, bool kClamps>() {
-    Forward<T, kClamps> job{{BatchNorm{image}, x, nullptr}};
+  with_kernels_for(x, strips, {}, [&]<class T, bool kClamps, class Pad>() {
+    Forward<T, kClamps, Pad> job{{BatchNorm{image}, x, nullptr, strips}};
     job.sums_alone = Ref<Real<T>>(sums);
     job.shifts = shifts.data<Real<T>>();
     run_two_passes(context, ChannelPacks(image, x), job);
@@ -259,12 +266,14 @@ void batch_norm_finish(Context& context, const BatchNorm& norm, Index cases, con
 }
 
 void batch_norm_apply(Context& context, const BatchNorm& norm, const BatchNormInputs& inputs, const NVMatrix* residual,
-                      const NVMatrix& y, const BatchNormRecord& record, const Normalising* of_residual) {
+                      const NVMatrix& y, const BatchNormRecord& record, const Normalising* of_residual,
+                      StripLayout strips) {
   require_images(context, norm, inputs, residual, y, record, of_residual);
   if (record.moments == nullptr) throw OperandError("batch_norm_apply needs the moments");
   const ChannelPacks packs(norm.image, inputs.x);
-  with_job(y.dtype(), norm.neuron, of_residual, [&]<class Job>() {
-    run_one_pass(context, packs, Job{{norm, inputs, residual, record}, texels_of(&y), {}, NormalisingRef(of_residual)});
+  with_job(y, strips, norm.neuron, of_residual, [&]<class Job>() {
+    run_one_pass(context, packs,
+                 Job{{norm, inputs, residual, record, strips}, texels_of(&y), {}, NormalisingRef(of_residual)});
   });
 }
 

@@ -44,8 +44,8 @@ struct Finish {
 };
 
 // Holds x, and dy, which becomes the gradient before the neuron.
-template <class T, bool kClamps>
-struct Backward : Normaliser<T> {
+template <class T, bool kClamps, class Pad>
+struct Backward : Normaliser<T, Pad> {
   using R = Real<T>;
   using Channel = NormalisedChannel<T>;
 
@@ -53,12 +53,12 @@ struct Backward : Normaliser<T> {
   static constexpr bool kIsShort = kClamps;
 
   Backward(const BatchNorm& norm, const BatchNormInputs& inputs, const BatchNormRecord& record, const NVMatrix& dy,
-           const BatchNormGrads& grads)
-      : Normaliser<T>(norm, inputs, &dy, record),
+           const BatchNormGrads& grads, StripLayout strips)
+      : Normaliser<T, Pad>(norm, inputs, &dy, record, strips),
         dx(texels_of(grads.x)),
         residual_grad(texels_of(grads.residual)),
         addend(texels_of(grads.x_addend)),
-        finisher(norm, dy.cols(), grads) {}
+        finisher(norm, strips.cases_of(dy), grads) {}
 
   Texel* dx;
   Texel* residual_grad;
@@ -95,9 +95,11 @@ struct Backward : Normaliser<T> {
     held.second = narrow(grads);
   }
 
-  NVMATRIX_HD void add(const Channel& channel, const Held& held, int index, Sums<R>& sums) const {
-    const Pack<T> values = widen<T>(this->padding.blanked(index, held.first));
-    const Pack<T> grads = widen<T>(this->padding.blanked(index, held.second));
+  NVMATRIX_HD void add(const Channel& channel, Held held, int index, Sums<R>& sums) const {
+    const auto blank = [&] { held = {this->padding.only_cases(held.first), this->padding.only_cases(held.second)}; };
+    if (!this->padding.has_cases(index, blank)) return;
+    const Pack<T> values = widen<T>(held.first);
+    const Pack<T> grads = widen<T>(held.second);
     NVMATRIX_UNROLL
     for (int i = 0; i < kLanes<T>; ++i) {
       sums.first += grads[i];
@@ -162,18 +164,25 @@ void require_operands(const Context& context, const BatchNorm& norm, const Batch
 
 void batch_norm_backward(Context& context, const BatchNorm& norm, const BatchNormInputs& inputs,
                          const BatchNormRecord& record, const NVMatrix& dy, const BatchNormGrads& grads) {
+  batch_norm_backward(context, norm, inputs, record, dy, grads, {});
+}
+
+void batch_norm_backward(Context& context, const BatchNorm& norm, const BatchNormInputs& inputs,
+                         const BatchNormRecord& record, const NVMatrix& dy, const BatchNormGrads& grads,
+                         StripLayout strips) {
   require_operands(context, norm, inputs, record, dy, grads);
-  with_type_and_neuron(dy.dtype(), norm.neuron, [&]<class T, bool kClamps>() {
-    run_two_passes(context, ChannelPacks(norm.image, dy), Backward<T, kClamps>(norm, inputs, record, dy, grads));
+  with_kernels_for(dy, strips, norm.neuron, [&]<class T, bool kClamps, class Pad>() {
+    run_two_passes(context, ChannelPacks(norm.image, dy),
+                   Backward<T, kClamps, Pad>(norm, inputs, record, dy, grads, strips));
   });
 }
 
 void batch_norm_grad_sums(Context& context, const BatchNorm& norm, const BatchNormInputs& inputs,
-                          const BatchNormRecord& record, const NVMatrix& dy, const NVMatrix& sums) {
+                          const BatchNormRecord& record, const NVMatrix& dy, const NVMatrix& sums, StripLayout strips) {
   require_operands(context, norm, inputs, record, dy, {});
   require_sums(context, norm.image, dy.dtype(), sums, 1);
-  with_type_and_neuron(dy.dtype(), norm.neuron, [&]<class T, bool kClamps>() {
-    Backward<T, kClamps> job(norm, inputs, record, dy, {});
+  with_kernels_for(dy, strips, norm.neuron, [&]<class T, bool kClamps, class Pad>() {
+    Backward<T, kClamps, Pad> job(norm, inputs, record, dy, {}, strips);
     job.sums_alone = Ref<Real<T>>(sums);
     run_two_passes(context, ChannelPacks(norm.image, dy), job);
   });
@@ -193,12 +202,12 @@ void batch_norm_grad_finish(Context& context, const BatchNorm& norm, Index cases
 
 void batch_norm_grad_apply(Context& context, const BatchNorm& norm, const BatchNormInputs& inputs,
                            const BatchNormRecord& record, const NVMatrix& dy, const NVMatrix& corrections,
-                           const BatchNormGrads& grads) {
+                           const BatchNormGrads& grads, StripLayout strips) {
   require_operands(context, norm, inputs, record, dy, grads);
   require_channels(context, norm.image, dy.dtype(), &corrections, "batch_norm_grad_apply: the corrections", 2);
   const ChannelPacks packs(norm.image, dy);
-  with_type_and_neuron(dy.dtype(), norm.neuron, [&]<class T, bool kClamps>() {
-    Backward<T, kClamps> job(norm, inputs, record, dy, grads);
+  with_kernels_for(dy, strips, norm.neuron, [&]<class T, bool kClamps, class Pad>() {
+    Backward<T, kClamps, Pad> job(norm, inputs, record, dy, grads, strips);
     job.corrections = Ref<Real<T>>(corrections);
     run_one_pass(context, packs, job);
   });

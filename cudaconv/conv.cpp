@@ -87,13 +87,21 @@ Function fused(Function form, std::string_view name) {
   return form;
 }
 
+void require_strips(const Context& context, const ConvShape& shape, const NVMatrix& images, StripLayout strips,
+                    const ConvOptions& options) {
+  strips.require(images);
+  if (strips && !can_convolve_strips(resolve_backend(options.backend, context.device(), images.dtype()), shape))
+    throw OperandError("this back end cannot convolve strips of ", shape.input, " with ", shape.kernel, " filters");
+}
+
 void run_with_long_epilogue(Context& context, const FpropProblem& problem, const FpropOperands& operands,
-                            const Output& out, const ConvOptions& options) {
+                            const Output& out, const ConvOptions& options, StripLayout strips) {
   const ImageShape& target = problem.target();
   const NVMatrix& images = operands.images;
   const LongEpilogue& epilogue = operands.epilogue;
   if (!has_long_epilogue(resolve_backend(options.backend, context.device(), images.dtype()), problem.shape))
     throw nvmatrix::DeviceError("this back end has no long epilogue for this convolution");
+  require_strips(context, problem.shape, images, strips, options);
   require_whole_images(context, images, problem.source(), images, "a fused convolution: its input");
   require_whole_images(context, out.matrix, target, images, "a fused convolution: its result");
   if (epilogue.addend != nullptr) require_whole_images(context, *epilogue.addend, target, images, "the addend");
@@ -108,7 +116,10 @@ void run_with_long_epilogue(Context& context, const FpropProblem& problem, const
   const bool spoils_neuron = epilogue.neuron.kind != Neuron::Kind::kIdent &&
                              (!is_late_neuron(epilogue.neuron.kind) || epilogue.signs != nullptr ||
                               out.epilogue.rectify || (epilogue.pulls_back && epilogue.neuron_inputs == nullptr));
-  const bool clashes = spoils_neuron || out.epilogue.mask() != nullptr ||
+  const NVMatrix* const mask = out.epilogue.mask();
+  if (mask != nullptr) require_whole_images(context, *mask, target, images, "the mask");
+  const bool may_mask = strips && epilogue.is_empty();
+  const bool clashes = spoils_neuron || (mask != nullptr && !may_mask) ||
                        (epilogue.addend != nullptr && out.epilogue.accumulate) ||
                        (operands.bias != nullptr && (epilogue.sums != nullptr || epilogue.normalise != nullptr)) ||
                        (epilogue.normalise != nullptr && epilogue.normalise->neuron.kind != Neuron::Kind::kIdent) ||
@@ -118,7 +129,7 @@ void run_with_long_epilogue(Context& context, const FpropProblem& problem, const
   if (clashes || (epilogue.only_where_reached && !may_skip))
     throw OperandError("a convolution of ", images, " cannot have this epilogue");
   choose(context, problem.shape, problem.backward ? "input_grad" : "forward", options, images.dtype())
-      .fprop_of_whole_images({context, problem.shape, options.tile}, problem, operands, out);
+      .fprop_of_whole_images({context, problem.shape, options.tile, strips}, problem, operands, out);
 }
 
 // The far edge of the last window must be countable in an int.
@@ -264,23 +275,44 @@ void conv_flipped_input_grad(Context& context, const ConvShape& shape, const NVM
       {context, shape, options.tile}, dy, flipped, dx);
 }
 
+bool can_convolve_strips(Backend backend, const ConvShape& shape) {
+  const int height = shape.input.height;
+  return backend == Backend::kSm90 && has_long_epilogue(backend, shape) &&
+         height == Index{shape.output.height} * shape.stride.y && shape.padding.y <= height &&
+         rows_past_a_strip(shape) - shape.padding.y <= height;
+}
+
 void fused_conv_forward(Context& context, const ConvShape& shape, const NVMatrix& x, const NVMatrix& weights,
-                        const NVMatrix* bias, const Output& y, const LongEpilogue& epilogue,
-                        const ConvOptions& options) {
+                        const NVMatrix* bias, const Output& y, const LongEpilogue& epilogue, const ConvOptions& options,
+                        StripLayout strips) {
   require_forward_inputs(context, shape, x, weights, bias);
-  run_with_long_epilogue(context, {shape, x.cols()}, {x, weights, bias, nullptr, epilogue}, y, options);
+  run_with_long_epilogue(context, {shape, x.cols()}, {x, weights, bias, nullptr, epilogue}, y, options, strips);
 }
 
 void fused_conv_input_grad(Context& context, const ConvShape& shape, const NVMatrix& dy, const NVMatrix& flipped,
                            const NVMatrix* bias, const Output& dx, const LongEpilogue& epilogue,
-                           const ConvOptions& options) {
+                           const ConvOptions& options, StripLayout strips) {
   require_gradient_images(context, shape, dy, dx);
   if (bias != nullptr) nvmatrix::require(context, *bias, 1, shape.input.channels, DType::kFloat32, "the bias");
   nvmatrix::require(context, flipped, shape.flipped_rows(), shape.group_channels(), dy.dtype(), "the flipped weights");
   run_with_long_epilogue(
       context,
       {.shape = shape, .cases = dy.cols(), .backward = true, .only_where_reached = epilogue.only_where_reached},
-      {dy, flipped, bias, nullptr, epilogue}, dx, options);
+      {dy, flipped, bias, nullptr, epilogue}, dx, options, strips);
+}
+
+void fused_conv_weight_grad(Context& context, const ConvShape& shape, const NVMatrix& x, const NVMatrix& dy,
+                            const NVMatrix& dw, const NVMatrix* db, bool accumulate, const ConvOptions& options,
+                            StripLayout strips) {
+  require_weight_grad(context, shape, x, dy, dw);
+  require_strips(context, shape, x, strips, options);
+  strips.require(dy);
+  if (db != nullptr) {
+    nvmatrix::require(context, *db, 1, shape.local ? shape.output.size() : shape.output.channels, dw.dtype(),
+                      "conv_weight_and_bias_grad: db");
+  }
+  fused(choose(context, shape, "weight_grad", options, x.dtype()).weight_and_bias_grad, "conv_weight_and_bias_grad")(
+      {context, shape, options.tile, strips}, x, dy, dw, db, accumulate);
 }
 
 bool can_convolve_channel_packs(const ConvShape& shape, bool backward, Index cases) {
@@ -321,11 +353,7 @@ void finish_channel_packs(Context& context, const ImageShape& image, const NVMat
 
 void conv_weight_and_bias_grad(Context& context, const ConvShape& shape, const NVMatrix& x, const NVMatrix& dy,
                                const NVMatrix& dw, const NVMatrix& db, bool accumulate, const ConvOptions& options) {
-  require_weight_grad(context, shape, x, dy, dw);
-  nvmatrix::require(context, db, 1, shape.local ? shape.output.size() : shape.output.channels, dw.dtype(),
-                    "conv_weight_and_bias_grad: db");
-  fused(choose(context, shape, "weight_grad", options, x.dtype()).weight_and_bias_grad, "conv_weight_and_bias_grad")(
-      {context, shape, options.tile}, x, dy, dw, &db, accumulate);
+  fused_conv_weight_grad(context, shape, x, dy, dw, &db, accumulate, options);
 }
 
 }  // namespace cudaconv

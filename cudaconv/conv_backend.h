@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cudaconv/conv.h"
+#include "cudaconv/strip_layout.h"
 
 namespace cudaconv {
 
@@ -12,6 +13,7 @@ struct ConvCall {
   Context& context;
   const ConvShape& shape;
   std::optional<int> tile;
+  StripLayout strips{};  // only sm90 is given any
 };
 
 struct ConvBackend {

@@ -4,6 +4,7 @@
 
 #include "cudaconv/conv.h"
 #include "cudaconv/normalising.h"
+#include "cudaconv/strip_layout.h"
 
 namespace cudaconv {
 
@@ -32,6 +33,11 @@ struct LongEpilogue {
 
   /// For an input gradient that reaches_few_pixels() and accumulates: the other pixels may be left as they are.
   bool only_where_reached = false;
+
+  bool is_empty() const {
+    return sums == nullptr && normalise == nullptr && addend == nullptr && signs == nullptr &&
+           neuron.kind == Neuron::Kind::kIdent;
+  }
 };
 
 /// Whether each window is just the first pixel of a stride.
@@ -54,13 +60,30 @@ inline bool has_long_epilogue(Backend backend, const ConvShape& shape) {
 /// Whether the kernel for few cases is the faster on every layer. It takes no sums, signs or pool.
 inline bool has_few_cases(Index cases) { return cases <= 4; }
 
+/// Of a strip's shape: the rows that its windows read above it and below it.
+inline int rows_past_a_strip(const ConvShape& shape) {
+  const int below = (shape.kernel.y - 1) * shape.dilation.y + 1 - shape.padding.y - shape.stride.y;
+  return shape.padding.y + std::max(below, 0);
+}
+
+/// Whether the functions below take strips of that shape. No window may reach past a neighbouring strip.
+bool can_convolve_strips(Backend backend, const ConvShape& shape);
+
+// With `strips`, the shape is that of one strip, and its padding is taken for cases. An Output may then have a mask in
+// place of a long epilogue.
+
 void fused_conv_forward(Context& context, const ConvShape& shape, const NVMatrix& x, const NVMatrix& weights,
                         const NVMatrix* bias, const Output& y, const LongEpilogue& epilogue,
-                        const ConvOptions& options = {});
+                        const ConvOptions& options = {}, StripLayout strips = {});
 
 /// `bias` is null, or has a value for each channel of dx, as a transposed convolution's has.
 void fused_conv_input_grad(Context& context, const ConvShape& shape, const NVMatrix& dy, const NVMatrix& flipped,
                            const NVMatrix* bias, const Output& dx, const LongEpilogue& epilogue,
-                           const ConvOptions& options = {});
+                           const ConvOptions& options = {}, StripLayout strips = {});
+
+/// conv_weight_and_bias_grad(), but `db` may be null.
+void fused_conv_weight_grad(Context& context, const ConvShape& shape, const NVMatrix& x, const NVMatrix& dy,
+                            const NVMatrix& dw, const NVMatrix* db, bool accumulate, const ConvOptions& options = {},
+                            StripLayout strips = {});
 
 }  // namespace cudaconv

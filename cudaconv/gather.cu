@@ -12,7 +12,8 @@ template <class T>
 struct Batch {
   T* data;
   Index stride;
-  int rows, cols;
+  int rows, cases;
+  int cols;  // that are written, since whole packs are faster
 };
 
 template <class T>
@@ -20,7 +21,7 @@ void gather_on_cpu(const Gather& request, const Batch<T>& batch) {
   constexpr Index kRowsPerTask = 256;
   std::vector<Cut> cuts(nvmatrix::round_up(batch.cols, kCasesPerThread));
   for (int col = 0; col < std::ssize(cuts); ++col) {
-    cuts[col] = cut_of(*request.source, request, std::min(col, batch.cols - 1));
+    cuts[col] = cut_of(*request.source, request, std::min(col, batch.cases - 1));
   }
   nvmatrix::cpu::parallel_for(batch.rows, kRowsPerTask, [&](Index begin, Index end) {
     const RowMaker<T> maker(*request.source, request);
@@ -68,7 +69,7 @@ __global__ void __launch_bounds__(kBlockThreads, 4) gather_kernel(const Gather r
   __shared__ BlockCuts cuts;
   await_earlier_kernels();
   if (const int i = threadIdx.y * blockDim.x + threadIdx.x; i < kCasesPerBlock) {
-    const int col = smaller<int>(blockIdx.x * kCasesPerBlock + i, batch.cols - 1);
+    const int col = smaller<int>(blockIdx.x * kCasesPerBlock + i, batch.cases - 1);
     cuts[i % kCasesPerThread][i / kCasesPerThread] = cut_of(*request.source, request, col);
   }
   const RowMaker<T> maker(*request.source, request);
@@ -101,7 +102,8 @@ void gather(Context& context, const Gather& request, const NVMatrix& batch) {
   if (std::max(batch.rows(), batch.cols()) > kMaxRows) throw OperandError("gather: ", batch, " is too large");
   const auto run = [&]<class T>() {
     const Batch<T> target{batch.data<T>(), batch.stride(), static_cast<int>(batch.rows()),
-                          static_cast<int>(batch.cols())};
+                          static_cast<int>(batch.cols()),
+                          static_cast<int>(batch.fills_its_rows() ? batch.stride() : batch.cols())};
 #ifdef __CUDACC__
     if (context.on_gpu()) return gather_on_gpu(context, request, target);
 #endif

@@ -12,11 +12,14 @@ namespace {
 bool has_bands(const ConvShape& conv) { return conv.groups == 1 && !conv.local && !conv.is_dilated(); }
 
 void require_images(const Context& context, const ConvShape& conv, const PoolShape& pool, bool fits, const NVMatrix& x,
-                    const NVMatrix& pooled) {
+                    const NVMatrix& pooled, StripLayout strips = {}) {
   resolve_backend(Backend::kSm90, context.device(), x.dtype());
   if (!fits) throw OperandError("no fused stem takes ", conv.kernel, " filters on ", conv.input, " with this pool");
   require_whole_rows(context, x, conv.input, x, "a stem: x");
-  require_whole_rows(context, pooled, pool.output(), x, "a stem: the pooled images");
+  strips.require(pooled);
+  if (strips && (strips.cases != x.cols() || pool.outputs.y % strips.count != 0))
+    throw OperandError("a stem cannot pool ", x, " into ", strips.count, " strips of ", strips.cases, " cases");
+  require_whole_rows(context, pooled, strips.strip_of(pool.output()), strips ? pooled : x, "a stem: the pooled images");
 }
 
 void require_argmax(const Context& context, const NVMatrix& argmax, Index rows, Index cols) {
@@ -28,9 +31,9 @@ void require_operands(const Context& context, const Stem& stem, const NVMatrix& 
                       const NVMatrix& pooled, const NVMatrix* argmax) {
   const ConvShape& conv = stem.conv;
   conv.validate();
-  require_images(context, conv, stem.pool, stem.fits(), x, pooled);
+  require_images(context, conv, stem.pool, stem.fits(), x, pooled, stem.strips);
   nvmatrix::require(context, weights, conv.weight_rows(), conv.output.channels, x.dtype(), "a stem: the weights");
-  if (argmax != nullptr) require_argmax(context, *argmax, pooled.rows(), Stem::argmax_cols(x.cols()));
+  if (argmax != nullptr) require_argmax(context, *argmax, stem.pool.output().size(), Stem::argmax_cols(x.cols()));
 }
 
 }  // namespace

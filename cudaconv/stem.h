@@ -4,6 +4,7 @@
 
 #include "cudaconv/conv.h"
 #include "cudaconv/normalising.h"
+#include "cudaconv/strip_layout.h"
 
 namespace cudaconv {
 
@@ -27,6 +28,7 @@ struct Stem {
 
   ConvShape conv;
   PoolShape pool;
+  StripLayout strips{};  // of the pooled images and their gradient
 
   /// Whether the kernels take these shapes.
   bool fits() const;

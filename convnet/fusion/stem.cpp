@@ -12,8 +12,8 @@ namespace {
 // The kernels take as long for a tile that is partly empty. Below this share of one, the separate kernels are faster.
 constexpr double kLeastShare = 0.26;
 
-double filled_share(Index count) {
-  return static_cast<double>(count) / static_cast<double>(nvmatrix::round_up(count, cudaconv::sm90::kLineLength));
+double filled_share(Index count, Index tile = cudaconv::sm90::kLineLength) {
+  return static_cast<double>(count) / static_cast<double>(nvmatrix::round_up(count, tile));
 }
 
 // The wgrad, if nothing else wants the gradient of the convolution's output.
@@ -46,7 +46,8 @@ bool fuse_stem(Rewriter& program, Position op) {
   const cudaconv::Stem stem{conv->shape, pool->shape};
   const Index cases = tensors[conv->x].cols;
   const std::vector<Position> users = program.users_after(*source, conv->y);
-  if (!stem.fits() || filled_share(cases) * filled_share(conv->shape.output.channels) < kLeastShare ||
+  if (!stem.fits() ||
+      filled_share(cases, cudaconv::sm90::kLineLength / 2) * filled_share(conv->shape.output.channels) < kLeastShare ||
       users.front() != op || users.size() > 2 ||
       program.users_after(op, pool->argmax) != std::vector(users.begin() + 1, users.end()))
     return false;

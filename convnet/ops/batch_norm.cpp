@@ -25,7 +25,9 @@ step::NormNeuronGrad neuron_grad_of(const Source& source) {
 
 }  // namespace
 
-void BatchNormSums::run(const Launch& on) const { batch_norm_sums(on.context, image, on[x], on[sums], on[shifts]); }
+void BatchNormSums::run(const Launch& on) const {
+  batch_norm_sums(on.context, image, on[x], on[sums], on[shifts], strips);
+}
 
 Operands BatchNormFinish::statistics() const {
   if (norm.statistics == cudaconv::Statistics::kOfBatchAndStored) return {InOut(means), InOut(variances)};
@@ -41,7 +43,7 @@ void BatchNormApply::run(const Launch& on) const {
   const step::Neuron last = neuron_of(y);
   const auto other = addends_norm(on, *this);
   batch_norm_apply(on.context, {.image = by.image, .neuron = last.neuron}, inputs_of(on, by, x), on.addend(y), on[y],
-                   {&on[by.moments], on.optional(last.signs)}, other ? &*other : nullptr);
+                   {&on[by.moments], on.optional(last.signs)}, other ? &*other : nullptr, strips);
 }
 
 void BatchNorm::run(const Launch& on) const {
@@ -52,13 +54,13 @@ void BatchNorm::run(const Launch& on) const {
   norm.neuron = last.neuron;
   batch_norm_forward(on.context, norm, inputs_of(on, apply.by, apply.x), on[finish.means], on[finish.variances],
                      on.addend(apply.y), on[apply.y], {&on[finish.moments], on.optional(last.signs)},
-                     other ? &*other : nullptr);
+                     other ? &*other : nullptr, apply.strips);
 }
 
 void BatchNormGradSums::run(const Launch& on) const {
   const step::NormNeuronGrad grad = neuron_grad_of(dy);
   batch_norm_grad_sums(on.context, {.image = by.image, .neuron = grad.neuron}, inputs_of(on, by, x),
-                       {&on[by.moments], on.optional(grad.signs)}, on[dy], on[sums]);
+                       {&on[by.moments], on.optional(grad.signs)}, on[dy], on[sums], strips);
 }
 
 void BatchNormGradFinish::run(const Launch& on) const {
@@ -70,12 +72,13 @@ void BatchNormGradFinish::run(const Launch& on) const {
 
 void BatchNormGradApply::run(const Launch& on) const {
   batch_norm_grad_apply(on.context, {by.image}, inputs_of(on, by, x), {&on[by.moments]}, on[dy], on[corrections],
-                        {.x = &on[dx], .x_addend = on.addend(dx)});
+                        {.x = &on[dx], .x_addend = on.addend(dx)}, strips);
 }
 
 void BatchNormGrad::run(const Launch& on) const {
   const auto [neuron, signs, kept] = neuron_grad_of(dy);
   cudaconv::BatchNorm norm = finish.norm;
+  norm.image = by.image;
   norm.neuron = neuron;
   batch_norm_backward(on.context, norm, inputs_of(on, by, x), {&on[by.moments], on.optional(signs)}, on[dy],
                       {.x = on.optional(dx),
@@ -83,7 +86,8 @@ void BatchNormGrad::run(const Launch& on) const {
                        .scales = on.optional(finish.dscales),
                        .biases = on.optional(finish.dbiases),
                        .accumulate_parameters = finish.accumulates(),
-                       .x_addend = on.addend(dx)});
+                       .x_addend = on.addend(dx)},
+                      strips);
 }
 
 }  // namespace convnet::op

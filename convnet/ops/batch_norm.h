@@ -1,9 +1,11 @@
 // Batch normalisation. A layer adds each direction as three operations (sums, finish and apply), so that each can move
 // into a neighbour. What no neighbour takes is merged into one kernel, which reads memory once.
+// In an operation with `strips`, an image is one strip.
 #pragma once
 
 #include "convnet/ops/op.h"
 #include "cudaconv/batch_norm.h"
+#include "cudaconv/strip_layout.h"
 
 namespace convnet::op {
 
@@ -16,6 +18,7 @@ struct BatchNormSums {
   cudaconv::ImageShape image;
   In x;
   Out sums, shifts;
+  cudaconv::StripLayout strips{};
 
   Operands operands() const { return {x, sums, shifts}; }
   void run(const Launch& on) const;
@@ -45,6 +48,7 @@ struct BatchNormApply {
   In x;
   Result y;
   Normalisation of_addend{};  // if it has moments, what the epilogue adds is first normalised by it
+  cudaconv::StripLayout strips{};
 
   Operands operands() const { return {x, y, Step(by), Step(of_addend)}; }
   static Slots epilogue(Backend /*backend*/) { return {Slot::kAdd, Slot::kNeuron}; }
@@ -78,6 +82,7 @@ struct BatchNormGradSums {
   In x;
   Source dy;
   Out sums;
+  cudaconv::StripLayout strips{};
 
   Operands operands() const { return {x, dy, sums, Step(by)}; }
   static Slots prologue(Backend /*backend*/) { return {Slot::kNormNeuronGrad}; }
@@ -105,6 +110,7 @@ struct BatchNormGradApply {
   Normalisation by;
   In x, dy, corrections;
   Result dx;
+  cudaconv::StripLayout strips{};
 
   Operands operands() const { return {x, dy, corrections, dx, Step(by)}; }
   static Slots epilogue(Backend /*backend*/) { return {Slot::kAdd}; }
@@ -119,6 +125,7 @@ struct BatchNormGrad {
   In x;
   Source dy;
   Result dx;  // unset if the input wants no gradient
+  cudaconv::StripLayout strips{};
 
   Operands operands() const { return {x, dy, dx, Step(by), finish.dscales, finish.dbiases}; }
   static Slots prologue(Backend /*backend*/) { return {Slot::kNormNeuronGrad}; }

@@ -37,8 +37,10 @@ void run_on_packs(const Launch& on, const Result& result, const Kernel& kernel) 
 
 }  // namespace
 
-double conv_flops(const cudaconv::ConvShape& shape, const TensorInfo& images, bool packs_channels) {
-  const Index cases = images.cols / (packs_channels ? cudaconv::kPackedChannels : 1);
+double conv_flops(const cudaconv::ConvShape& shape, const TensorInfo& images, bool packs_channels,
+                  cudaconv::StripLayout strips) {
+  const Index cases =
+      strips ? Index{strips.count} * strips.cases : images.cols / (packs_channels ? cudaconv::kPackedChannels : 1);
   return 2.0 * static_cast<double>(shape.bank_rows()) * static_cast<double>(shape.output.size() * cases);
 }
 
@@ -64,7 +66,7 @@ void ConvFprop::run(const Launch& on) const {
                              on.conv);
     });
   }
-  if (fit(y.after, output_slots()))
+  if (!strips && fit(y.after, output_slots()))
     return cudaconv::conv_forward(on.context, shape, on[x], on[weights], on.optional(bias), on.output(y), on.conv);
   const auto* sums = find_step<step::Sums>(y.after);
   const auto* by = find_step<step::Normalise>(y.after);
@@ -81,7 +83,7 @@ void ConvFprop::run(const Launch& on) const {
     epilogue.neuron_inputs = on.optional(neuron->kept);
     output.epilogue.rectify = false;
   }
-  fused_conv_forward(on.context, shape, on[x], on[weights], on.optional(bias), output, epilogue, on.conv);
+  fused_conv_forward(on.context, shape, on[x], on[weights], on.optional(bias), output, epilogue, on.conv, strips);
 }
 
 void ConvPoolFprop::run(const Launch& on) const {
@@ -122,7 +124,7 @@ void ConvDgrad::run(const Launch& on) const {
     });
   }
   const auto run_long = [&](const cudaconv::Output& output, const LongEpilogue& epilogue) {
-    fused_conv_input_grad(on.context, shape, on[dy], on[weights], on.optional(bias), output, epilogue, on.conv);
+    fused_conv_input_grad(on.context, shape, on[dy], on[weights], on.optional(bias), output, epilogue, on.conv, strips);
   };
   if (const auto* mask = find_step<step::SignMask>(dx.after); mask != nullptr || adds_where_reached) {
     return run_long(on.output(dx), {.signs = mask != nullptr ? &on[mask->signs] : nullptr,
@@ -133,7 +135,7 @@ void ConvDgrad::run(const Launch& on) const {
     return run_long({on[dx], {.accumulate = dx.accumulate}},
                     {.neuron = grad->neuron, .neuron_inputs = &on[grad->saved], .pulls_back = true});
   }
-  if (bias) return run_long(on.output(dx), {});
+  if (bias || strips) return run_long(on.output(dx), {});
   const auto kernel = weights_are_flipped ? cudaconv::conv_flipped_input_grad : cudaconv::conv_input_grad;
   kernel(on.context, shape, on[dy], on[weights], on.output(dx), on.conv);
 }
@@ -147,8 +149,9 @@ void PackedEpilogue::run(const Launch& on) const {
 }
 
 void ConvWgrad::run(const Launch& on) const {
-  if (dbias) {
-    cudaconv::conv_weight_and_bias_grad(on.context, shape, on[x], on[dy], on[dw], on[dbias], dw.accumulate, on.conv);
+  if (dbias || strips) {
+    fused_conv_weight_grad(on.context, shape, on[x], on[dy], on[dw], on.optional(dbias), dw.accumulate, on.conv,
+                           strips);
   } else {
     cudaconv::conv_weight_grad(on.context, shape, on[x], on[dy], on[dw], dw.accumulate, on.conv);
   }

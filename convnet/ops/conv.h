@@ -1,12 +1,14 @@
-// The three passes of a convolution or a locally connected layer.
+// The three passes of a convolution or a locally connected layer. With `strips`, the shape is that of one strip.
 #pragma once
 
 #include "convnet/ops/op.h"
+#include "cudaconv/strip_layout.h"
 
 namespace convnet::op {
 
 /// Of any pass, for as many cases as `images` has.
-double conv_flops(const cudaconv::ConvShape& shape, const TensorInfo& images, bool packs_channels = false);
+double conv_flops(const cudaconv::ConvShape& shape, const TensorInfo& images, bool packs_channels = false,
+                  cudaconv::StripLayout strips = {});
 
 struct ConvFprop {
   static constexpr const char* kName = "conv_fprop";
@@ -16,13 +18,14 @@ struct ConvFprop {
   In x, weights, bias;
   Result y;
   bool packs_channels = false;  // see cudaconv/dense_layouts.h
+  cudaconv::StripLayout strips{};
 
   Operands operands() const { return {x, weights, bias, y}; }
   bool reads_narrow_textures() const { return shape.is_depthwise(); }
   Slots epilogue(Backend backend) const;
   int channels() const { return shape.output.channels; }
   static Index sum_parts();
-  double flops(const Tensors& tensors) const { return conv_flops(shape, tensors[x], packs_channels); }
+  double flops(const Tensors& tensors) const { return conv_flops(shape, tensors[x], packs_channels, strips); }
   void run(const Launch& on) const;
 };
 
@@ -66,6 +69,7 @@ struct ConvDgrad {
   bool packs_channels = false;
   double layer_flops = 0;           // if set: dy has a halo, whose products with other strips do not count
   bool adds_where_reached = false;  // the other pixels have had its epilogue
+  cudaconv::StripLayout strips{};
 
   Operands operands() const { return {dy, weights, bias, dx}; }
   bool reads_narrow_textures() const { return shape.is_depthwise(); }
@@ -73,7 +77,7 @@ struct ConvDgrad {
   int channels() const { return shape.input.channels; }
   Index bytes_spared(const Tensors& tensors) const;
   double flops(const Tensors& tensors) const {
-    return layer_flops > 0 ? layer_flops : conv_flops(shape, tensors[dy], packs_channels);
+    return layer_flops > 0 ? layer_flops : conv_flops(shape, tensors[dy], packs_channels, strips);
   }
   void run(const Launch& on) const;
 };
@@ -100,10 +104,11 @@ struct ConvWgrad {
   In x, dy;
   Target dw;
   Target dbias{};  // if set, it accumulates as dw does
+  cudaconv::StripLayout strips{};
 
   Operands operands() const { return {x, dy, dw, dbias}; }
   bool reads_narrow_textures() const { return shape.is_depthwise(); }
-  double flops(const Tensors& tensors) const { return conv_flops(shape, tensors[dy]); }
+  double flops(const Tensors& tensors) const { return conv_flops(shape, tensors[dy], false, strips); }
   void run(const Launch& on) const;
 };
 

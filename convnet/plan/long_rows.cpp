@@ -15,9 +15,6 @@
 namespace convnet {
 namespace {
 
-// The further pack pays if it completes a line of TMA, or is a small share of the row.
-constexpr Index kLeastCasesOfPartialLines = 201;
-
 // A wgrad that cannot trust the padding cannot merge long rows either.
 constexpr double kMostShareOfSlowWgrads = 0.2;
 
@@ -50,8 +47,7 @@ bool lengthen_rows(Program& program) {
   if (first == program.ops.end()) return false;
   const Index cases = program.tensors[first->as<op::ConvFprop>()->x].cols;
   const Index stride = nvmatrix::round_up(cases, cudaconv::sm90::kSectorCases);
-  const bool pays = stride % cudaconv::sm90::kLineLength == 0 || cases >= kLeastCasesOfPartialLines;
-  if (!cudaconv::sm90::splits_sectors(cases) || !pays) return false;
+  if (!cudaconv::sm90::splits_sectors(cases) || stride % cudaconv::sm90::kLineLength != 0) return false;
   program.tensors.lengthen_rows(cases, stride);
   return true;
 }

@@ -1,5 +1,5 @@
-// Where a minibatch pads to an odd number of packs, every other row starts inside a sector of 32 bytes, and TMA moves
-// it slowly. One more pack of padding cures that, if the convolutions then take the padding for cases.
+// Where a minibatch is one pack short of whole lines of TMA, rows get that pack as padding, if the convolutions then
+// take the padding for cases.
 #pragma once
 
 #include "convnet/ops/op.h"

@@ -40,12 +40,15 @@ struct Axis {
   }
 
   /// The boxes that touch the source for any of the warp's slabs.
-  __device__ Range useful(const Reach& own, bool exists) const {
+  __device__ Range useful(const Reach& own, bool exists) const { return useful(own, exists, {0, source_length}); }
+
+  /// The same, if a slab's source is those pixels.
+  __device__ Range useful(const Reach& own, bool exists, Range pixels) const {
     const auto boxes_before = [&](int pixel) {
       return source_step.divide(max(pixel - own.source, 0) + source_step.value() - 1).quotient;
     };
     const Range range =
-        boxes == 1 ? Range{0, own.count} : Range{boxes_before(0), min(own.count, boxes_before(source_length))};
+        boxes == 1 ? Range{0, own.count} : Range{boxes_before(pixels.begin), min(own.count, boxes_before(pixels.end))};
     return {__reduce_min_sync(~0U, exists ? range.begin : windows.kernel),
             __reduce_max_sync(~0U, exists ? range.end : 0)};
   }

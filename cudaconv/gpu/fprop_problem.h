@@ -31,8 +31,8 @@ struct FpropProblem {
     return cases * (source().size() / unread + target().size() / unwritten);
   }
 
-  PixelTiling tiling(Index slabs_per_pixel, int slabs_per_tile) const {
-    return {shape, backward, slabs_per_pixel, slabs_per_tile, only_where_reached};
+  PixelTiling tiling(Index slabs_per_pixel, int slabs_per_tile, bool goes_down = false) const {
+    return {shape, backward, slabs_per_pixel, slabs_per_tile, only_where_reached, goes_down};
   }
 };
 

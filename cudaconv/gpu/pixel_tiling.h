@@ -34,15 +34,16 @@ class PixelTiling {
   };
 
   PixelTiling(const ConvShape& shape, bool backward, Index slabs_per_pixel, int slabs_per_tile,
-              bool first_class_only = false)
-      : image_(backward ? shape.input : shape.output), slabs_per_tile_(slabs_per_tile) {
+              bool first_class_only = false, bool goes_down = false)
+      : image_(backward ? shape.input : shape.output), slabs_per_tile_(slabs_per_tile), goes_down_(goes_down) {
     const Extent step = backward ? shape.stride : Extent{1, 1};
     period_ = {shape.local ? image_.height : std::min(step.y, image_.height),
                shape.local ? image_.width : std::min(step.x, image_.width)};
     const int columns = nvmatrix::ceil_div(image_.width, period_.x);
-    const Index slabs = nvmatrix::ceil_div<Index>(image_.height, period_.y) * columns * slabs_per_pixel;
+    const int rows = nvmatrix::ceil_div(image_.height, period_.y);
+    const Index slabs = Index{rows} * columns * slabs_per_pixel;
     slabs_per_pixel_ = Divisor(checked_count(slabs_per_pixel));
-    class_columns_ = Divisor(columns);
+    line_pixels_ = Divisor(goes_down ? rows : columns);
     classes_across_ = Divisor(period_.x);
     classes_ = Divisor(first_class_only ? 1 : static_cast<int>(period_.area()));
     tiles_per_class_ = nvmatrix::ceil_div(checked_count(slabs), slabs_per_tile);
@@ -61,9 +62,9 @@ class PixelTiling {
 
   NVMATRIX_HD Slab slab(const Tile& tile, int i) const {
     const auto [pixel, index] = slabs_per_pixel_.divide(tile.first_slab + i);
-    const auto [row, column] = class_columns_.divide(pixel);
-    const int y = tile.y + row * period_.y;
-    const int x = tile.x + column * period_.x;
+    const auto [line, along] = line_pixels_.divide(pixel);
+    const int y = tile.y + (goes_down_ ? along : line) * period_.y;
+    const int x = tile.x + (goes_down_ ? line : along) * period_.x;
     return {y, x, index, y < image_.height && x < image_.width};
   }
 
@@ -72,8 +73,9 @@ class PixelTiling {
 
   ImageShape image_;
   int slabs_per_tile_, tiles_per_class_ = 0;
+  bool goes_down_;  // the pixels of a class are taken column by column
   Extent period_;
-  Divisor slabs_per_pixel_, class_columns_, classes_across_, classes_;
+  Divisor slabs_per_pixel_, line_pixels_, classes_across_, classes_;
 };
 
 }  // namespace cudaconv

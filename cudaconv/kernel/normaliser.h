@@ -11,23 +11,23 @@
 
 namespace cudaconv {
 
-template <class T>
+template <class T, class Pad>
 struct Normaliser {
   using Element = T;
   using R = Real<T>;
   using Channel = NormalisedChannel<T>;
 
-  Normaliser(const BatchNorm& norm, const NVMatrix& x, const NVMatrix* others)
+  Normaliser(const BatchNorm& norm, const NVMatrix& x, const NVMatrix* others, StripLayout strips)
       : first(texels_of(&x)),
         second(texels_of(others)),
         neuron(norm.neuron),
         clamp(norm.neuron),
-        padding(x),
+        padding(x, strips),
         channel_packs(ChannelPacks(norm.image, x).count) {}
 
   Normaliser(const BatchNorm& norm, const BatchNormInputs& inputs, const NVMatrix* others,
-             const BatchNormRecord& record)
-      : Normaliser(norm, inputs.x, others) {
+             const BatchNormRecord& record, StripLayout strips)
+      : Normaliser(norm, inputs.x, others, strips) {
     scales = data_of<R>(inputs.scales);
     biases = inputs.biases.data<R>();
     moments = optional_ref<R>(record.moments);
@@ -60,7 +60,7 @@ struct Normaliser {
   std::uint8_t* signs = nullptr;
   NeuronMaths<T> neuron;
   Clamp clamp;
-  Padding padding;  // it is stored as zeros, on which the planner counts
+  Pad padding;  // it is stored as zeros, on which the planner counts
   Index channel_packs;
   Ref<R> sums_alone;  // if set, the job ends with its sums, and leaves them here
 };
@@ -103,12 +103,21 @@ inline void require_common(const Context& context, const BatchNorm& norm, const 
     throw OperandError("with signs, batch normalisation can apply only a ReLU");
 }
 
-/// Calls body<T, kClamps>(). The commonest case, a clamp on bfloat16, has kernels of its own with far fewer
+/// Calls body<Pad>().
+template <class Body>
+void with_padding(const NVMatrix& images, StripLayout strips, const Body& body) {
+  strips.require(images);
+  Padding(images, strips).is_dense() ? body.template operator()<NoPadding>() : body.template operator()<Padding>();
+}
+
+/// Calls body<T, kClamps, Pad>(). The commonest case, a clamp on bfloat16, has kernels of its own with far fewer
 /// instructions.
 template <class Body>
-void with_type_and_neuron(DType dtype, const Neuron& neuron, const Body& body) {
-  if (dtype == DType::kBFloat16 && Clamp::is(neuron.kind)) return body.template operator()<BFloat16, true>();
-  with_float_type(dtype, [&]<class T>() { body.template operator()<T, false>(); });
+void with_kernels_for(const NVMatrix& images, StripLayout strips, const Neuron& neuron, const Body& body) {
+  if (images.dtype() == DType::kBFloat16 && Clamp::is(neuron.kind))
+    return with_padding(images, strips, [&]<class Pad>() { body.template operator()<BFloat16, true, Pad>(); });
+  strips.require(images);
+  with_float_type(images.dtype(), [&]<class T>() { body.template operator()<T, false, Padding>(); });
 }
 
 /// Calls body<R>() for the type of these moments.

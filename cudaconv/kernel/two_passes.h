@@ -91,6 +91,14 @@ struct Unpublish {
   NVMATRIX_HD void operator()(Index /*row*/, Index item) const { published[item] = kUnpublished; }
 };
 
+// The compiler is kept from working out the address again for each pack, which takes a slow instruction.
+__device__ inline Texel* shared_texels() {
+  extern __shared__ Texel texels[];
+  auto address = static_cast<std::uint32_t>(__cvta_generic_to_shared(texels));
+  asm volatile("mov.u32 %0, %0;" : "+r"(address));
+  return static_cast<Texel*>(__cvta_shared_to_generic(address));
+}
+
 // A thread reads back only what it has fetched itself, so it needs no barrier.
 __device__ inline void fetch(Texel* target, const Texel* source) {
 #if __CUDA_ARCH__ >= 800
@@ -140,7 +148,7 @@ __device__ __forceinline__ void for_each_pack(int count, const Read& read, const
 template <class Job, bool kKept>
 __global__ void __launch_bounds__(kBlockThreads, 4)
     kernel(const ChannelPacks packs, const Chunks chunks, const Job job) {
-  extern __shared__ Texel buffers[];
+  Texel* const buffers = shared_texels();
   const auto [first_channel, chunk] = chunks.per_channel.divide(blockIdx.x);
   const int wave_channels = chunks.per_channel.divide(gridDim.x).quotient;
   const int waves = ceil_div(packs.channels - first_channel, wave_channels);

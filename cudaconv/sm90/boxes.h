@@ -56,6 +56,12 @@ inline double straddle(Index cases, int line_length, Index shift = 0) {
          (static_cast<double>(std::min<Index>(line_length, nvmatrix::round_up(cases, 8))) - alignment) / kLineLength;
 }
 
+/// Whether blocks go down the columns of the image, and not along its rows. Along the shorter side, neighbouring
+/// windows find each other's loads still in the cache.
+inline bool goes_down(const ConvShape& shape) {
+  return !shape.local && 1 < shape.input.height && shape.input.height < shape.input.width;
+}
+
 inline constexpr Index kSectorCases = 16;
 
 /// Whether every other row of that many cases starts inside a sector of 32 bytes, at which TMA is slow.

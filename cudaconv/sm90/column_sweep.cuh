@@ -49,6 +49,7 @@ __device__ inline std::uint64_t slice_of(SharedAddress bands, int slice) {
 /// Some pooled rows of a strip of pooled columns.
 struct Piece {
   int first_case, first_column, first_row, end_row;
+  bool is_half;  // only the first half of its line has cases
 };
 
 /// Where the columns' rings lie.
@@ -63,24 +64,34 @@ struct Rings {
 
 class Sweep {
  public:
-  Sweep(const ConvShape& conv, Extent pooled, const NVMatrix& x, int band_depth, int strip_width)
+  /// If the kernel `takes_halves` in half the time, pieces with half a line of cases get twice the rows.
+  Sweep(const ConvShape& conv, Extent pooled, const NVMatrix& x, int band_depth, int strip_width,
+        bool takes_halves = false)
       : image_map_(tensor_map(x, conv.input, {kLineLength, conv.input.channels, {conv.stride.y, conv.kernel.x}})),
         conv_(conv),
         channels_(conv.input.channels),
         band_depth_(band_depth),
-        slabs_(checked_count(ceil_div(x.cols(), kLineLength))),
         strips_(ceil_div(pooled.x, strip_width)),
         strip_width_(strip_width),
         pooled_rows_(pooled.y),
         band_taps_(conv.stride.y * conv.kernel.x) {
     const int multiprocessors = std::min(nvmatrix::gpu_info(x.device()).multiprocessors, kConvSumParts / kWarpgroups);
     blocks_ = std::max(multiprocessors / filter_tiles(), 1);
-    const auto pieces_of = [&](int rows) { return Index{slabs_.value()} * strips_.value() * ceil_div(pooled.y, rows); };
+    const Index halves = ceil_div(x.cols(), kLineLength / 2);
+    const bool has_half = takes_halves && halves % 2 == 1;
+    const int slabs = checked_count(has_half ? halves / 2 : ceil_div(halves, 2));
+    const auto whole_pieces_of = [&](int rows) { return Index{slabs} * strips_.value() * ceil_div(pooled.y, rows); };
+    const auto pieces_of = [&](int rows) {
+      return whole_pieces_of(rows) + (has_half ? Index{strips_.value()} * ceil_div(pooled.y, 2 * rows) : 0);
+    };
     // Starting a piece takes about as long as one and a half of its rows.
     const auto time_of = [&](int rows) { return ceil_div(pieces_of(rows), blocks_) * (2 * Index{rows} + 3); };
     for (int rows = 2; rows <= pooled.y; ++rows) {
       if (time_of(rows) <= time_of(piece_rows_)) piece_rows_ = rows;
     }
+    slabs_ = Divisor(std::max(slabs, 1));
+    first_case_of_half_ = slabs * kLineLength;
+    whole_pieces_ = checked_count(whole_pieces_of(piece_rows_));
     pieces_ = checked_count(pieces_of(piece_rows_));
     blocks_ = std::min(blocks_, pieces_);
   }
@@ -106,10 +117,12 @@ class Sweep {
   __device__ __forceinline__ void for_each_piece(const Visit& visit) const {
 #pragma unroll 1
     for (int piece = blockIdx.x; piece < pieces_; piece += gridDim.x) {
+      const bool is_half = piece >= whole_pieces_;
       const auto [outer, slab] = slabs_.divide(piece);
-      const auto [run, strip] = strips_.divide(outer);
-      visit(Piece{slab * kLineLength, strip * strip_width_, run * piece_rows_,
-                  min((run + 1) * piece_rows_, pooled_rows_)});
+      const auto [run, strip] = strips_.divide(is_half ? piece - whole_pieces_ : outer);
+      const int rows = is_half ? 2 * piece_rows_ : piece_rows_;
+      visit(Piece{is_half ? first_case_of_half_ : slab * kLineLength, strip * strip_width_, run * rows,
+                  min((run + 1) * rows, pooled_rows_), is_half});
     }
   }
 
@@ -169,29 +182,32 @@ class Sweep {
   ConvShape conv_;
   Divisor channels_, band_depth_, slabs_, strips_;
   int strip_width_, pooled_rows_, band_taps_;
-  int piece_rows_ = 1, pieces_ = 0, blocks_ = 0;
+  int piece_rows_ = 1, pieces_ = 0, whole_pieces_ = 0, first_case_of_half_ = 0, blocks_ = 0;
 };
 
 /// A pool's gradient and argmax. A pixel that does not exist arrives as zeros.
 struct PooledMaps {
-  PooledMaps(const ImageShape& pooled, const NVMatrix& dy, const NVMatrix& argmax_bytes)
-      : gradient(tensor_map(dy, pooled, {kLineLength, kSliceRows})),
-        argmax(tensor_map(argmax_bytes, pooled, {kLineLength, kSliceRows})) {}
+  PooledMaps(const ImageShape& pooled, const NVMatrix& dy, const NVMatrix& argmax_bytes, StripLayout strips = {})
+      : gradient(tensor_map(dy, strips.strip_of(pooled), {kLineLength, kSliceRows}, strips)),
+        argmax(tensor_map(argmax_bytes, pooled, {kLineLength, kSliceRows})),
+        strip_rows(strips.strip_of(pooled).height) {}
 
   /// Fills the next stage with the pixels (y, piece.first_column) and onwards.
   template <int kPixels>
   __device__ __forceinline__ void load(Ring& ring, SharedAddress stages, const Piece& piece, int y) const {
     const int stage = ring.wait_until_free();
     ptx::barrier_expect(ring.filled(stage), kPixels * kPooledPixelBytes);
+    const auto [strip, in_strip] = strip_rows.divide(y);
 #pragma unroll
     for (int i = 0; i < 2 * kPixels; ++i) {
       ptx::load_box(stages + (stage * kPixels + i / 2) * kPooledPixelBytes + i % 2 * kGradientBytes,
                     i % 2 == 0 ? gradient : argmax, ring.filled(stage), piece.first_case, Sweep::first_filter(),
-                    piece.first_column + i / 2, y, 0);
+                    piece.first_column + i / 2, i % 2 == 0 ? in_strip : y, i % 2 == 0 ? strip : 0);
     }
   }
 
   CUtensorMap gradient, argmax;
+  Divisor strip_rows;
 };
 
 /// A warpgroup's place in the ring of bands.

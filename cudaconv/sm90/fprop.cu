@@ -132,7 +132,7 @@ __device__ __forceinline__ void schedule(const FpropPass& pass, const Space& spa
 }
 
 // Small tiles wait for this one thread, so it is kept short.
-template <int kMostLoads>
+template <int kMostLoads, bool kWraps>
 __device__ __forceinline__ void load_tile(const FpropPass& pass, const Space& space, Ring& ring,
                                           const TileRecord& tile) {
   Spot loads[kMostLoads];
@@ -147,6 +147,10 @@ __device__ __forceinline__ void load_tile(const FpropPass& pass, const Space& sp
   await_earlier_kernels();
 #pragma unroll 1
   for (int y = 0; y < rows; ++y, row = row.after(1, pass.down)) {
+    if constexpr (kWraps) {
+#pragma unroll
+      for (Spot& load : loads) pass.schedule.wrap.follow(load.first_case, load.y, row.pixel.y);
+    }
     TapPlace at = row;
 #pragma unroll 1
     for (int x = 0; x < columns; ++x, at = at.after(1, pass.across)) {
@@ -172,14 +176,14 @@ __device__ __forceinline__ void load_tile(const FpropPass& pass, const Space& sp
   }
 }
 
-template <int kMostLoads>
+template <bool kWraps, int kMostLoads = kMaxImageLoads>
 __device__ __forceinline__ void load(const FpropPass& pass, const Space& space) {
   if constexpr (kMostLoads > 2) {
-    if (pass.image_loads <= kMostLoads / 2) return load<kMostLoads / 2>(pass, space);
+    if (pass.image_loads <= kMostLoads / 2) return load<kWraps, kMostLoads / 2>(pass, space);
   }
   Ring ring = space.stages();
   for (int wave = 0; pass.schedule.has_tile(wave); ++wave) {
-    load_tile<kMostLoads>(pass, space, ring, space.open_record(wave));
+    load_tile<kMostLoads, kWraps>(pass, space, ring, space.open_record(wave));
     space.close_record(wave);
   }
 }
@@ -394,7 +398,8 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, 1) fprop_kernel(const __gri
     if (warp == kSchedulingWarp) {
       schedule(pass, space);
     } else if (ptx::elect_one()) {
-      warp == kLoadingWarp ? load<kMaxImageLoads>(pass, space) : store(pass, space, warp - kFirstStoringWarp);
+      if (warp != kLoadingWarp) return store(pass, space, warp - kFirstStoringWarp);
+      pass.schedule.wrap ? load<true>(pass, space) : load<false>(pass, space);
     }
   }
 }
@@ -418,7 +423,7 @@ void fprop(const ConvCall& call, const FpropProblem& layer, const FpropOperands&
   const int multiprocessors =
       std::min(nvmatrix::gpu_info(call.context.device()).multiprocessors, kConvSumParts / kWarpgroups);
   const FpropFreedom freedom{may_merge_rows(layer, operands, out), suits_gathering(layer, operands),
-                             operands.epilogue.signs == nullptr};
+                             operands.epilogue.signs == nullptr, Wrap(layer.shape, call.strips, layer.backward)};
   const FpropPlan plan = choose(fprop_plans(layer, freedom, multiprocessors), call.tile);
   if (plan.gathers) return gathering_fprop(call, *plan.gathers, layer, operands, out);
   const auto merged = plan.merges_rows ? MergedRows::of(layer.shape, layer.cases) : std::nullopt;
@@ -454,13 +459,15 @@ void fprop(const ConvCall& call, const FpropProblem& layer, const FpropOperands&
   const FpropPass pass{
       .weight_map =
           tensor_map(operands.weights, {source.channels, layer.shape.kernel.y, layer.shape.kernel.x}, weight_box),
-      .image_map = tensor_map(merged ? MergedRows::view(operands.images, problem.source()) : operands.images.view(),
-                              source, {plan.slab_cases, plan.box.channels, plan.image_pixels(), y_first}),
+      .image_map = tensor_map(
+          merged ? MergedRows::view(operands.images, problem.source()) : without_gap(operands.images, call.strips),
+          source, {plan.slab_cases, plan.box.channels, plan.image_pixels(), y_first}),
       .target_map = target_map,
       .extra_map = extra != nullptr ? map_of_results(*extra) : target_map,
       .schedule = {.strips = strips,
                    .down = down,
                    .across = across,
+                   .wrap = freedom.wrap,
                    .row_tiles = Divisor(row_tiles),
                    .groups = Divisor(shape.groups),
                    .tiles = checked_count(strips.tiles() * shape.groups * row_tiles),
@@ -473,7 +480,7 @@ void fprop(const ConvCall& call, const FpropProblem& layer, const FpropOperands&
                    .y_first = y_first},
       .bias = BiasRef<float>(operands.bias, layer.target()),
       .normalise = NormalisingRef(epilogue.normalise),
-      .sums = ChannelSums(epilogue.sums, problem.cases),
+      .sums = ChannelSums(epilogue.sums, call.strips ? call.strips.used_columns() : problem.cases),
       .signs = Signs(epilogue, target, problem.cases),
       .neuron = NeuronPass(epilogue, target, problem.cases),
       .down = {shift.step,

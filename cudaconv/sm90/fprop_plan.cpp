@@ -42,7 +42,8 @@ double split_sector_factor(const FpropProblem& problem, const FpropPlan& plan) {
   return scatters_stores ? 1.7 : 1.4;
 }
 
-double estimate(const FpropProblem& problem, const FpropPlan& plan, double straddle, int multiprocessors) {
+double estimate(const FpropProblem& problem, const FpropPlan& plan, double straddle, int image_strips,
+                int multiprocessors) {
   const ConvShape& shape = problem.shape;
   const ImageShape& target = problem.target();
   const Strips strips(problem, plan);
@@ -50,8 +51,9 @@ double estimate(const FpropProblem& problem, const FpropPlan& plan, double strad
   const Index wide = strips.wide().tiles * copies;
   const Index all = strips.tiles() * copies;
   const double span = 1.0 * plan.strips * plan.width / static_cast<double>(ceil_div(problem.cases, plan.slab_cases));
-  const double useful = useful_share(plan.box.grid.y, shape.padding.y / shape.dilation.y, target.height, plan.rows()) *
-                        useful_share(plan.box.grid.x, shape.padding.x / shape.dilation.x, target.width, span);
+  const double useful =
+      useful_share(plan.box.grid.y, shape.padding.y / shape.dilation.y, target.height * image_strips, plan.rows()) *
+      useful_share(plan.box.grid.x, shape.padding.x / shape.dilation.x, target.width, span);
   const double steps = static_cast<double>(plan.box.boxes()) / static_cast<double>(problem.pixel_classes());
   // With few waves, some block gets only tiles that skip nothing.
   const double most_steps = steps * (useful + (1 - useful) / static_cast<double>(ceil_div(all, multiprocessors)));
@@ -85,7 +87,7 @@ double estimate(const FpropProblem& problem, const FpropPlan& plan, double strad
 }
 
 // For each size of stage, the box that wastes least.
-std::vector<TapBox> tap_boxes(const FpropProblem& problem, bool merges_rows) {
+std::vector<TapBox> tap_boxes(const FpropProblem& problem, bool takes_one_row) {
   constexpr int kBoxOverhead = 12;  // what one more box costs, in lines
   const ConvShape& shape = problem.shape;
   const int channels = problem.source().channels / shape.groups;
@@ -98,7 +100,7 @@ std::vector<TapBox> tap_boxes(const FpropProblem& problem, bool merges_rows) {
   for (const int most_lines : {2 * kSliceDepth, 4 * kSliceDepth, kMaxSlices * kSliceDepth}) {
     TapBox best = TapBox::covering(shape.kernel, channels, {1, 1}, most_lines, kSliceDepth);
     for (const Extent taps : {Extent{1, shape.kernel.x}, shape.kernel}) {
-      if (!taps_adjoin || taps.area() > most_lines || (merges_rows && taps.y > 1)) continue;
+      if (!taps_adjoin || taps.area() > most_lines || (takes_one_row && taps.y > 1)) continue;
       const TapBox box = TapBox::covering(shape.kernel, channels, taps, most_lines);
       if (cost(box) < cost(best)) best = box;
     }
@@ -125,9 +127,9 @@ void add_cuts(const FpropProblem& problem, FpropPlan plan, std::vector<FpropPlan
   }
 }
 
-std::vector<FpropPlan> all_cuts(const FpropProblem& problem, bool merges_rows) {
+std::vector<FpropPlan> all_cuts(const FpropProblem& problem, bool merges_rows, bool wraps) {
   const ConvShape& shape = problem.shape;
-  const std::vector<TapBox> boxes = tap_boxes(problem, merges_rows);
+  const std::vector<TapBox> boxes = tap_boxes(problem, merges_rows || wraps);
   const bool may_slide = !shape.local && !shape.is_dilated() && shape.stride == Extent{1, 1} && shape.kernel.x > 1 &&
                          shape.kernel.x <= kMaxSlices;
   std::vector<FpropPlan> plans;
@@ -165,11 +167,13 @@ std::ostream& operator<<(std::ostream& out, const FpropPlan& plan) {
 std::vector<FpropPlan> fprop_plans(const FpropProblem& problem, FpropFreedom freedom, int multiprocessors) {
   std::vector<FpropPlan> plans;
   const auto add_cuts_of = [&](const FpropProblem& seen, const std::optional<MergedRows>& rows) {
-    for (FpropPlan plan : all_cuts(seen, rows.has_value())) {
+    for (FpropPlan plan : all_cuts(seen, rows.has_value(), static_cast<bool>(freedom.wrap))) {
       if (plan.slab_cases == 16 && !freedom.has_slabs_of_16) continue;
-      const double lines =
-          rows ? rows->straddle(plan.slab_cases, problem.backward) : straddle(problem.cases, plan.slab_cases);
-      plan.cycles = estimate(seen, plan, lines, multiprocessors) * (rows ? 1 : split_sector_factor(problem, plan));
+      const double lines = rows
+                               ? rows->straddle(plan.slab_cases, problem.backward)
+                               : straddle(problem.cases, plan.slab_cases) + freedom.wrap.further_lines(plan.slab_cases);
+      plan.cycles = estimate(seen, plan, lines, freedom.wrap.strips(), multiprocessors) *
+                    (rows ? 1 : split_sector_factor(problem, plan));
       plans.push_back(plan);
     }
   };
@@ -178,7 +182,7 @@ std::vector<FpropPlan> fprop_plans(const FpropProblem& problem, FpropFreedom fre
     const auto rows = MergedRows::of(problem.shape, problem.cases);
     if (rows && freedom.merges_rows && !problem.pooled && !problem.only_where_reached)
       add_cuts_of(rows->problem(problem.backward), rows);
-    if (!freedom.gathers) return plans;
+    if (!freedom.gathers || freedom.wrap) return plans;
   }
   for (const GatheringTile& tile : gathering_tiles(problem, GatheringTile::kMostParts)) {
     plans.push_back({.slab_cases = 0,

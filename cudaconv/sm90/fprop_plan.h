@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "cudaconv/gpu/gathering_tile.h"
-#include "cudaconv/sm90/boxes.h"
+#include "cudaconv/sm90/wrap.h"
 
 namespace cudaconv::sm90 {
 
@@ -75,6 +75,7 @@ struct FpropFreedom {
   bool merges_rows = true;
   bool gathers = true;
   bool has_slabs_of_16 = true;
+  Wrap wrap{};  // if it is set, a box has one row of taps, and no plan gathers
 };
 
 /// Never empty.

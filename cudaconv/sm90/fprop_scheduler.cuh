@@ -5,6 +5,7 @@
 #include "cudaconv/gpu/fprop_axis.cuh"
 #include "cudaconv/sm90/ring.cuh"
 #include "cudaconv/sm90/strips.h"
+#include "cudaconv/sm90/wrap.h"
 
 namespace cudaconv::sm90 {
 
@@ -28,6 +29,7 @@ struct TileRecord {
 struct FpropScheduler {
   Strips strips;
   Axis down, across;
+  Wrap wrap;
   nvmatrix::kernel::Divisor row_tiles, groups;
   int tiles, output_width;
   int strip_count, width, slab_shift, channel_boxes;
@@ -46,11 +48,14 @@ struct FpropScheduler {
     const Strips::Slab slab = strips.slab(strip, i);
     const Axis::Reach y = down.reach(slab.y);
     const Axis::Reach x = across.reach(slab.x);
-    const Range ys = down.useful(y, slab.valid);
+    const int first_case = slab.index << slab_shift;
+    const Range ys = down.useful(y, slab.valid,
+                                 wrap ? Range{wrap.first_row(first_case + (1 << slab_shift)), wrap.end_row(first_case)}
+                                      : Range{0, down.source_length});
     const Range xs = across.useful(x, slab.valid);
-    record.slabs[which][i] = {slab.index << slab_shift, slab.x, slab.y, slab.valid};
+    record.slabs[which][i] = {first_case, slab.x, slab.y, slab.valid};
     if (which < strip_count && i < (slides ? 1 : width)) {
-      record.loads[slides ? which : which * width + i] = {slab.index << slab_shift, y_first ? y.source : x.source,
+      record.loads[slides ? which : which * width + i] = {first_case, y_first ? y.source : x.source,
                                                           y_first ? x.source : y.source, 1};
     }
     if (lane_index() > 0) return;

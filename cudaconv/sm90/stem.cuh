@@ -12,11 +12,19 @@ inline constexpr int kWindowDepth = (Stem::kBands.count - 1) * Stem::kBands.dept
 inline constexpr int kWindowSlices = nvmatrix::ceil_div(kWindowDepth, kSliceDepth);
 inline constexpr int kPoolSide = 3;
 
-/// A thread's share of one output pixel.
-using Outputs = float[kLineLength / 2];
+/// A thread's share of one output pixel, for a line of cases or half of one.
+template <int kCases>
+using Outputs = float[kCases / 2];
 
-template <class Map = std::identity>
-__device__ __forceinline__ Texel rounded_pack(const Outputs& outputs, int pack, const Map& map = {}) {
+/// Calls visit(pack) for those of a thread's Packs that have such cases.
+template <int kCases, class Visit>
+__device__ __forceinline__ void for_each_pack(const Visit& visit) {
+#pragma unroll
+  for (int pack = 0; pack < kPacks; pack += kLineLength / kCases) visit(pack);
+}
+
+template <int kSums, class Map = std::identity>
+__device__ __forceinline__ Texel rounded_pack(const float (&outputs)[kSums], int pack, const Map& map = {}) {
   const float* const first = outputs + pack % 2 * 16 + pack / 2 * 2;
   Texel values;
 #pragma unroll
@@ -71,7 +79,8 @@ class Filters {
   }
 
   /// Starts the products for one output, whose ring of bands is at `column`.
-  __device__ __forceinline__ void convolve(const Window& window, SharedAddress column, Outputs& outputs) const {
+  template <int kSums>
+  __device__ __forceinline__ void convolve(const Window& window, SharedAddress column, float (&outputs)[kSums]) const {
     constexpr std::uint64_t kLayout = ptx::operand_layout(kLineBytes, kSwizzleAlignment);
     const auto lines = [&](int slice) {
       return ptx::operand_after(ptx::operand_after(kLayout, column + window.offset(slice / kBandSlices)),

@@ -23,6 +23,7 @@ struct Forward {
   std::uint8_t* argmax;
   Index argmax_stride;
   Extent pooled;
+  Divisor strip_rows;
 };
 
 // A piece starts with the row above its first, which it shares with the piece above.
@@ -39,12 +40,8 @@ __device__ __forceinline__ void load(const Sweep& sweep, SharedAddress bands, Ri
 
 // The largest values so far in a pool's window.
 struct Maxima {
-  static constexpr Pair kLeast = 0xff80ff80U;
-
-  /// `place` is the first that lies in the image.
-  __device__ explicit Maxima(int place) : of{empty(place), empty(place), empty(place), empty(place)} {}
-
-  static __device__ PackedMax empty(int place) { return {{{kLeast, kLeast, kLeast, kLeast}}, place}; }
+  __device__ explicit Maxima(int place) : Maxima(PackedMax::empty(place)) {}
+  __device__ explicit Maxima(const PackedMax& each) : of{each, each, each, each} {}
 
   PackedMax of[kPacks];
 };
@@ -63,7 +60,8 @@ class Pooler {
         filters_(pass.sweep, pass.weights, rows_, signs_) {}
 
   __device__ __forceinline__ void run() {
-    pass_.sweep.for_each_piece([&](const Piece& piece) { pool(piece); });
+    pass_.sweep.for_each_piece(
+        [&](const Piece& piece) { piece.is_half ? pool<kLineLength / 2>(piece) : pool<kLineLength>(piece); });
     if (lane_index() == 0) ptx::wait_until_stores_have_read();
     if (!pass_.sums) return;
     for (int i = 0; i < 2; ++i) sums_[i].x = signs_[i] != 0 ? -sums_[i].x : sums_[i].x;
@@ -76,41 +74,42 @@ class Pooler {
     return pass_.scales != nullptr && rows_.has(i) ? pass_.scales[rows_.channel(i)] : 1;
   }
 
+  template <int kCases>
   __device__ __forceinline__ void pool(const Piece& piece) {
     const int column = piece.first_column + warp_ / kGroupWarps;
     const int first_across = column == 0 ? 1 : 0;
     Maxima maxima((piece.first_row == 0 ? kPoolSide : 0) + first_across);
     window_.open();
     if (piece.first_row > 0) {
-      convolve_row<false>(column, [&](int pack, const Texel& values, int x) { maxima.of[pack].offer(values, x); });
+      convolve_row<kCases, false>(column,
+                                  [&](int pack, const Texel& values, int x) { maxima.of[pack].offer(values, x); });
     }
 #pragma unroll 1
     for (int row = piece.first_row; row < piece.end_row; ++row) {
-      convolve_row<true>(column,
-                         [&](int pack, const Texel& values, int x) { maxima.of[pack].offer(values, kPoolSide + x); });
+      convolve_row<kCases, true>(
+          column, [&](int pack, const Texel& values, int x) { maxima.of[pack].offer(values, kPoolSide + x); });
       Maxima next(first_across);
       if (2 * row + 1 < pass_.sweep.height()) {
-        convolve_row<true>(column, [&](int pack, const Texel& values, int x) {
+        convolve_row<kCases, true>(column, [&](int pack, const Texel& values, int x) {
           maxima.of[pack].offer(values, 2 * kPoolSide + x);
           next.of[pack].offer(values, x);
         });
       }
-      if (column < pass_.pooled.x) store(maxima, piece.first_case, row, column);
+      if (column < pass_.pooled.x) store<kCases>(maxima, piece.first_case, row, column);
       maxima = next;
     }
     window_.close();
   }
 
   // Calls offer(pack, values, x) for the outputs that exist in the next row of a pool's window.
-  template <bool kSums, class Offer>
+  template <int kCases, bool kSums, class Offer>
   __device__ __forceinline__ void convolve_row(int column, const Offer& offer) {
-    Outputs outputs[kPoolSide];
+    Outputs<kCases> outputs[kPoolSide];
     const auto take = [&](int x) {
       ptx::pin(outputs[x]);
       if (static_cast<unsigned>(2 * column - 1 + x) >= static_cast<unsigned>(pass_.sweep.width())) return;
       if (kSums && x > 0) add_to_sums(outputs[x]);
-#pragma unroll
-      for (int pack = 0; pack < kPacks; ++pack) offer(pack, rounded_pack(outputs[x], pack), x);
+      for_each_pack<kCases>([&](int pack) { offer(pack, rounded_pack(outputs[x], pack), x); });
     };
     window_.wait_for_last_band();
     turns_.take();
@@ -127,29 +126,31 @@ class Pooler {
   }
 
   // The outputs past the last case are zeros.
-  __device__ __forceinline__ void add_to_sums(const Outputs& outputs) {
+  template <int kSums>
+  __device__ __forceinline__ void add_to_sums(const float (&outputs)[kSums]) {
     float2 own[2] = {};
 #pragma unroll
-    for (int i = 0; i < kLineLength / 2; ++i) {
+    for (int i = 0; i < kSums; ++i) {
       own[i / 2 % 2].x += outputs[i];
       own[i / 2 % 2].y += outputs[i] * outputs[i];
     }
     for (int i = 0; i < 2; ++i) sums_[i] = {sums_[i].x + own[i].x, sums_[i].y + own[i].y};
   }
 
+  template <int kCases>
   __device__ __forceinline__ void store(const Maxima& maxima, int first_case, int y, int x) const {
     if (lane_index() == 0) ptx::wait_until_stores_have_read();
     __syncwarp();
-#pragma unroll
-    for (int pack = 0; pack < kPacks; ++pack) {
+    for_each_pack<kCases>([&](int pack) {
       Texel best = maxima.of[pack].best();
       for (Pair& pair : best.word) pair ^= signs_[pack / 2];
       ptx::store_matrices(results_ + matrix_row_of(pack), best);
-    }
+    });
     ptx::fence_async_proxy();
     __syncwarp();
     if (lane_index() == 0 && rows_.has(0)) {
-      ptx::store_box(pass_.pooled_map, results_, first_case, rows_.first, x, y, 0);
+      const auto [strip, in_strip] = pass_.strip_rows.divide(y);
+      ptx::store_box(pass_.pooled_map, results_, first_case, rows_.first, x, in_strip, strip);
       ptx::commit_stores();
     }
 #pragma unroll
@@ -189,14 +190,16 @@ namespace cudaconv::sm90 {
 void stem_fprop(Context& context, const Stem& shape, const NVMatrix& x, const NVMatrix& weights, const NVMatrix* scales,
                 const StemResults& results) {
   using namespace sweep;
-  const Forward pass{.sweep = {shape.conv, shape.pool.outputs, x, Stem::kBands.depth, kWarpgroups},
-                     .pooled_map = tensor_map(results.pooled, shape.pool.output(), {kLineLength, kRowsPerWarp}),
+  const ImageShape strip = shape.strips.strip_of(shape.pool.output());
+  const Forward pass{.sweep = {shape.conv, shape.pool.outputs, x, Stem::kBands.depth, kWarpgroups, true},
+                     .pooled_map = tensor_map(results.pooled, strip, {kLineLength, kRowsPerWarp}, shape.strips),
                      .weights = Ref<BFloat16>(weights),
                      .scales = scales != nullptr ? scales->data<float>() : nullptr,
                      .sums = {results.sums, x.cols()},
                      .argmax = results.argmax != nullptr ? results.argmax->data<std::uint8_t>() : nullptr,
                      .argmax_stride = Stem::argmax_cols(x.cols()),
-                     .pooled = shape.pool.outputs};
+                     .pooled = shape.pool.outputs,
+                     .strip_rows = Divisor(strip.height)};
   start(context, stem_fprop_kernel, pass.sweep.blocks(kBoxBytes), pass);
 }
 

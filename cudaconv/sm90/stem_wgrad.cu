@@ -95,13 +95,15 @@ class Multiplier {
         filters_(pass.sweep, pass.weights, rows_, {of_row_[0].sign, of_row_[1].sign}) {}
 
   __device__ __forceinline__ void run(int warp) {
-    pass_.sweep.for_each_piece([&](const Piece& piece) { multiply(piece); });
+    pass_.sweep.for_each_piece(
+        [&](const Piece& piece) { piece.is_half ? multiply<kLineLength / 2>(piece) : multiply<kLineLength>(piece); });
     store(warp, upper_, 0);
     store(warp, lower_, kUpperDepth);
   }
 
  private:
   // A turn is one output's products with its gradient, and then the next output's convolution.
+  template <int kCases>
   __device__ __forceinline__ void multiply(const Piece& piece) {
     const bool exists = 2 * piece.first_column + warpgroup_ < pass_.sweep.width();
     float2 lines[2];
@@ -116,31 +118,30 @@ class Multiplier {
     turns_.take();
 #pragma unroll 1
     for (int y = 2 * piece.first_row; y < end; ++y) {
-      Outputs outputs;
+      Outputs<kCases> outputs;
       window_.wait_for_last_band();
       filters_.convolve(window_, column, outputs);
       turns_.pass();
       ptx::wgmma_wait<1>();
       if (previous >= 0) window_.release(previous);
       Packs grads = {};
-      unpool(pooled_stage, 1 + y % 2, grads);
+      unpool<kCases>(pooled_stage, 1 + y % 2, grads);
       if (y % 2 == 1) {
         pooled_.release(pooled_stage);
         pooled_stage = pooled_.wait_until_full();
-        unpool(pooled_stage, 0, grads);
+        unpool<kCases>(pooled_stage, 0, grads);
       }
       ptx::wgmma_wait<0>();
       ptx::pin(outputs);
-#pragma unroll
-      for (int pack = 0; pack < kPacks; ++pack) {
+      for_each_pack<kCases>([&](int pack) {
         const auto [slope, offset] = lines[pack / 2];
         const Texel own = of_row_[pack / 2].clamp.pull_back(rounded_pack(outputs, pack), grads[pack]);
         const Texel shared = rounded_pack(outputs, pack, [=](float output) { return fmaf(output, slope, offset); });
         for (int i = 0; i < 4; ++i) grads[pack].word[i] = add_pairs(own.word[i], shared.word[i]);
-      }
+      });
       ptx::pin(grads);
       turns_.take();
-      add_products(grads, column);
+      add_products<kCases>(grads, column);
       previous = window_.move_down();
     }
     turns_.pass();
@@ -153,6 +154,7 @@ class Multiplier {
   }
 
   // Adds the gradients of one pooled row, in whose windows the output is in row `down`.
+  template <int kCases>
   __device__ __forceinline__ void unpool(int stage, int down, Packs& grads) const {
     constexpr unsigned kExponent = 0x40;  // above a place's byte, which makes it a normal number
     const auto add_pixel = [&](int i, int across) {
@@ -161,17 +163,18 @@ class Multiplier {
       const SharedAddress argmax = pixel + kGradientBytes + first_line_ * kLineLength + lane_index() * kTexelBytes;
       const Texel places[2] = {ptx::load_shared(argmax), ptx::load_shared(argmax + 8 * kLineLength)};
       Packs pooled;
+      for_each_pack<kCases>(
+          [&](int pack) { pooled[pack] = ptx::load_matrices(pixel + first_line_ * kLineBytes + matrix_row_of(pack)); });
+      for_each_pack<kCases>([&](int pack) {
 #pragma unroll
-      for (int pack = 0; pack < kPacks; ++pack)
-        pooled[pack] = ptx::load_matrices(pixel + first_line_ * kLineBytes + matrix_row_of(pack));
-#pragma unroll
-      for (int pair = 0; pair < 4 * kPacks; ++pair) {
-        const std::uint32_t bytes = places[pair / 8].word[pair / 2 % 4];
-        Pair& sum = grads[pair / 4].word[pair % 4];
-        sum = add_if_won(sum, pooled[pair / 4].word[pair % 4],
-                         pair % 2 == 0 ? pick_bytes<0x4140>(bytes, kExponent) : pick_bytes<0x4342>(bytes, kExponent),
-                         place);
-      }
+        for (int pair = 4 * pack; pair < 4 * pack + 4; ++pair) {
+          const std::uint32_t bytes = places[pair / 8].word[pair / 2 % 4];
+          Pair& sum = grads[pair / 4].word[pair % 4];
+          sum = add_if_won(sum, pooled[pair / 4].word[pair % 4],
+                           pair % 2 == 0 ? pick_bytes<0x4140>(bytes, kExponent) : pick_bytes<0x4342>(bytes, kExponent),
+                           place);
+        }
+      });
     };
     add_pixel(0, 1 + warpgroup_);
     if (warpgroup_ == 1) add_pixel(1, 0);
@@ -185,10 +188,11 @@ class Multiplier {
   }
 
   // The images' cases past the last are zeros.
+  template <int kCases>
   __device__ __forceinline__ void add_products(const Packs& grads, SharedAddress column) {
     ptx::wgmma_fence();
 #pragma unroll
-    for (int i = 0; i < kLineLength / kSliceDepth; ++i) {
+    for (int i = 0; i < kCases / kSliceDepth; ++i) {
       ptx::wgmma_from_registers<false>(upper_, slice_of(grads, i), slice_of(column + window_.offset(0), i));
       ptx::wgmma_from_registers<false>(lower_, slice_of(grads, i), slice_of(column + window_.offset(2), i));
     }
@@ -223,11 +227,11 @@ namespace cudaconv::sm90 {
 void stem_wgrad(Context& context, const Stem& shape, const NVMatrix& x, const NVMatrix& weights,
                 const StemGradient& gradient, const ParameterGrads& grads) {
   using namespace sweep;
-  const Sweep path(shape.conv, shape.pool.outputs, x, Stem::kBands.depth, 1);
+  const Sweep path(shape.conv, shape.pool.outputs, x, Stem::kBands.depth, 1, true);
   with_banks({context, shape.conv, {}}, path.banks(), grads, [&](const Banks& banks) {
     start(context, stem_wgrad_kernel, path.blocks(kBoxBytes),
           Backward{path,
-                   {shape.pool.output(), gradient.dy, gradient.argmax},
+                   {shape.pool.output(), gradient.dy, gradient.argmax, shape.strips},
                    Ref<BFloat16>(weights),
                    NormalisingRef(&gradient.norm),
                    Ref<float>(gradient.corrections),

@@ -26,11 +26,12 @@ class Strips {
 
   Strips(const FpropProblem& problem, const FpropPlan& plan)
       : slabs_per_pixel_(checked_count(nvmatrix::ceil_div(problem.cases, plan.slab_cases))),
-        flat_(problem.tiling(slabs_per_pixel_.value(), plan.strips * plan.width)),
+        flat_(problem.tiling(slabs_per_pixel_.value(), plan.strips * plan.width, goes_down(problem.shape))),
         along_rows_(plan.pieces > 0),
+        goes_down_(goes_down(problem.shape)),
         shift_(plan.pooled ? 1 : 0),
         strips_(plan.strips),
-        height_(problem.target().height / plan.rows()) {
+        height_(std::max(problem.target().height / plan.rows(), 1)) {
     if (!along_rows_) {
       wide_ = {checked_count(flat_.tiles()), plan.width, 0, {}};
       return;
@@ -40,7 +41,7 @@ class Strips {
     const int units = problem.target().width / side;
     const int widest = plan.width / side / side;
     const auto run = [&](int pieces, int width, int first) {
-      const Index strips = Index{height_} * pieces * slabs_per_pixel_.value();
+      const Index strips = Index{height_.value()} * pieces * slabs_per_pixel_.value();
       return Run{checked_count(nvmatrix::ceil_div(strips, strips_)), width * side * side, first * side,
                  Divisor(std::max(pieces, 1))};
     };
@@ -61,14 +62,16 @@ class Strips {
     const Run& run = tile < wide_.tiles ? wide_ : narrow_;
     const int within = tile < wide_.tiles ? tile : tile - wide_.tiles;
     const auto [outer, index] = slabs_per_pixel_.divide(within * strips_ + which);
-    const auto [y, piece] = run.pieces.divide(outer);
+    const auto [line, along] = (goes_down_ ? height_ : run.pieces).divide(outer);
+    const int piece = goes_down_ ? line : along;
+    const int y = !goes_down_ ? line : piece < run.pieces.value() ? along : height_.value();
     return {{y << shift_, run.first_x + (piece * run.slabs >> shift_), index}, run.slabs};
   }
 
   NVMATRIX_HD Slab slab(const Strip& strip, int i) const {
     const PixelTiling::Tile& start = strip.start;
     Slab slab = along_rows_ ? Slab{start.y + (i & shift_), start.x + (i >> shift_), start.first_slab,
-                                   start.y >> shift_ < height_}
+                                   start.y >> shift_ < height_.value()}
                             : flat_.slab(start, i);
     slab.valid = slab.valid && i < strip.slabs;
     return slab;
@@ -79,9 +82,10 @@ class Strips {
 
   Divisor slabs_per_pixel_;
   PixelTiling flat_;
-  bool along_rows_;
+  bool along_rows_, goes_down_;
   int shift_;  // 1 if pooled
-  int strips_, height_;
+  int strips_;
+  Divisor height_;
   Run wide_, narrow_;
 };
 

@@ -32,7 +32,7 @@ std::array<To, sizeof...(Values)> array_of(Values... values) {
 
 }  // namespace
 
-CUtensorMap tensor_map(const NVMatrix& matrix, const ImageShape& plane, const BoxShape& box) {
+CUtensorMap tensor_map(const NVMatrix& matrix, const ImageShape& plane, const BoxShape& box, StripLayout strips) {
   const nvmatrix::gpu::CurrentGpu current(matrix.device());
   static const Encode encoder = find_encoder();
   const Index row = matrix.stride() * size_of(matrix.dtype());
@@ -41,6 +41,11 @@ CUtensorMap tensor_map(const NVMatrix& matrix, const ImageShape& plane, const Bo
   auto strides = array_of<cuuint64_t>(row * plane.pixels(), row, row * plane.width, row * plane.size());
   auto box_sizes = array_of<cuuint32_t>(box.line_length, box.channels, box.pixels.x, box.pixels.y, 1);
   const auto element_steps = array_of<cuuint32_t>(1, 1, 1, 1, 1);
+  if (strips) {
+    sizes.front() = strips.cases;
+    sizes.back() = strips.count;
+    strides.back() = strips.pitch() * size_of(matrix.dtype());
+  }
   if (box.y_first) {
     std::swap(sizes[2], sizes[3]);
     std::swap(strides[1], strides[2]);

@@ -5,7 +5,7 @@
 
 #include <cuda.h>
 
-#include "cudaconv/image.h"
+#include "cudaconv/strip_layout.h"
 
 namespace cudaconv::sm90 {
 
@@ -17,7 +17,8 @@ struct BoxShape {
 };
 
 /// The matrix, which must be aligned, is a stack of planes of that shape: an image's groups, or banks of filters.
-/// Dimensions, innermost first: column, channel, x, y, plane.
-CUtensorMap tensor_map(const NVMatrix& matrix, const ImageShape& plane, const BoxShape& box);
+/// Dimensions, innermost first: column, channel, x, y, plane. With `strips`, they are the planes, and a column is a
+/// case.
+CUtensorMap tensor_map(const NVMatrix& matrix, const ImageShape& plane, const BoxShape& box, StripLayout strips = {});
 
 }  // namespace cudaconv::sm90

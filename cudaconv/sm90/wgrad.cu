@@ -42,7 +42,9 @@ struct WgradPass {
   Banks banks;
   DepthParts parts;
   ImageRows box_grid;
-  Divisor tiles, row_tiles, column_tiles, slabs, pieces, box_channels;
+  Divisor tiles, row_tiles, column_tiles, slabs, pieces, height, box_channels;
+  Divisor runs_per_piece;  // that come one after the other
+  bool goes_down;
   int items;
   int single_items;  // the blocks below this take one item each, and the others share out the rest
 
@@ -50,6 +52,7 @@ struct WgradPass {
   int filter_boxes, tap_boxes, run_length, slab_cases, columns, box_lines, window, stages;
   int slot_bytes, slot_load_bytes;
   RunShift shift;
+  Wrap wrap;
   Extent tap_rows;  // of a bank, from one tap to the next
 
   __device__ int slots() const { return stages + window - 1; }
@@ -76,12 +79,19 @@ struct WgradPass {
     return part == parts.full ? Runs{parts.shared_runs, parts.runs, 1} : Runs{part, parts.shared_runs, parts.full};
   }
 
+  template <bool kGoesDown>
   __device__ Run run(int index) const {
-    const auto [outer, slab] = slabs.divide(index);
-    const auto [y, piece] = pieces.divide(outer);
-    const int x = piece * run_length;
-    return {y, x, min(run_length, g.output.width() - x), slab * slab_cases};
+    const auto [outer, first] = (kGoesDown ? height : slabs).divide(index);
+    const auto [third, second] = (kGoesDown ? slabs : pieces).divide(outer);
+    const int x = (kGoesDown ? third : second) * run_length;
+    return {kGoesDown ? first : third, x, length_from(x), (kGoesDown ? second : first) * slab_cases};
   }
+
+  __device__ int length_of_run(int index) const {
+    return length_from(pieces.divide(runs_per_piece.divide(index).quotient).remainder * run_length);
+  }
+
+  __device__ int length_from(int x) const { return min(run_length, g.output.width() - x); }
 };
 
 // The stages of A, and then each TapBox's slots.
@@ -101,6 +111,7 @@ struct Space : SharedSpace {
 };
 
 // Before a run's first pixel, steps with no product load the older columns of its window.
+template <bool kGoesDown>
 __device__ __forceinline__ void load(const WgradPass& pass, const Space& space, Ring& ring) {
   const int older = pass.window - 1;
   int slot = 0;
@@ -109,7 +120,7 @@ __device__ __forceinline__ void load(const WgradPass& pass, const Space& space, 
 #pragma unroll
     for (int i = 0; i < kMaxWarpgroups; ++i) corners[i] = pass.corner(work.first_box + i);
     for (Runs runs = pass.runs_of(work.part); runs.next < runs.end; runs.next += runs.stride) {
-      const Run run = pass.run(runs.next);
+      const Run run = pass.run<kGoesDown>(runs.next);
 #pragma unroll 1
       for (int step = -older; step < run.length; ++step) {
         const int stage = ring.wait_until_free();
@@ -128,10 +139,11 @@ __device__ __forceinline__ void load(const WgradPass& pass, const Space& space, 
 #pragma unroll
           for (int i = 0; i < kMaxWarpgroups; ++i) {
             if (i >= pass.tap_boxes) break;
-            ptx::load_box(space.window(slot + older - copy * pass.slots(), i), pass.image_map, filled,
-                          run.first_case + corners[i].y * pass.shift.step - pass.shift.lead, corners[i].channel,
-                          pass.g.left(run.x + step, corners[i].x) + older,
-                          pass.shift.step > 0 ? 0 : pass.g.top(run.y, corners[i].y), work.group);
+            int first_case = run.first_case + corners[i].y * pass.shift.step - pass.shift.lead;
+            int y = pass.shift.step > 0 ? 0 : pass.g.top(run.y, corners[i].y);
+            if constexpr (kGoesDown) pass.wrap.follow(first_case, y);
+            ptx::load_box(space.window(slot + older - copy * pass.slots(), i), pass.image_map, filled, first_case,
+                          corners[i].channel, pass.g.left(run.x + step, corners[i].x) + older, y, work.group);
           }
         }
         slot = slot + 1 == pass.slots() ? 0 : slot + 1;
@@ -176,7 +188,7 @@ struct Multiplier {
 #pragma unroll 1
     while (steps_left > 0 || runs.next < runs.end) {
       if (steps_left == 0) {
-        steps_left = pass.window == 1 ? 1 : pass.run(runs.next).length;
+        steps_left = pass.window == 1 ? 1 : pass.length_of_run(runs.next);
         runs.next += runs.stride;
 #pragma unroll 1
         for (int step = 1; step < pass.window; ++step) {
@@ -277,7 +289,7 @@ __global__ void __launch_bounds__(kMostWarpgroups* kGroupThreads + kWarpSize, 1)
         pass, space, ring, own_filters ? warpgroup : 0, own_filters ? 0 : warpgroup, warp % kGroupWarps * kRowsPerWarp};
     with_constant<kColumnStep, kMostColumns>(pass.columns, [&]<int kColumns>() { multiplier.run<kColumns>(); });
   } else if (ptx::elect_one()) {
-    load(pass, space, ring);
+    pass.goes_down ? load<true>(pass, space, ring) : load<false>(pass, space, ring);
   }
 }
 
@@ -302,21 +314,23 @@ struct ZeroPadding {
 void wgrad(const ConvCall& call, const NVMatrix& x, const NVMatrix& dy, const NVMatrix& dw, const NVMatrix* db,
            bool accumulate) {
   const int multiprocessors = nvmatrix::gpu_info(x.device()).multiprocessors;
+  const Wrap wrap(call.shape, call.strips);
   const WgradPlan plan =
-      choose(wgrad_plans(call.shape, x.cols(), is_whole(x) && is_whole(dy), multiprocessors), call.tile);
+      choose(wgrad_plans(call.shape, x.cols(), is_whole(x) && is_whole(dy), multiprocessors, wrap), call.tile);
   if (plan.gathers) return gathering_wgrad(call, *plan.gathers, x, dy, {dw, db, accumulate});
   if (plan.merges_rows && !x.is_dense())
     launch(call.context, 1, x.rows() + dy.rows(), ZeroPadding{Ref<BFloat16>(x), Ref<BFloat16>(dy), x.rows()});
   const auto merged = plan.merges_rows ? MergedRows::of(call.shape, x.cols()) : std::nullopt;
   const ConvShape shape = merged ? merged->turned() : call.shape;
   const RunShift shift = merged ? merged->shift() : RunShift{};
+  const bool down = wrap || goes_down(shape);
   const int row_of_taps = call.shape.kernel.x;
   const TapBox& box = plan.box;
   const int items = checked_count(Index{plan.parts.count()} * plan.tiles);
   const auto kernel = plan.warpgroups() == kMaxWarpgroups ? wgrad_kernel<kMaxWarpgroups, kMaxColumnsOfThree>
                                                           : wgrad_kernel<kMaxWarpgroups - 1, kMaxColumns>;
   const auto map = [&](const NVMatrix& images, const ImageShape& image, const BoxShape& box_shape) {
-    return tensor_map(merged ? MergedRows::view(images, image) : images.view(),
+    return tensor_map(merged ? MergedRows::view(images, image) : without_gap(images, call.strips),
                       {image.channels / shape.groups, image.height, image.width}, box_shape);
   };
   with_banks(call, plan.parts.count(),
@@ -334,7 +348,10 @@ void wgrad(const ConvCall& call, const NVMatrix& x, const NVMatrix& dy, const NV
                    .column_tiles = Divisor(plan.column_tiles),
                    .slabs = Divisor(plan.slabs),
                    .pieces = Divisor(nvmatrix::ceil_div(shape.output.width, plan.run_length)),
+                   .height = Divisor(shape.output.height),
                    .box_channels = Divisor(box.channels),
+                   .runs_per_piece = Divisor(plan.slabs * (down ? shape.output.height : 1)),
+                   .goes_down = down,
                    .items = items,
                    .single_items = plan.parts.count() > plan.parts.full ? plan.parts.full * plan.tiles : 0,
                    .filter_boxes = plan.filter_boxes,
@@ -348,6 +365,7 @@ void wgrad(const ConvCall& call, const NVMatrix& x, const NVMatrix& dy, const NV
                    .slot_bytes = plan.slot_bytes(),
                    .slot_load_bytes = plan.slot_lines() * kLineBytes,
                    .shift = shift,
+                   .wrap = wrap,
                    .tap_rows = {merged ? 1 : row_of_taps, merged ? row_of_taps : 1}};
                start(call.context, kernel,
                      {static_cast<unsigned>(std::min(items, multiprocessors)),

@@ -5,6 +5,7 @@
 
 #include "cudaconv/gpu/pixel_tiling.h"
 #include "cudaconv/sm90/merged_rows.h"
+
 namespace cudaconv::sm90 {
 namespace {
 
@@ -72,9 +73,9 @@ class Planner {
         slabs_(ceil_div(cases, kLineLength)),
         slab_cases_(static_cast<int>(nvmatrix::round_up(ceil_div(cases, slabs_), kSliceDepth))) {}
 
-  void add_all(bool merges_rows, std::vector<WgradPlan>& plans) const {
+  void add_all(bool merges_rows, bool wraps, std::vector<WgradPlan>& plans) const {
     for (const auto& [box, slides] : tap_boxes(shape_)) {
-      if (merges_rows && box.taps.y > 1) continue;
+      if ((merges_rows || wraps) && box.taps.y > 1) continue;
       for (int warpgroups = 1; warpgroups <= kMaxWarpgroups; ++warpgroups) {
         add({warpgroups, 1, box, slides, 1, merges_rows}, plans);
         if (warpgroups > 1) add({1, warpgroups, box, slides, 1, merges_rows}, plans);
@@ -214,16 +215,18 @@ std::ostream& operator<<(std::ostream& out, const WgradPlan& plan) {
              << " last=" << plan.parts.runs - plan.parts.shared_runs << " stages=" << plan.stages();
 }
 
-std::vector<WgradPlan> wgrad_plans(const ConvShape& shape, Index cases, bool may_merge, int multiprocessors) {
+std::vector<WgradPlan> wgrad_plans(const ConvShape& shape, Index cases, bool may_merge, int multiprocessors,
+                                   Wrap wrap) {
   std::vector<WgradPlan> plans;
-  Planner(shape, cases, straddle(cases, kLineLength), multiprocessors).add_all(false, plans);
+  Planner(shape, cases, straddle(cases, kLineLength) + wrap.further_lines(kLineLength), multiprocessors)
+      .add_all(false, static_cast<bool>(wrap), plans);
   const double split = cases < kLineLength ? kSplitShortRows : kSplitRows;
   for (WgradPlan& plan : plans)
     plan.cycles *= splits_sectors(cases) ? split : cases % kLineLength != 0 ? kShortLastLine : 1;
   if (const auto rows = may_merge ? MergedRows::of(shape, cases) : std::nullopt) {
     const FpropProblem merged = rows->problem();
     const std::size_t first = plans.size();
-    Planner(merged.shape, merged.cases, rows->straddle(kLineLength), multiprocessors).add_all(true, plans);
+    Planner(merged.shape, merged.cases, rows->straddle(kLineLength), multiprocessors).add_all(true, false, plans);
     const auto padded_rows = static_cast<double>(shape.input.size() + shape.output.size());
     for (std::size_t i = first; cases % 8 != 0 && i < plans.size(); ++i)
       plans[i].cycles += kPerLaunch + padded_rows * kPerPaddedRow;

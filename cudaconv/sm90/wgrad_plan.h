@@ -9,7 +9,7 @@
 #include <ostream>
 #include <vector>
 
-#include "cudaconv/sm90/boxes.h"
+#include "cudaconv/sm90/wrap.h"
 
 namespace cudaconv::sm90 {
 
@@ -94,6 +94,7 @@ struct WgradPlan {
 std::ostream& operator<<(std::ostream& out, const WgradPlan& plan);
 
 /// Never empty. `may_merge` says that the images and their gradients are whole matrices or runs of their rows.
-std::vector<WgradPlan> wgrad_plans(const ConvShape& shape, Index cases, bool may_merge, int multiprocessors);
+std::vector<WgradPlan> wgrad_plans(const ConvShape& shape, Index cases, bool may_merge, int multiprocessors,
+                                   Wrap wrap = {});
 
 }  // namespace cudaconv::sm90

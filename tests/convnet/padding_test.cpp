@@ -5,6 +5,7 @@
 
 #include "convnet/ops/conv.h"
 #include "convnet/plan/long_rows.h"
+#include "convnet/plan/ragged_strips.h"
 #include "convnet/train/gradient_check.h"
 #include "tests/support/rewritten.h"
 
@@ -98,6 +99,32 @@ TEST_P(PaddingAsCases, SmallStepsOnLongRowsAreAsExactAsOnShortOnes) {
     EXPECT_LT(on_short, 0.02) << cases << " cases";
     EXPECT_LT(on_long, 1.5 * on_short) << cases << " cases";
   }
+}
+
+TEST_P(PaddingAsCases, SmallStepsInStripsAreAsExactAsPlainOnes) {
+  const Backend backend = GetParam().backend;
+  if (backend == Backend::kSm80) GTEST_SKIP() << "only sm90 convolves strips";
+  const auto check = [&](const Sections& net, cudaconv::StripLayout layout, int convolutions) {
+    SCOPED_TRACE(nvmatrix::concat(layout.count, " strips of ", layout.cases, " cases"));
+    const auto move = [&](Program& program) {
+      if (backend == Backend::kCpu) take_padding_as_cases(program);
+      EXPECT_TRUE(move_to_strips(program, layout, backend));
+      const auto is_on_strips = [](const Op& op) {
+        return op.as<op::ConvWgrad>() != nullptr && op.as<op::ConvWgrad>()->strips;
+      };
+      EXPECT_EQ(std::ranges::count_if(program.ops, is_on_strips), backend == Backend::kSm90 ? convolutions : 0);
+    };
+    const std::vector<double> exact = after_running(net, {Backend::kCpu, DType::kFloat64, layout.cases}, nothing);
+    const ProgramRun run{backend, dtype(), layout.cases};
+    const double plain = GradientCheck{"", exact, after_running(net, run, nothing)}.relative_error();
+    EXPECT_LT(plain, 0.02);
+    EXPECT_LT((GradientCheck{"", exact, after_running(net, run, nothing, move)}.relative_error()), 1.5 * plain);
+  };
+  check(kNet, {7, 24}, 8);
+  check(kNet, {7, 19}, 6);
+  check(kNet, {2, 32}, 3);
+  check(kResidualNet, {3, 40}, 5);
+  check(kResidualNet, {3, 69}, 4);
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include "convnet/config/text.h"
 #include "convnet/fusion/padding.h"
 #include "convnet/plan/few_cases/layouts.h"
+#include "convnet/plan/ragged_strips.h"
 #include "convnet/train/gradient_check.h"
 #include "nvmatrix/copy.h"
 #include "tests/support/rewritten.h"
@@ -304,6 +305,34 @@ TEST(RandomGraphs, PaddingTakenAsCasesAddsNothing) {
     EXPECT_LT(pair.relative_error(), 1e-5);
   };
   for (const Mix mix : {Mix::kBatchNorms, Mix::kConcats}) for_each_graph(check, mix);
+}
+
+// Only the order of sums changes, which now and then moves a value across a rounding.
+void expect_strips_change_little(Backend backend) {
+  int moved = 0;
+  for (const cudaconv::StripLayout layout : {cudaconv::StripLayout{2, 11}, {3, 24}}) {
+    const auto check = [&](const Sections& sections) {
+      const ProgramRun run{backend, DType::kBFloat16, layout.cases};
+      const auto nothing = [](Program& /*program*/) {};
+      const auto move = [&](Program& program) {
+        if (backend == Backend::kCpu) take_padding_as_cases(program);  // elsewhere fusion has
+        moved += move_to_strips(program, layout, backend) ? 1 : 0;
+      };
+      const GradientCheck pair{"", after_running(sections, run, nothing), after_running(sections, run, nothing, move)};
+      EXPECT_LT(pair.relative_error(), 0x1p-8);
+    };
+    for_each_graph(check, layout.count == 2 ? Mix::kSlices : Mix::kBatchNorms);
+  }
+  EXPECT_GT(moved, kGraphs);
+}
+
+TEST(RandomGraphs, RaggedStripsGiveTheSameStepOnTheCpu) { expect_strips_change_little(Backend::kCpu); }
+
+TEST(RandomGraphs, RaggedStripsGiveTheSameStepOnSm90) {
+  NEEDS_GPU();
+  if (cudaconv::resolve_backend(Backend::kAuto, Device::gpu(0), DType::kBFloat16) != Backend::kSm90)
+    GTEST_SKIP() << "needs sm90";
+  expect_strips_change_little(Backend::kSm90);
 }
 
 // Where the order of a sum moves a value across a rounding, it changes by 2^-8 of itself.

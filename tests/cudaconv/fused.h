@@ -1,6 +1,7 @@
 // What the tests of fused kernels share.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 
 #include "cudaconv/batch_norm_parts.h"
@@ -44,6 +45,26 @@ class Fused : public OnTarget {
     return matches(context(), got, values(want));
   }
   static ConvOptions options(std::optional<int> tile = std::nullopt) { return {GetParam().backend, tile}; }
+
+  // Their products and sums are exact.
+  NVMatrix whole_numbers(Index rows, Index cols, DType type = kNarrow) {
+    Grid grid = random_grid(rows, cols, kNarrow);
+    for (double& value : grid.values) value = std::clamp(std::round(value), -2.0, 2.0);
+    return upload(context(), grid, type);
+  }
+
+  // The gap holds NaN.
+  NVMatrix folded(const ImageShape& image, StripLayout layout, const NVMatrix& images) {
+    NVMatrix strips = blank(layout.strip_of(image).size(), layout.columns());
+    fold_strips(context(), image, layout, images, strips);
+    return strips;
+  }
+
+  NVMatrix unfolded(const ImageShape& image, StripLayout layout, const NVMatrix& strips) {
+    NVMatrix images = blank(image.size(), layout.cases);
+    unfold_strips(context(), image, layout, strips, images);
+    return images;
+  }
 
   // Some scales are negative.
   Norm random_norm(int channels) {

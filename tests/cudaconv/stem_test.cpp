@@ -19,15 +19,9 @@ PoolShape halving(const ImageShape& image) {
 
 class Stems : public Fused {
  protected:
-  NVMatrix whole_numbers(Index rows, Index cols, DType type = kNarrow) {
-    Grid grid = random_grid(rows, cols, kNarrow);
-    for (double& value : grid.values) value = std::clamp(std::round(value), -2.0, 2.0);
-    return upload(context(), grid, type);
-  }
-
   NVMatrix bytes(Index rows, Index cols) { return {rows, cols, DType::kUInt8, device()}; }
 
-  void check_stem(const ConvShape& conv, int cases, Neuron neuron, bool accumulate = false) {
+  void check_stem(const ConvShape& conv, int cases, Neuron neuron, bool accumulate = false, int strips = 1) {
     SCOPED_TRACE(nvmatrix::concat(conv.input, ' ', conv.kernel, " to ", conv.output, ' ', cases));
     const Stem stem{conv, overlapping(conv.output)};
     const int filters = conv.output.channels;
@@ -49,11 +43,22 @@ class Stems : public Fused {
     EXPECT_TRUE(same(alone, want));
 
     const NVMatrix corrections = whole_numbers(2, filters, kWide), spread = like(y);
-    const NVMatrix want_dw = whole_numbers(weights.rows(), filters, kWide), dw = copy_of(want_dw);
+    const NVMatrix want_dw = whole_numbers(weights.rows(), filters, kWide), dw = copy_of(want_dw),
+                   other_dw = copy_of(dw);
     pool_and_norm_backward(context(), stem.pool, norm.with(neuron), corrections, y, dy, want_argmax, spread);
     conv_weight_grad(context(), conv, x, spread, want_dw, accumulate, options());
     stem_weight_grad(context(), stem, x, weights, {norm.with(neuron), corrections, dy, argmax}, dw, accumulate);
     EXPECT_TRUE(same(dw, want_dw));
+    if (strips == 1) return;
+
+    const Stem in_strips{conv, stem.pool, {strips, cases}};
+    const ImageShape image = stem.pool.output();
+    const NVMatrix folded_dy = folded(image, in_strips.strips, dy), folded_y = like(folded_dy);
+    stem_forward(context(), in_strips, x, weights, &norm.scales, {folded_y, &argmax, nullptr});
+    EXPECT_TRUE(same(unfolded(image, in_strips.strips, folded_y), want));
+    stem_weight_grad(context(), in_strips, x, weights, {norm.with(neuron), corrections, folded_dy, argmax}, other_dw,
+                     accumulate);
+    EXPECT_TRUE(same(other_dw, want_dw));
   }
 
   void check_pooled(const ConvShape& conv, int cases, bool accumulate = false) {
@@ -84,6 +89,11 @@ TEST_P(Stems, SmallImagesAreNeverStoredBeforeTheirPool) {
   check_stem(shape_of({1, 2, 1}, 9, 7, 2, 3), 3, {});
   check_stem(shape_of({16, 5, 6}, 24, 3, 1, 1), 13, {Kind::kRelu});
   check_stem(shape_of({2, 19, 14}, 33, 5, 3, 0), 40, {Kind::kRelu});
+}
+
+TEST_P(Stems, SmallPooledImagesMayBeInStrips) {
+  check_stem(shape_of({3, 24, 9}, 70, 7, 2, 3), 72, {Kind::kRelu}, false, 3);
+  check_stem(shape_of({3, 13, 9}, 9, 7, 2, 3), 37, {Kind::kRelu}, true, 4);
 }
 
 TEST_P(Stems, BlocksTakeSeveralPiecesOfSeveralRows) {

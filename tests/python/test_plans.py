@@ -29,7 +29,7 @@ STEPS = {
     "resnet50": ("3x224x224,1", 256, 1000, 440, 53_798_065_520),
     "resnext50_32x4d": ("3x224x224,1", 64, 1000, 437, 19_902_526_064),
     "small-images": ("1x28x28,1", 128, 10, 61, 473_836_968),
-    "unet": ("3x256x256,1x256x256", 16, 12, 197, 15_653_005_024),
+    "unet": ("3x256x256,1x256x256", 16, 12, 200, 15_766_251_232),
     "unet_resnet18": ("3x256x256,1x256x256", 16, 12, 273, 4_397_002_720),
     "vgg11": ("3x224x224,1", 64, 1000, 64, 6_772_508_912),
 }
@@ -128,8 +128,28 @@ def test_two_large_images_train_in_strips(command):
     kernels = kernels_of(command, "unet", 2)
     assert (kernels["fold_strips"], kernels["unfold_strips"]) == (2, 1)
     assert (kernels["batch_norm"], kernels["batch_norm_grad"], kernels["concat"]) == (18, 18, 0)
-    for mini, backend in ((8, "sm90"), (2, "simt")):
+    for mini, backend in ((8, "sm80"), (2, "simt")):
         assert "fold_strips" not in kernels_of(command, "unet", mini, "--backend", backend)
+
+
+@pytest.mark.parametrize("mini", [199, 200])
+@pytest.mark.parametrize("name", ["resnet18", "resnet50"])
+def test_a_ragged_minibatch_stays_in_strips_from_the_stem_to_the_last_pool(command, name, mini):
+    plan, whole = (json.loads(command(*words(name), "--mini", each).out) for each in (mini, 256))
+    assert [op["name"] for op in plan["operations"] if "fold" in op["name"]] == ["unfold_strips", "fold_strips"]
+    assert len(plan["operations"]) == len(whole["operations"]) + 2
+    assert plan["flops"] / mini == pytest.approx(whole["flops"] / 256, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "mini", "backend"), [("resnet18", 24, "sm90"), ("resnet18", 200, "sm80"), ("mobilenet_v2", 200, "sm90")]
+)
+def test_images_stay_plain_where_strips_would_not_gain(command, name, mini, backend):
+    assert "unfold_strips" not in kernels_of(command, name, mini, "--backend", backend)
+
+
+def test_three_images_take_the_strips_of_four(command):
+    assert kernels_of(command, "resnet50", 3) == kernels_of(command, "resnet50", 4)
 
 
 def test_the_table_shows_the_fusions_of_the_back_end(command, tiny):

@@ -1,6 +1,6 @@
 // Times the sm90 plans of convolutions beside their estimates, for checking and fitting the cost models.
 //
-//   echo "128 64 27 192 5 1 2" | time_sm90_plans [SLACK]
+//   echo "128 64 27 192 5 1 2" | time_sm90_plans [SLACK [STRIPS]]
 //
 // A line of input is cases, channels, side, filters, kernel, stride and padding. Plans that are estimated to take more
 // than SLACK times the best are left out. With 0 nothing runs, and the plans are only listed.
@@ -36,7 +36,10 @@ void report(Context& context, const std::string& label, const Plans& plans, doub
   }
 }
 
-void time_layer(Context& context, const ConvShape& shape, Index cases, double slack) {
+void time_layer(Context& context, ConvShape shape, StripLayout strips, double slack) {
+  shape.input = strips.strip_of(shape.input);
+  shape.output = strips.strip_of(shape.output);
+  const Index cases = strips ? strips.columns() : strips.cases;
   const auto random = [&](Index rows, Index cols, DType dtype = DType::kBFloat16) {
     if (!context.on_gpu()) return NVMatrix();
     NVMatrix matrix(rows, cols, dtype, context.device());
@@ -61,14 +64,18 @@ void time_layer(Context& context, const ConvShape& shape, Index cases, double sl
            });
     return;
   }
-  report(context, layer + " forward", sm90::fprop_plans({shape, cases}, {}, count), slack,
-         [&](const ConvOptions& how) { conv_forward(context, shape, x, weights, nullptr, y, how); });
-  report(context, layer + " weight_grad", sm90::wgrad_plans(shape, cases, true, count), slack,
-         [&](const ConvOptions& how) { conv_weight_grad(context, shape, x, dy, dw, false, how); });
+  report(context, layer + " forward", sm90::fprop_plans({shape, cases}, {.wrap = {shape, strips}}, count), slack,
+         [&](const ConvOptions& how) { fused_conv_forward(context, shape, x, weights, nullptr, y, {}, how, strips); });
+  report(
+      context, layer + " weight_grad", sm90::wgrad_plans(shape, cases, true, count, {shape, strips}), slack,
+      [&](const ConvOptions& how) { fused_conv_weight_grad(context, shape, x, dy, dw, nullptr, false, how, strips); });
   const bool is_like_forward = shape.input == shape.output;
   if (is_like_forward || shape.input.channels <= 3) return;
-  report(context, layer + " input_grad", sm90::fprop_plans({shape, cases, true}, {}, count), slack,
-         [&](const ConvOptions& how) { conv_flipped_input_grad(context, shape, dy, flipped, dx, how); });
+  report(context, layer + " input_grad",
+         sm90::fprop_plans({shape, cases, true}, {.wrap = {shape, strips, true}}, count), slack,
+         [&](const ConvOptions& how) {
+           fused_conv_input_grad(context, shape, dy, flipped, nullptr, dx, {}, how, strips);
+         });
 }
 
 }  // namespace
@@ -76,6 +83,7 @@ void time_layer(Context& context, const ConvShape& shape, Index cases, double sl
 
 int main(int count, char** arguments) try {
   const double slack = count > 1 ? std::stod(arguments[1]) : 1.5;
+  const int strips = count > 2 ? std::stoi(arguments[2]) : 1;
   nvmatrix::Context context(slack > 0 ? nvmatrix::Device::gpu(0) : nvmatrix::Device::cpu());
   int cases = 0, channels = 0, side = 0, filters = 0, kernel = 0, stride = 0, padding = 0;
   while (std::cin >> cases >> channels >> side >> filters >> kernel >> stride >> padding) {
@@ -83,7 +91,7 @@ int main(int count, char** arguments) try {
     cudaconv::time_layer(
         context,
         {{channels, side, side}, {filters, outputs, outputs}, {kernel, kernel}, {stride, stride}, {padding, padding}},
-        cases, slack);
+        {strips, cases}, slack);
   }
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

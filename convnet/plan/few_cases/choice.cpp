@@ -5,6 +5,7 @@
 
 #include "convnet/plan/few_cases/layouts.h"
 #include "convnet/plan/long_rows.h"
+#include "convnet/plan/ragged_strips.h"
 #include "cudaconv/fused_conv.h"
 #include "cudaconv/sm90/boxes.h"
 
@@ -30,8 +31,10 @@ std::vector<std::function<bool(Program&)>> rewrites_for(Index cases, bool only_p
   std::vector<std::function<bool(Program&)>> rewrites;
   const auto filling = [&](Index lanes) { return lanes / std::gcd(cases, lanes); };
   // Fewer strips than fill the lanes leave some empty, but divide the rows of more layers.
-  const Index fitting = std::bit_floor<std::uint64_t>(kSectorCases / cases);
-  for (const Index strips : std::set{filling(kPackCases), filling(kSectorCases), fitting}) {
+  const auto fitting = [&](Index lanes) { return static_cast<Index>(std::bit_floor<std::uint64_t>(lanes / cases)); };
+  for (const Index strips :
+       std::set{filling(kPackCases), filling(kSectorCases), fitting(kPackCases), fitting(kSectorCases)}) {
+    if (strips == 1) continue;
     rewrites.emplace_back([strips](Program& program) { return fold_into_strips(program, static_cast<int>(strips)); });
   }
   return rewrites;
@@ -71,6 +74,8 @@ Program fused_in_best_layout(const std::function<Program()>& make, Index cases, 
   }
   fuse(best, fusion, backend);
   if (!cudaconv::has_tensor_cores(backend) || fusion <= Fusion::kExact) return best;
+  if (backend == Backend::kSm90 && cases >= kPackCases)
+    move_to_strips(best, {best_strip_count(best, cases, backend), static_cast<int>(cases)}, backend);
   for (const auto& rewrite : rewrites_for(cases, only_predicts)) {
     Program other = make();
     if (!rewrite(other)) continue;
