@@ -100,8 +100,8 @@ struct Engine {
   static __device__ int warp_row() { return threadIdx.x / kWarpSize / (kColumns / kWarpSide) * kWarpSide; }
   static __device__ int warp_column() { return threadIdx.x / kWarpSize % (kColumns / kWarpSide) * kWarpSide; }
 
-  /// loader.fetch(a, b) starts a step's copies, whose first go to those places, without a branch; past the last step it
-  /// copies zeros. advance() then moves it on. inspect(a) may read what it fetched. Afterwards the memory is free.
+  /// loader.fetch(a, b) starts a step's copies, whose first go to those places; it is also called past the last
+  /// step. advance() then moves it on. inspect(a) may read what it fetched. Afterwards the memory is free.
   template <class Loader>
   static __device__ __forceinline__ void multiply(int steps, Loader& loader, WarpSums& sums) {
     const auto ring = static_cast<std::uint32_t>(__cvta_generic_to_shared(shared()));

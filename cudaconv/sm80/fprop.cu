@@ -152,6 +152,7 @@ class BankLoader {
 
   __device__ __forceinline__ void fetch(std::uint32_t a, std::uint32_t b) const {
     const FpropPass& pass = pass_;
+    if (first_ >= pass.bank_rows) return;  // there are few steps, and a fetch takes longer than one's products
 #pragma unroll
     for (int i = 0; i < B::kFetches; ++i) {
       const ImageCoord tap = pass.bank.place(first_ + B::line(i));
