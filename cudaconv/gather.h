@@ -68,7 +68,7 @@ struct Gather {
   Index first_row = 0;  // of the prepared case
 };
 
-/// Fills `batch`, which may be of any floating-point type, or int32 for labels.
+/// Fills `batch`, which may be of any floating-point type, or int32 for labels. Its padding repeats the last case.
 void gather(Context& context, const Gather& request, const NVMatrix& batch);
 
 }  // namespace cudaconv

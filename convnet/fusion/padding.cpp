@@ -43,7 +43,6 @@ class PaddingTracker {
       return widen_pass(op, *dgrad, &op::ConvDgrad::dy, &op::ConvDgrad::dx);
     if (const auto* wgrad = op.as<op::ConvWgrad>()) widen_wgrad(op, *wgrad);
     if (const auto* gemm = op.as<op::Gemm>()) widen_product(op, *gemm);
-    if (const auto* sum = op.as<op::SumRows>()) widen_sum(op, *sum);
     if (op.as<op::Gather>() != nullptr) return Padding::kFinite;  // it repeats the last case
     const bool writes_zeros = op.is_any_of<op::BatchNorm, op::BatchNormApply, op::BatchNormGrad, op::BatchNormGradApply,
                                            op::PoolAndNormGrad>();
@@ -84,10 +83,6 @@ class PaddingTracker {
   void widen_wgrad(Op& op, op::ConvWgrad wgrad) {
     const bool adds_nothing = padding_of(wgrad.dy) == Padding::kZeros && padding_of(wgrad.x) != Padding::kAnything;
     if (adds_nothing && show_padding({&wgrad.x, &wgrad.dy})) op.assign(wgrad);
-  }
-
-  void widen_sum(Op& op, op::SumRows sum) {
-    if (padding_of(sum.x) == Padding::kZeros && show_padding({&sum.x})) op.assign(sum);
   }
 
   // cuBLAS has slower kernels for a ragged number of columns.

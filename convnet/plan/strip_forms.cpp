@@ -109,7 +109,7 @@ class Mover {
   // It sums every column.
   bool move(op::SumRows& op) const {
     const std::optional<ImageShape> image = forms_.image_of(op.x);
-    return image && layout_.columns() == layout_.used_columns() && sums_only_cases(op.x) &&
+    return image && layout_.columns() == layout_.count * layout_.cases &&
            tensors_[op.sums].rows * tensors_[op.sums].cols == image->channels && move(op.x, *image);
   }
 

@@ -15,7 +15,7 @@ using namespace support;
 constexpr ImageShape kStored{3, 170, 171};
 constexpr Index kCases = 37;
 
-// Whole numbers and quarters, so that no device's order of rounding shows.
+// Whole numbers and quarters, so that no device's order of rounding shows. The padding comes as further columns.
 Grid random_crops(Context& context, Extent crop) {
   Context host(Device::cpu());
   const auto bytes = [&](Index rows, Index cols, DType dtype) {
@@ -37,7 +37,18 @@ Grid random_crops(Context& context, Extent crop) {
   gather(context,
          {static_cast<const CaseSource*>(own_source.bytes()), {static_cast<const StepState*>(own_state.bytes())}, true},
          batch);
-  return download(context, batch);
+  return download(context,
+                  NVMatrix::wrap(batch.bytes(), rows, batch.stride(), batch.stride(), batch.dtype(), batch.device()));
+}
+
+// The planner counts on that being finite.
+TEST(Gather, PaddingRepeatsTheLastCase) {
+  Context host(Device::cpu());
+  const Grid batch = random_crops(host, {5, 4});
+  ASSERT_EQ(batch.cols, 40);
+  for (Index row = 0; row < batch.rows; ++row) {
+    for (Index col = kCases; col < batch.cols; ++col) ASSERT_EQ(batch(row, col), batch(row, kCases - 1));
+  }
 }
 
 class Gathering : public OnTarget {};

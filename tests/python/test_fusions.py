@@ -179,6 +179,36 @@ def test_folded_batch_norms_predict_as_close_to_fp32_as_separate_ones(gpu, backe
     assert folded <= 1.5 * separate <= 0.03 * np.linalg.norm(exact)
 
 
+@pytest.mark.parametrize(
+    ("name", "side", "labels", "cases"),
+    [("resnet50", 224, 1, 71), ("resnet50", 224, 1, 72), ("unet", 256, (1, 256, 256), 16)],
+)
+def test_steps_in_strips_are_as_close_to_fp32_as_unfused_ones(gpu, name, side, labels, cases):
+    """test_plans.py shows that sm90 takes strips for these."""
+    random = np.random.default_rng(0)
+    images = random.normal(size=(cases, 3, side // 16, side // 16)).astype(np.float32).repeat(16, 2).repeat(16, 3)
+    answers = np.arange(cases) % 2 if labels == 1 else (images[:, :1] > 0).astype(np.int64)
+
+    def change(**options):
+        sgd = {"*.optW": "sgd", "*.optB": "sgd", "*.epsW": 1, "*.epsB": 1, "*.wc": 0}
+        net = convnet.Net(
+            name, inputs=[(3, side, side), labels], classes=2, batch_size=cases, device=gpu, overrides=sgd, **options
+        )
+        before = net.state_dict()
+        for key in before:
+            if key.endswith("bn3.scales"):
+                before[key][:] = 0.2
+        net.load_state_dict(before)
+        net.train_step([images, answers], progress=0.5)
+        return {key: (after - before[key]).astype(np.float64) for key, after in net.state_dict().items()}
+
+    exact, plain, fused = change(precision="fp32"), change(fuse=False), change()
+    for key, want in exact.items():
+        assert np.linalg.norm(want) > 0, key
+        rounding = np.linalg.norm(plain[key] - want)
+        assert np.linalg.norm(fused[key] - want) <= 3 * rounding + 2**-7 * np.linalg.norm(want), key
+
+
 def test_resnet50s_gradients_are_as_close_to_fp32_as_those_of_pytorchs_autocast(gpu):
     torch, torchvision = pytest.importorskip("torch"), pytest.importorskip("torchvision")
     torch.manual_seed(0)

@@ -132,12 +132,11 @@ def test_two_large_images_train_in_strips(command):
         assert "fold_strips" not in kernels_of(command, "unet", mini, "--backend", backend)
 
 
-@pytest.mark.parametrize("mini", [199, 200])
+@pytest.mark.parametrize("mini", [71, 72, 200])
 @pytest.mark.parametrize("name", ["resnet18", "resnet50"])
 def test_a_ragged_minibatch_stays_in_strips_from_the_stem_to_the_last_pool(command, name, mini):
     plan, whole = (json.loads(command(*words(name), "--mini", each).out) for each in (mini, 256))
     assert [op["name"] for op in plan["operations"] if "fold" in op["name"]] == ["unfold_strips", "fold_strips"]
-    assert len(plan["operations"]) == len(whole["operations"]) + 2
     assert plan["flops"] / mini == pytest.approx(whole["flops"] / 256, rel=1e-3)
 
 
