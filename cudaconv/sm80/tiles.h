@@ -34,8 +34,8 @@ struct Tile {
 
 /// The first reads the least for its work. The second can hide its start and end behind another block. The third is for
 /// few rows, and the last for few columns too.
-inline constexpr std::array kTiles = {Tile{128, 256, 4, 1, 930, 1000, 7000}, Tile{128, 128, 3, 2, 460, 560, 2200},
-                                      Tile{64, 256, 4, 2, 480, 570, 1700}, Tile{64, 64, 4, 6, 260, 260, 500}};
+inline constexpr std::array kTiles = {Tile{128, 256, 4, 1, 930, 1000, 7000}, Tile{128, 128, 3, 2, 460, 490, 2200},
+                                      Tile{64, 256, 4, 2, 480, 490, 1700}, Tile{64, 64, 4, 6, 260, 260, 500}};
 
 /// The row of kTiles for which cycles(tile) is least, or the forced one.
 template <class Cycles>

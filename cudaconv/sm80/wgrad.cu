@@ -47,9 +47,9 @@ struct Cut {
   double cycles;
 };
 
-// The parts fill one or a few waves.
+// The parts fill one or two waves. More would end more evenly, but in a step other kernels fill the last.
 Cut best_cut(const ConvShape& shape, Index packs, const Tile& tile, int multiprocessors) {
-  constexpr int kMostWaves = 4;
+  constexpr int kMostWaves = 2;
   constexpr double kPerBankByte = 0.0008;
   Cut best{1, HUGE_VAL};
   const Index tiles =
@@ -59,8 +59,11 @@ Cut best_cut(const ConvShape& shape, Index packs, const Tile& tile, int multipro
     const Index parts =
         shape.local ? shape.output.pixels() : std::clamp<Index>(waves * multiprocessors / tiles, 1, steps);
     const Index bank_bytes = parts > 1 && !shape.local ? 4 * parts * shape.bank_rows() * shape.output.channels : 0;
+    // Of two blocks on a multiprocessor, a last one that is alone takes as long.
+    const bool pairs = tile.blocks == 2 && tiles * parts > multiprocessors;
+    const Index blocks = pairs ? round_up(tiles * parts, Index{2} * multiprocessors) : tiles * parts;
     const double cycles =
-        tile.cycles(tiles * parts, static_cast<double>(ceil_div(steps, parts)), tile.per_wgrad_step, multiprocessors) +
+        tile.cycles(blocks, static_cast<double>(ceil_div(steps, parts)), tile.per_wgrad_step, multiprocessors) +
         static_cast<double>(bank_bytes) * kPerBankByte;
     if (cycles < best.cycles) best = {parts, cycles};
   }
