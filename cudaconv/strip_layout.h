@@ -10,7 +10,7 @@ namespace cudaconv {
 /// Strip s of case n is column s * pitch() + n. So each strip has its own padding, like that of a row, and after the
 /// last there is a gap, which may hold anything. With one strip, the images are plain.
 struct StripLayout {
-  static constexpr int kMostStrips = 16;
+  static constexpr int kMostStrips = 8;  // of whole packs, that many always fill their lines
   static constexpr int kMostCases = 1 << 20;
 
   int count = 1;

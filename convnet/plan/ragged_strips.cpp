@@ -43,7 +43,7 @@ constexpr double kLeastGain = 0.01;
 // How much longer a convolution takes on plain rows. One with a horizontal stride cannot merge them into whole lines.
 double slowness(const cudaconv::ConvShape& shape, int pitch) {
   const bool splits_sectors = cudaconv::sm90::splits_sectors(pitch);
-  if (shape.stride.x == 1) return splits_sectors ? 1.04 : 1;
+  if (shape.stride.x == 1) return splits_sectors ? 1.07 : 1;
   if (pitch <= cudaconv::sm90::kSectorCases) return 1.7;
   if (splits_sectors) return 1.35;
   return pitch % (cudaconv::sm90::kLineLength / 2) == 0 ? 1.05 : 1.15;
