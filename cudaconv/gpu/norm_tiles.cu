@@ -47,13 +47,15 @@ struct Both {
 // A block is `packs` by half the channels. A sheet in shared memory has a texel for each pack and channel: the even
 // channels and then the odd ones, each between margins of zeros.
 struct Tile {
-  Tile(const CrossMapNorm& norm, Index pixel_count, Index packs_per_row)
+  static constexpr int kMostPacks = 8;
+
+  Tile(const CrossMapNorm& norm, Index pixel_count, Index packs_per_row, int most_packs = kMostPacks)
       : row_packs(checked_count(packs_per_row)),
         items(checked_count(pixel_count * packs_per_row)),
         channels(norm.image.channels),
-        packs(channels <= 128   ? 8
-              : channels <= 256 ? 4
-                                : 2),
+        packs(std::min(most_packs, channels <= 128   ? kMostPacks
+                                   : channels <= 256 ? 4
+                                                     : 2)),
         size(norm.size),
         margin((size / 2 + 1) / 2 * packs),
         half_sheet(ceil_div(channels, 2) * packs + margin),
@@ -231,13 +233,23 @@ __global__ void __launch_bounds__(kMostThreads, 2)
   }
 }
 
+// Older GPUs have too little shared memory for the sheets of the widest tiles.
+Tile tile_of_runs(const CrossMapNorm& norm, const PoolShape& pool, Index packs, int run_length,
+                  const nvmatrix::GpuInfo& gpu) {
+  const Index runs = Index{ceil_div(pool.outputs.y, run_length)} * pool.outputs.x;
+  Tile tile(norm, runs, packs);
+  while (tile.packs > 1 && tile.blocks(kPooledSheets).shared_bytes > gpu.shared_bytes)
+    tile = Tile(norm, runs, packs, tile.packs / 2);
+  return tile;
+}
+
 // Longer runs normalise fewer rows twice, but share out less evenly.
-int best_run_length(const CrossMapNorm& norm, const PoolShape& pool, Index packs, int multiprocessors) {
+int best_run_length(const CrossMapNorm& norm, const PoolShape& pool, Index packs, const nvmatrix::GpuInfo& gpu) {
   constexpr int kLongest = 8;
   constexpr Index kLeastBlocks = 2;  // on a multiprocessor, so that one hides the other's waits
   const auto rows_of_a_multiprocessor = [&](int length) {
-    const Tile tile(norm, Index{ceil_div(pool.outputs.y, length)} * pool.outputs.x, packs);
-    return std::max<Index>(ceil_div(ceil_div(tile.items, tile.packs), multiprocessors), kLeastBlocks) *
+    const Tile tile = tile_of_runs(norm, pool, packs, length, gpu);
+    return std::max<Index>(ceil_div(ceil_div(tile.items, tile.packs), gpu.multiprocessors), kLeastBlocks) *
            (kPoolStride * length + 1);
   };
   return std::ranges::min(std::views::iota(1, kLongest + 1), {}, rows_of_a_multiprocessor);
@@ -384,9 +396,9 @@ void norm_tiles_backward(Context& context, const CrossMapNorm& norm, const NVMat
 
 void norm_tiles_pooled_forward(Context& context, const CrossMapNorm& norm, const PoolShape& pool, const NVMatrix& x,
                                const Output& y, const NVMatrix* argmax) {
-  const int run_length =
-      best_run_length(norm, pool, pack_count(x), nvmatrix::gpu_info(context.device()).multiprocessors);
-  const Tile tile(norm, Index{ceil_div(pool.outputs.y, run_length)} * pool.outputs.x, pack_count(x));
+  const nvmatrix::GpuInfo& gpu = nvmatrix::gpu_info(context.device());
+  const int run_length = best_run_length(norm, pool, pack_count(x), gpu);
+  const Tile tile = tile_of_runs(norm, pool, pack_count(x), run_length, gpu);
   if (tile.items == 0) return;
   with_size(norm, [&]<int kSize>() {
     start(context, pooled_forward<kSize>, tile.blocks(kPooledSheets), tile, PoolGeometry(pool), run_length,

@@ -1,4 +1,4 @@
-add_executable(mock_cuda_tests current_gpu_test.cpp nccl_test.cpp mock.cpp)
+add_executable(mock_cuda_tests current_gpu_test.cpp nccl_test.cpp shared_memory_test.cpp mock.cpp)
 target_link_libraries(mock_cuda_tests PRIVATE test_support)
 convnet_test_options(mock_cuda_tests)
 set_target_properties(mock_cuda_tests PROPERTIES ENABLE_EXPORTS ON)

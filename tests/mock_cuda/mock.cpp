@@ -56,6 +56,11 @@ int& current_gpu() {
   return gpu;
 }
 
+int& last_shared_bytes() {
+  thread_local int bytes = 0;
+  return bytes;
+}
+
 Nccl& nccl() {
   static Nccl state;
   return state;
@@ -82,11 +87,11 @@ MOCK(cudaDriverGetVersion)(int* version) { return *version = CUDART_VERSION, cud
 MOCK(cudaGetDeviceCount)(int* count) { return *count = 2, cudaSuccess; }
 MOCK(cudaSetDevice)(int index) { return current_gpu() = index, cudaSuccess; }
 MOCK(cudaDeviceGetTexture1DLinearMaxWidth)(std::size_t* texels) { return *texels = 1 << 28, cudaSuccess; }
-MOCK(cudaGetDeviceProperties)(cudaDeviceProp* properties) {
+MOCK(cudaGetDeviceProperties)(cudaDeviceProp* properties, int index) {
   properties->major = 9;
   properties->multiProcessorCount = 132;
   properties->totalGlobalMem = std::size_t{1} << 32;
-  properties->sharedMemPerBlockOptin = 227 << 10;
+  properties->sharedMemPerBlockOptin = index == 0 ? kLeastSharedBytes : 227 << 10;
   properties->textureAlignment = 512;
   return cudaSuccess;
 }
@@ -121,6 +126,9 @@ MOCK(cudaFuncGetAttributes)(cudaFuncAttributes* kernel) {
 MOCK(cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags)(int* blocks) {
   return *blocks = 1, record("cudaOccupancy");
 }
+MOCK(cudaLaunchKernelExC)(const cudaLaunchConfig_t* config) {
+  return last_shared_bytes() = static_cast<int>(config->dynamicSmemBytes), record("cudaLaunchKernelExC");
+}
 MOCK_CALL(cudaCreateTextureObject)
 MOCK_CALL(cudaDestroyTextureObject)
 MOCK_CALL(cudaDeviceSynchronize)
@@ -130,7 +138,6 @@ MOCK_CALL(cudaFuncSetAttribute)
 MOCK_CALL(cudaGraphDestroy)
 MOCK_CALL(cudaGraphExecDestroy)
 MOCK_CALL(cudaGraphLaunch)
-MOCK_CALL(cudaLaunchKernelExC)
 MOCK_CALL(cudaStreamBeginCapture)
 MOCK_CALL(cudaStreamDestroy)
 MOCK_CALL(cudaStreamSynchronize)

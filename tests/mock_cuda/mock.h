@@ -11,6 +11,12 @@ namespace mock {
 
 inline constexpr int kNoGpu = -1;
 
+/// The most shared memory of a block on the first GPU, as on the oldest cards.
+inline constexpr int kLeastSharedBytes = 48 << 10;
+
+/// What the calling thread's last launch asked for.
+int& last_shared_bytes();
+
 /// Of the calling thread.
 int& current_gpu();
 
