@@ -119,12 +119,10 @@ class Mover {
     return can_convolve_strips(forms_.backend, shape);
   }
 
-  // No window may cross from one strip to the next.
   bool move(PoolShape& shape) const {
-    shape.input = layout_.strip_of(shape.input);
-    shape.outputs.y /= layout_.count;
-    return shape.start.y == 0 && shape.window.y <= shape.stride.y &&
-           shape.input.height == Index{shape.outputs.y} * shape.stride.y;
+    const std::optional<PoolShape> strip = pool_of_a_strip(shape, layout_.count);
+    shape = strip.value_or(shape);
+    return strip.has_value();
   }
 
   bool move(Tensor& tensor, const ImageShape& image, Kind kind = Kind::kImages) const {
@@ -171,6 +169,15 @@ class Mover {
 };
 
 }  // namespace
+
+std::optional<PoolShape> pool_of_a_strip(PoolShape whole, int count) {
+  if (whole.start.y != 0 || whole.window.y > whole.stride.y || whole.outputs.y % count != 0 ||
+      whole.input.height != Index{whole.outputs.y} * whole.stride.y)
+    return std::nullopt;
+  whole.input.height /= count;
+  whole.outputs.y /= count;
+  return whole;
+}
 
 std::optional<Op> StripForms::of(const Op& op) const {
   using namespace op;

@@ -17,6 +17,9 @@ struct StripOperand {
   Kind kind = Kind::kImages;
 };
 
+/// The pool on each of `count` strips, of either layout. Nothing, if a window would cross from one to the next.
+std::optional<cudaconv::PoolShape> pool_of_a_strip(cudaconv::PoolShape whole, int count);
+
 struct StripForms {
   const Tensors& tensors;
   cudaconv::StripLayout layout;

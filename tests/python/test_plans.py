@@ -130,6 +130,7 @@ def test_two_large_images_train_in_strips(command):
     assert (kernels["batch_norm"], kernels["batch_norm_grad"], kernels["concat"]) == (18, 18, 0)
     for mini, backend in ((8, "sm80"), (2, "simt")):
         assert "fold_strips" not in kernels_of(command, "unet", mini, "--backend", backend)
+    assert ("add_halo" in kernels, "add_halo" in kernels_of(command, "unet", 8)) == (True, False)
 
 
 @pytest.mark.parametrize("mini", [71, 72, 200])

@@ -8,6 +8,7 @@
 #include "convnet/ops/rescale.h"
 #include "convnet/plan/few_cases/elementwise.h"
 #include "convnet/plan/few_cases/layouts.h"
+#include "convnet/plan/strip_forms.h"
 #include "cudaconv/dense_layouts.h"
 
 namespace convnet::few_cases {
@@ -123,10 +124,11 @@ class Lowering : public ElementwiseLowering {
 
   // Only the pool's own gradient reads an argmax, so that is made in strips and stays there.
   bool add(op::Pool op) {
-    if (!holds(op.x, op.shape.input) || !folds(op.shape)) return false;
+    const std::optional<PoolShape> strip = pool_of_a_strip(op.shape, strips_);
+    if (!strip || !holds(op.x, op.shape.input)) return false;
     op.x = twins_.read(op.x, op.shape.input);
     op.y = twins_.write(op.y, op.shape.output());
-    op.shape = in_strips(op.shape);
+    op.shape = *strip;
     if (op.argmax) {
       const Tensor own = tensors_.add(op.shape.output().size(), tensors_[op.x].cols, tensors_[op.argmax].dtype);
       op.argmax = argmaxes_[op.argmax.id] = own;
@@ -135,12 +137,12 @@ class Lowering : public ElementwiseLowering {
   }
 
   bool add(op::PoolGrad op) {
-    if (op.argmax ? !argmaxes_.contains(op.argmax.id) : !holds(op.dy, op.shape.output()) || !folds(op.shape))
-      return false;
+    const std::optional<PoolShape> strip = pool_of_a_strip(op.shape, strips_);
+    if (!strip || (op.argmax ? !argmaxes_.contains(op.argmax.id) : !holds(op.dy, op.shape.output()))) return false;
     if (op.argmax) op.argmax = argmaxes_.at(op.argmax.id);
     op.dy = twins_.read(op.dy, op.shape.output());
     op.dx = twins_.write(op.dx, op.shape.input);
-    op.shape = in_strips(op.shape);
+    op.shape = *strip;
     return replace(std::move(op));
   }
 
@@ -159,18 +161,6 @@ class Lowering : public ElementwiseLowering {
     return !shape.local && shape.output.height % strips_ == 0 &&
            shape.input.height == Index{shape.output.height} * shape.stride.y &&
            span(shape) - shape.stride.y <= shape.input.height / strips_;
-  }
-
-  // No window may cross from one strip to the next.
-  bool folds(const PoolShape& shape) const {
-    return shape.start.y == 0 && shape.window.y <= shape.stride.y && shape.outputs.y % strips_ == 0 &&
-           shape.input.height == Index{shape.outputs.y} * shape.stride.y;
-  }
-
-  PoolShape in_strips(PoolShape shape) const {
-    shape.input = twins_.twin_of(shape.input);
-    shape.outputs.y /= strips_;
-    return shape;
   }
 
   // All that a strip's windows read. It makes the shape that of the strips.
