@@ -2,8 +2,9 @@ file(GLOB portable CONFIGURE_DEPENDS *.cu)
 file(GLOB cpu CONFIGURE_DEPENDS cpu/*.cpp cpu/channels_last/*.cpp)
 
 convnet_library(cudaconv
-  HOST axis_map.cpp conv.cpp depthwise_fused.cpp image.cpp pool.cpp stem.cpp neurons/forms.cpp
-    gpu/gathering_tile.cpp sm80/depthwise_plan.cpp sm90/fprop_plan.cpp sm90/wgrad_plan.cpp ${cpu}
+  HOST axis_map.cpp conv.cpp conv1x1.cpp depthwise_fused.cpp image.cpp pool.cpp stem.cpp neurons/forms.cpp
+    gpu/gathering_tile.cpp gpu/resident_plan.cpp sm80/depthwise_plan.cpp sm90/fprop_plan.cpp sm90/wgrad_plan.cpp
+    ${cpu}
   PORTABLE ${portable}
   CUDA gpu/banks.cu gpu/depthwise.cu gpu/groups_apart.cu gpu/norm_tiles.cu simt/backend.cu
   NO_CUDA gpu/absent.cpp simt/absent.cpp)
@@ -39,7 +40,8 @@ function(convnet_backend name architectures)
   target_sources(cudaconv PRIVATE $<TARGET_OBJECTS:cudaconv_${name}>)
 endfunction()
 
-convnet_backend(sm80 "${CONVNET_SM80_ARCHITECTURES}" backend.cpp depthwise_backend.cpp depthwise_bands.cu
-  depthwise_fprop.cu depthwise_grad.cu depthwise_on_packs.cu few_cases_fprop.cu fprop.cu gathering_fprop.cu wgrad.cu)
-convnet_backend(sm90 "${CONVNET_SM90_ARCHITECTURES}" backend.cpp fprop.cu gathering_fprop.cu gathering_wgrad.cu
-  pooled_wgrad.cu stem_fprop.cu stem_wgrad.cu tensor_maps.cpp wgrad.cu)
+convnet_backend(sm80 "${CONVNET_SM80_ARCHITECTURES}" backend.cpp conv1x1.cu depthwise_backend.cpp depthwise_bands.cu
+  depthwise_fprop.cu depthwise_grad.cu depthwise_on_packs.cu few_cases_fprop.cu fprop.cu gathering_fprop.cu
+  pooled_wgrad.cu wgrad.cu)
+convnet_backend(sm90 "${CONVNET_SM90_ARCHITECTURES}" backend.cpp conv1x1.cu fprop.cu gathering_fprop.cu
+  gathering_wgrad.cu pooled_wgrad.cu stem_fprop.cu stem_wgrad.cu strided_dgrad.cu tensor_maps.cpp wgrad.cu)

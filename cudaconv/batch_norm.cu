@@ -51,17 +51,38 @@ struct Finisher {
   R epsilon = 0, keep = 0, count = 0;
 };
 
+// A row or a column.
+template <class R>
+struct Shifts {
+  Shifts() = default;
+  explicit Shifts(const NVMatrix* matrix)
+      : data(data_of<R>(matrix)),
+        step(matrix != nullptr && matrix->rows() > 1 ? static_cast<int>(matrix->stride()) : 1) {}
+
+  NVMATRIX_HD R& operator[](int c) const { return data[Index{c} * step]; }
+
+  R* data = nullptr;
+  int step = 1;
+};
+
+void require_shifts(const Context& context, const ImageShape& image, DType dtype, const NVMatrix* shifts) {
+  if (shifts == nullptr) return;
+  const int rows = shifts->rows() > 1 ? image.channels : 1;
+  nvmatrix::require(context, *shifts, rows, image.channels / rows, real_dtype(dtype),
+                    "batch normalisation: the shifts");
+}
+
 template <class R>
 struct Finish {
   Finisher<R> finisher;
   Ref<R> sums;
-  const R* shifts;
+  Shifts<R> shifts;
 
   template <class Team>
   NVMATRIX_HD void operator()(Team team, Index channel) const {
     const auto c = static_cast<int>(channel);
     if (sums) {
-      finisher.from_sums(c, shifts != nullptr ? shifts[c] : 0, add_parts(team, sums, c), team.rank() == 0);
+      finisher.from_sums(c, shifts.data != nullptr ? shifts[c] : 0, add_parts(team, sums, c), team.rank() == 0);
     } else {
       finisher.from_stored(c, team.rank() == 0);
     }
@@ -83,7 +104,7 @@ struct Forward : Normaliser<T, Pad> {
   Texel* y = nullptr;
   Finisher<R> finisher{};
   NormalisingRef of_residual{nullptr};
-  R* shifts = nullptr;  // for the sums alone
+  Shifts<R> shifts{};  // for the sums alone
 
   NVMATRIX_HD Channel with_residual(int c, const NormalisedChannel<T>& own) const {
     if (!kNormalisesResidual) return {own};
@@ -240,11 +261,11 @@ void batch_norm_sums(Context& context, const ImageShape& image, const NVMatrix& 
                      const NVMatrix& shifts, StripLayout strips) {
   require_whole(context, image, x, &x, "batch_norm_sums: x");
   require_sums(context, image, x.dtype(), sums, 1);
-  require_channels(context, image, x.dtype(), &shifts, "batch_norm_sums: the shifts");
+  require_shifts(context, image, x.dtype(), &shifts);
   with_kernels_for(x, strips, {}, [&]<class T, bool kClamps, class Pad>() {
     Forward<T, kClamps, Pad> job{{BatchNorm{image}, x, nullptr, strips}};
     job.sums_alone = Ref<Real<T>>(sums);
-    job.shifts = shifts.data<Real<T>>();
+    job.shifts = Shifts<Real<T>>(&shifts);
     run_two_passes(context, ChannelPacks(image, x), job);
   });
 }
@@ -256,12 +277,12 @@ void batch_norm_finish(Context& context, const BatchNorm& norm, Index cases, con
     throw OperandError("batch_norm_finish takes sums for a batch's statistics, and none for stored ones");
   const Index parts = sums != nullptr ? sums->cols() / 2 : 0;
   if (sums != nullptr) require_sums(context, norm.image, moments.dtype(), *sums, parts);
-  require_channels(context, norm.image, moments.dtype(), shifts, "batch_norm_finish: the shifts");
+  require_shifts(context, norm.image, moments.dtype(), shifts);
   require_channels(context, norm.image, moments.dtype(), &moments, "batch_norm_finish: the moments", 2);
   require_statistics(context, norm, moments.dtype(), means, variances);
   with_real_type(moments, [&]<class R>() {
     launch_teams(context, norm.image.channels, parts,
-                 Finish<R>{{norm, cases, means, variances, &moments}, optional_ref<R>(sums), data_of<R>(shifts)});
+                 Finish<R>{{norm, cases, means, variances, &moments}, optional_ref<R>(sums), Shifts<R>(shifts)});
   });
 }
 

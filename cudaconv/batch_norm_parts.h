@@ -9,8 +9,8 @@
 
 namespace cudaconv {
 
-/// Of x - shift and of its square, in one part. The row `shifts` gets each channel's first value, so that a large mean
-/// does not cancel the variance.
+/// Of x - shift and of its square, in one part. `shifts`, a row or a column, gets each channel's first value, so that a
+/// large mean does not cancel the variance.
 void batch_norm_sums(Context& context, const ImageShape& image, const NVMatrix& x, const NVMatrix& sums,
                      const NVMatrix& shifts, StripLayout strips = {});
 

@@ -5,6 +5,7 @@
 
 #include "cudaconv/dense_layouts.h"
 #include "cudaconv/gpu/gathering_tile.h"
+#include "cudaconv/kernel/clamp.h"
 #include "cudaconv/sm80/depthwise_kernels.h"
 #include "cudaconv/whole_images.h"
 #include "nvmatrix/compatibility.h"
@@ -94,6 +95,14 @@ void require_strips(const Context& context, const ConvShape& shape, const NVMatr
     throw OperandError("this back end cannot convolve strips of ", shape.input, " with ", shape.kernel, " filters");
 }
 
+bool spoils_norm(const LongEpilogue& epilogue, const Epilogue& usual) {
+  if (epilogue.norm_inputs == nullptr)
+    return epilogue.normalise != nullptr && epilogue.normalise->neuron.kind != Neuron::Kind::kIdent;
+  return epilogue.normalise == nullptr || !Clamp::is(epilogue.normalise->neuron.kind) || epilogue.sums == nullptr ||
+         epilogue.addend != nullptr || epilogue.signs != nullptr || epilogue.neuron.kind != Neuron::Kind::kIdent ||
+         usual.accumulate || usual.rectify;
+}
+
 void run_with_long_epilogue(Context& context, const FpropProblem& problem, const FpropOperands& operands,
                             const Output& out, const ConvOptions& options, StripLayout strips) {
   const ImageShape& target = problem.target();
@@ -113,6 +122,8 @@ void run_with_long_epilogue(Context& context, const FpropProblem& problem, const
                       "the signs");
   if (epilogue.neuron_inputs != nullptr)
     require_whole_images(context, *epilogue.neuron_inputs, target, images, "the neuron's inputs");
+  if (epilogue.norm_inputs != nullptr)
+    require_whole_images(context, *epilogue.norm_inputs, target, images, "the norm's inputs");
   const bool spoils_neuron = epilogue.neuron.kind != Neuron::Kind::kIdent &&
                              (!is_late_neuron(epilogue.neuron.kind) || epilogue.signs != nullptr ||
                               out.epilogue.rectify || (epilogue.pulls_back && epilogue.neuron_inputs == nullptr));
@@ -122,7 +133,7 @@ void run_with_long_epilogue(Context& context, const FpropProblem& problem, const
   const bool clashes = spoils_neuron || (mask != nullptr && !may_mask) ||
                        (epilogue.addend != nullptr && out.epilogue.accumulate) ||
                        (operands.bias != nullptr && (epilogue.sums != nullptr || epilogue.normalise != nullptr)) ||
-                       (epilogue.normalise != nullptr && epilogue.normalise->neuron.kind != Neuron::Kind::kIdent) ||
+                       spoils_norm(epilogue, out.epilogue) ||
                        (epilogue.sums != nullptr && !(epilogue.sums->is_dense() && epilogue.sums->is_aligned())) ||
                        (epilogue.signs != nullptr && !epilogue.signs->takes_whole_packs());
   const bool may_skip = problem.backward && reaches_few_pixels(problem.shape) && out.epilogue.accumulate;

@@ -36,6 +36,8 @@ struct ConvShape {
   constexpr Index turned_rows() const { return flipped_rows(); }  // its earlier name
 
   void validate() const;
+
+  constexpr bool operator==(const ConvShape&) const = default;
 };
 
 /// How many windows fit on one axis. With `overhang`, as in cuda-convnet, a last partial window counts too.

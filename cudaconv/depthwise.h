@@ -13,6 +13,7 @@ bool has_fused_depthwise(Backend backend, const ConvShape& shape, Index cases);
 
 /// The parts of each channel's sums.
 Index depthwise_sum_parts(const ConvShape& shape, Index cases);
+Index depthwise_grad_sum_parts(const ConvShape& shape, Index cases);
 
 /// `before` may be null. So may `sums`, which get those of y and its square before they are rounded, as
 /// batch_norm_finish() takes them. A bias has one value for each filter, and the epilogue can only rectify.
@@ -28,6 +29,10 @@ struct DepthwiseGrads {
   const Normalising* before = nullptr;
   const NVMatrix* dw = nullptr;
   bool accumulate_dw = false;
+
+  /// With all of the above and no epilogue. dx then goes back through the neuron of `before`, and these get what
+  /// batch_norm_grad_finish() takes.
+  const NVMatrix* sums = nullptr;
 };
 
 void depthwise_backward(Context& context, const ConvShape& shape, const NVMatrix& dy, const DepthwiseGrads& grads);

@@ -54,6 +54,13 @@ void depthwise_backward(Context& context, const ConvShape& shape, const NVMatrix
     require_weights(context, shape, *grads.dw, DType::kFloat32, "depthwise_backward: dw");
     ++context.counters()["conv.weight_grad.depthwise"];
   }
+  if (grads.sums != nullptr) {
+    if (grads.dx == nullptr || grads.dw == nullptr || grads.before == nullptr || grads.dx->epilogue.accumulate ||
+        grads.dx->epilogue.mask() != nullptr)
+      throw OperandError("depthwise_backward takes a norm's sums only with that norm, both gradients and no epilogue");
+    nvmatrix::require(context, *grads.sums, shape.input.channels, 2 * depthwise_grad_sum_parts(shape, dy.cols()),
+                      DType::kFloat32, "depthwise_backward: the sums");
+  }
   sm80::depthwise_grads(context, shape, dy, grads);
 }
 

@@ -31,6 +31,11 @@ struct LongEpilogue {
   const NVMatrix* neuron_inputs = nullptr;
   bool pulls_back = false;
 
+  /// The input of `normalise`, which is then not applied. Instead the result is taken as the gradient after that norm's
+  /// neuron, which must only clamp. It goes back through the neuron, and `sums` get what batch_norm_grad_finish()
+  /// takes. There can be no other step.
+  const NVMatrix* norm_inputs = nullptr;
+
   /// For an input gradient that reaches_few_pixels() and accumulates: the other pixels may be left as they are.
   bool only_where_reached = false;
 

@@ -3,6 +3,7 @@
 
 #include "cudaconv/batch_norm_pool.h"
 #include "cudaconv/fused_conv.h"
+#include "cudaconv/sm80/kernels.h"
 #include "cudaconv/sm90/kernels.h"
 #include "cudaconv/whole_images.h"
 
@@ -13,7 +14,6 @@ bool has_bands(const ConvShape& conv) { return conv.groups == 1 && !conv.local &
 
 void require_images(const Context& context, const ConvShape& conv, const PoolShape& pool, bool fits, const NVMatrix& x,
                     const NVMatrix& pooled, StripLayout strips = {}) {
-  resolve_backend(Backend::kSm90, context.device(), x.dtype());
   if (!fits) throw OperandError("no fused stem takes ", conv.kernel, " filters on ", conv.input, " with this pool");
   require_whole_rows(context, x, conv.input, x, "a stem: x");
   strips.require(pooled);
@@ -31,6 +31,7 @@ void require_operands(const Context& context, const Stem& stem, const NVMatrix& 
                       const NVMatrix& pooled, const NVMatrix* argmax) {
   const ConvShape& conv = stem.conv;
   conv.validate();
+  resolve_backend(Backend::kSm90, context.device(), x.dtype());
   require_images(context, conv, stem.pool, stem.fits(), x, pooled, stem.strips);
   nvmatrix::require(context, weights, conv.weight_rows(), conv.output.channels, x.dtype(), "a stem: the weights");
   if (argmax != nullptr) require_argmax(context, *argmax, stem.pool.output().size(), Stem::argmax_cols(x.cols()));
@@ -81,23 +82,27 @@ void stem_weight_grad(Context& context, const Stem& stem, const NVMatrix& x, con
   sm90::stem_wgrad(context, stem, x, weights, gradient, {dw, nullptr, accumulate});
 }
 
-bool can_unpool_in_wgrad(const ConvShape& conv, const PoolShape& pool) {
-  constexpr Bands kMost{8, 128};  // which leave a ring two stages more than its window
-  if (!has_bands(conv) || !can_pool_in_conv(Backend::kSm90, conv, pool)) return false;
+bool can_unpool_in_wgrad(Backend backend, const ConvShape& conv, const PoolShape& pool) {
+  constexpr Bands kMost{8, 128};         // which leave a ring two stages more than its window
+  constexpr Index kMostRowsOnSm80 = 95;  // dy is read again for every 32
+  if (!has_bands(conv) || !can_pool_in_conv(backend, conv, pool)) return false;
+  if (backend == Backend::kSm80) return conv.bank_rows() <= kMostRowsOnSm80;
   const auto [count, depth] = Bands::of(conv);
   return count <= kMost.count && depth <= kMost.depth && count * depth <= sm90::kMaxColumns;
 }
 
 void pooled_weight_grad(Context& context, const ConvShape& conv, const PoolShape& pool, const NVMatrix& x,
                         const NVMatrix& dy, const NVMatrix& argmax, const NVMatrix& dw, const NVMatrix* db,
-                        bool accumulate) {
+                        bool accumulate, const ConvOptions& options) {
   conv.validate();
-  require_images(context, conv, pool, can_unpool_in_wgrad(conv, pool), x, dy);
+  const Backend backend = resolve_backend(options.backend, context.device(), x.dtype());
+  require_images(context, conv, pool, can_unpool_in_wgrad(backend, conv, pool), x, dy);
   require_argmax(context, argmax, dy.rows(), dy.cols());
   nvmatrix::require(context, dw, conv.weight_rows(), conv.output.channels, DType::kFloat32, "a stem: dw");
   if (db != nullptr) nvmatrix::require(context, *db, 1, conv.output.channels, DType::kFloat32, "a stem: db");
-  ++context.counters()["conv.weight_grad.sm90"];
-  sm90::pooled_wgrad(context, conv, x, dy, argmax, {dw, db, accumulate});
+  ++context.counters()[nvmatrix::concat("conv.weight_grad.", name_of(backend))];
+  (backend == Backend::kSm90 ? sm90::pooled_wgrad : sm80::pooled_wgrad)(context, conv, x, dy, argmax,
+                                                                        {dw, db, accumulate});
 }
 
 }  // namespace cudaconv

@@ -1,5 +1,6 @@
 // A net's first convolution has few channels and needs no input gradient, but its output is the largest tensor. These
-// sm90 kernels take the max pool after it in. For a planner; not part of the public interface.
+// kernels take the max pool after it in. sm90 has them all, and sm80 the last. For a planner; not part of the public
+// interface.
 #pragma once
 
 #include "cudaconv/conv.h"
@@ -59,12 +60,12 @@ struct StemGradient {
 void stem_weight_grad(Context& context, const Stem& stem, const NVMatrix& x, const NVMatrix& weights,
                       const StemGradient& gradient, const NVMatrix& dw, bool accumulate);
 
-/// For a pool that can_pool_in_conv(), and windows of up to about 256 values.
-bool can_unpool_in_wgrad(const ConvShape& conv, const PoolShape& pool);
+/// For a pool that can_pool_in_conv(), and windows of up to about 256 values, or on sm80 95.
+bool can_unpool_in_wgrad(Backend backend, const ConvShape& conv, const PoolShape& pool);
 
 /// pool_backward(), and then conv_weight_and_bias_grad(). `db` may be null, and has one value for each filter.
 void pooled_weight_grad(Context& context, const ConvShape& conv, const PoolShape& pool, const NVMatrix& x,
                         const NVMatrix& dy, const NVMatrix& argmax, const NVMatrix& dw, const NVMatrix* db,
-                        bool accumulate);
+                        bool accumulate, const ConvOptions& options = {});
 
 }  // namespace cudaconv

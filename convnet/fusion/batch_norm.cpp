@@ -31,6 +31,21 @@ Derivative derivative_after(const op::BatchNormApply& forward, const cudaconv::N
   return neuron.kind == cudaconv::Neuron::Kind::kRelu ? Derivative::kFromSigns : Derivative::kNone;
 }
 
+bool has_its_finish_next(const Tensors& tensors, Position sums) {
+  const auto* finish = std::next(sums)->as<op::BatchNormFinish>();
+  return finish != nullptr && tensors.overlap(finish->sums, sums->as<op::BatchNormSums>()->sums);
+}
+
+// Only rows can be shared.
+void keep_shifts_in_a_column(Rewriter& program, Position op) {
+  op::BatchNormSums sums = *op->as<op::BatchNormSums>();
+  op::BatchNormFinish finish = *std::next(op)->as<op::BatchNormFinish>();
+  sums.shifts = program.tensors().add(sums.image.channels, 1, program.tensors()[sums.sums].dtype);
+  finish.shifts = Tensor(sums.shifts);
+  program.replace(op, sums);
+  program.replace(std::next(op), finish);
+}
+
 }  // namespace
 
 // One kernel reads x once for both the sums and the result.
@@ -115,7 +130,7 @@ bool sums_into_epilogue(Rewriter& program, Position op) {
   const Index parts = (*source)->sum_parts();
   const Index values = tensors[sums->x].rows / sums->image.channels * tensors[sums->x].cols;
   if (found == nullptr || !tensors.same(found->sums, sums->sums) || values < kLeastValuesPerPart * parts ||
-      (*source)->channels() != sums->image.channels) {
+      (*source)->result_channels() != sums->image.channels) {
     return false;
   }
   op::BatchNormFinish finish = *found;
@@ -133,6 +148,39 @@ bool sums_into_depthwise(Rewriter& program, Position op) {
   const auto* sums = op->as<op::BatchNormSums>();
   return sums != nullptr && value_at<op::DepthwiseFprop>(program.writer(op, sums->x)) != nullptr &&
          sums_into_epilogue(program, op);
+}
+
+// In a dense block each norm has the channels of the one before, and a few more. Only those are summed, and the sums of
+// each norm are the first rows of the next one's.
+bool share_sums(Rewriter& program, Position op) {
+  const auto* own = op->as<op::BatchNormSums>();
+  if (own == nullptr) return false;
+  Tensors& tensors = program.tensors();
+  const Index pixels = own->image.pixels();
+  const Index known = tensors.region(own->sums).end;
+  const Region x = tensors.region(own->x);
+  const std::vector<Position> users = program.users_after(op, own->x);
+  const auto found = std::ranges::find_if(users, [&](Position user) {
+    const auto* next = user->as<op::BatchNormSums>();
+    return next != nullptr && next->image.pixels() == pixels && tensors.fills_root(next->sums) &&
+           tensors.region(next->x).begin == x.end - known * pixels && tensors.region(next->x).end > x.end;
+  });
+  if (found == users.end() || tensors[tensors.root(own->sums)].rows != known || !has_its_finish_next(tensors, op) ||
+      !has_its_finish_next(tensors, *found))
+    return false;
+  const Tensor whole = (*found)->as<op::BatchNormSums>()->x;
+  if (program.is_written_between(op, *found, tensors.add_view(whole, 0, known * pixels))) return false;
+  if (tensors.fills_root(own->sums)) keep_shifts_in_a_column(program, op);
+  keep_shifts_in_a_column(program, *found);
+  op::BatchNormSums rest = *(*found)->as<op::BatchNormSums>();
+  program.nest(tensors.root(op->as<op::BatchNormSums>()->sums), rest.sums, 0);
+  program.nest(tensors.root(op->as<op::BatchNormSums>()->shifts), rest.shifts, 0);
+  rest.image.channels -= static_cast<int>(known);
+  rest.x = tensors.add_view(whole, known * pixels, rest.image.size());
+  rest.sums = tensors.add_view(rest.sums, known, rest.image.channels);
+  rest.shifts = tensors.add_view(rest.shifts, known, rest.image.channels);
+  program.replace(*found, rest);
+  return true;
 }
 
 // The normalised images are then never stored.
@@ -194,7 +242,7 @@ bool stored_norm_into_epilogue(Rewriter& program, Position op) {
   Result result = apply->y;
   result.after = Steps{apply->by} + result.after;
   const Result* own = open_result(program, source, apply->x, result.after);
-  if (!source || own == nullptr || !own->is_plain() || (*source)->channels() != apply->by.image.channels ||
+  if (!source || own == nullptr || !own->is_plain() || (*source)->result_channels() != apply->by.image.channels ||
       !program.is_free_between(*source, op, (*source)->operands()))
     return false;
   const auto is_overwritten = [&](const Use& use) { return program.tensors().overlap(use.tensor, result); };

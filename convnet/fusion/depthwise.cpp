@@ -11,11 +11,6 @@ bool suits(Rewriter& program, const cudaconv::ConvShape& shape, Tensor images) {
   return has_fused_depthwise(program.backend(), shape, program.tensors()[images].cols);
 }
 
-bool are_equal(const cudaconv::ConvShape& a, const cudaconv::ConvShape& b) {
-  return a.input == b.input && a.output == b.output && a.kernel == b.kernel && a.stride == b.stride &&
-         a.padding == b.padding;
-}
-
 }  // namespace
 
 bool choose_depthwise(Rewriter& program, Position op) {
@@ -27,11 +22,17 @@ bool choose_depthwise(Rewriter& program, Position op) {
     program.replace(op, op::DepthwiseFprop{conv->shape, tensors[conv->x].cols, Tensor(conv->x), conv->weights,
                                            conv->bias, conv->y});
   } else if (const auto* dgrad = op->as<op::ConvDgrad>(); dgrad != nullptr && suits(program, dgrad->shape, dgrad->dy)) {
-    program.replace(
-        op, op::DepthwiseGrad{.shape = dgrad->shape, .dy = dgrad->dy, .weights = dgrad->weights, .dx = dgrad->dx});
+    program.replace(op, op::DepthwiseGrad{.shape = dgrad->shape,
+                                          .cases = tensors[dgrad->dy].cols,
+                                          .dy = dgrad->dy,
+                                          .weights = dgrad->weights,
+                                          .dx = dgrad->dx});
   } else if (const auto* wgrad = op->as<op::ConvWgrad>(); wgrad != nullptr && suits(program, wgrad->shape, wgrad->dy)) {
-    program.replace(op,
-                    op::DepthwiseGrad{.shape = wgrad->shape, .dy = wgrad->dy, .x = Tensor(wgrad->x), .dw = wgrad->dw});
+    program.replace(op, op::DepthwiseGrad{.shape = wgrad->shape,
+                                          .cases = tensors[wgrad->dy].cols,
+                                          .dy = wgrad->dy,
+                                          .x = Tensor(wgrad->x),
+                                          .dw = wgrad->dw});
   } else {
     return false;
   }
@@ -43,11 +44,11 @@ bool merge_depthwise_grads(Rewriter& program, Position op) {
   if (wgrad == nullptr || wgrad->dx || op == program.begin()) return false;
   const auto before = std::prev(op);
   const auto* dgrad = before->as<op::DepthwiseGrad>();
-  if (dgrad == nullptr || dgrad->dw || !are_equal(dgrad->shape, wgrad->shape) ||
-      !program.tensors().same(dgrad->dy, wgrad->dy))
+  if (dgrad == nullptr || dgrad->dw || dgrad->shape != wgrad->shape || !program.tensors().same(dgrad->dy, wgrad->dy))
     return false;
   before->label += '+' + op->label;
-  program.replace(before, op::DepthwiseGrad{dgrad->shape, dgrad->dy, dgrad->weights, dgrad->dx, wgrad->x, wgrad->dw});
+  program.replace(
+      before, op::DepthwiseGrad{dgrad->shape, dgrad->cases, dgrad->dy, dgrad->weights, dgrad->dx, wgrad->x, wgrad->dw});
   program.erase(op);
   return true;
 }

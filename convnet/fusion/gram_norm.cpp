@@ -6,7 +6,7 @@
 
 #include "convnet/fusion/rules.h"
 #include "convnet/ops/batch_norm.h"
-#include "convnet/ops/conv.h"
+#include "convnet/ops/conv1x1.h"
 #include "convnet/ops/matrix.h"
 #include "convnet/ops/pointwise.h"
 #include "cudaconv/fused_conv.h"
@@ -85,7 +85,13 @@ void rewrite_backward(Rewriter& program, const op::ConvFprop& conv, const op::Gr
   const Tensor flipped = tensors.add(filters, channels, DType::kBFloat16);
   const Tensor pulled = tensors.add(channels, filters, DType::kBFloat16);
   const Tensor corrections = grad.finish.corrections;
-  add(norm, op::ConvWgrad{conv.shape, conv.x, Tensor(grad.dy), products, dy_sums});
+  const Result dx = backward.dgrad ? (*backward.dgrad)->as<op::ConvDgrad>()->dx : Result{};
+  // The part of dx that comes from dy needs no sums, so it can be made as they are.
+  const bool reads_dy_once = backward.dgrad && suits_1x1_grads(program, conv.shape, conv.x) &&
+                             !program.is_touched_between(norm, *backward.dgrad, dx);
+  add(norm, reads_dy_once ? Op(op::Conv1x1Grad{conv.shape, Tensor(conv.x), conv.weights, Tensor(grad.dy), dx, products,
+                                               dy_sums, grad.by})
+                          : Op(op::ConvWgrad{conv.shape, conv.x, Tensor(grad.dy), products, dy_sums}));
   add(norm, op::GramNormGradSums{gram, products, dy_sums, Tensor(grad.finish.sums)});
   add(norm, grad.finish);
   const Target dw = backward.wgrad ? (*backward.wgrad)->as<op::ConvWgrad>()->dw : Target{};
@@ -93,14 +99,16 @@ void rewrite_backward(Rewriter& program, const op::ConvFprop& conv, const op::Gr
   if (backward.wgrad) program.erase(*backward.wgrad);
   if (backward.dgrad) {
     const Position dgrad = *backward.dgrad;
-    Result dx = dgrad->as<op::ConvDgrad>()->dx;
     const Tensor mixing = tensors.add(channels, channels, DType::kBFloat16);
     const Tensor bias = tensors.add(1, channels, DType::kFloat32);
     add(dgrad, op::Gemm{.a = pulled, .b = conv.weights, .c = mixing, .transpose_b = true});
     add(dgrad, op::GramNormBias{gram, corrections, flipped, mixing, bias});
-    add(dgrad, op::ConvFprop{square_of(conv.shape), conv.x, mixing, bias, {dx, dx.accumulate}});
-    dx.accumulate = true;
-    program.replace(dgrad, op::ConvDgrad{conv.shape, Tensor(grad.dy), flipped, dx, true});
+    add(dgrad, op::ConvFprop{square_of(conv.shape), conv.x, mixing, bias, {dx, dx.accumulate || reads_dy_once}});
+    if (reads_dy_once) {
+      program.erase(dgrad);
+    } else {
+      program.replace(dgrad, op::ConvDgrad{conv.shape, Tensor(grad.dy), flipped, {dx, true}, true});
+    }
   }
   program.erase(norm);
 }

@@ -4,7 +4,7 @@
 
 #include "convnet/ops/batch_norm.h"
 #include "convnet/ops/batch_norm_pool.h"
-#include "convnet/ops/conv.h"
+#include "convnet/ops/conv1x1.h"
 #include "convnet/ops/gather.h"
 #include "convnet/ops/matrix.h"
 #include "convnet/ops/overloaded.h"
@@ -45,7 +45,7 @@ class PaddingTracker {
     if (const auto* gemm = op.as<op::Gemm>()) widen_product(op, *gemm);
     if (op.as<op::Gather>() != nullptr) return Padding::kFinite;  // it repeats the last case
     const bool writes_zeros = op.is_any_of<op::BatchNorm, op::BatchNormApply, op::BatchNormGrad, op::BatchNormGradApply,
-                                           op::PoolAndNormGrad>();
+                                           op::PoolAndNormGrad, op::Conv1x1Fprop, op::Conv1x1Grad>();
     return writes_zeros ? Padding::kZeros : Padding::kAnything;
   }
 
@@ -58,6 +58,11 @@ class PaddingTracker {
     bool may_widen = !cudaconv::has_few_cases(tensors_[result].cols);
     for (Step& each : result.after) {
       std::visit(Overloaded{[&](step::Sums& /*sums*/) { may_widen = may_widen && left == Padding::kZeros; },
+                            [&](step::NormGradSums& sums) {
+                              may_widen =
+                                  may_widen && left == Padding::kZeros && padding_of(sums.x) != Padding::kAnything;
+                              images.push_back(&sums.x);
+                            },
                             [&](step::SignMask& /*mask*/) {},
                             [&](step::Normalise& /*by*/) { left = std::min(left, Padding::kFinite); },
                             [&](step::Add& add) {

@@ -26,6 +26,7 @@ bool merge_batch_norm_grad(Rewriter& program, Position op);
 bool neuron_grad_into_batch_norm(Rewriter& program, Position op);
 bool sums_into_epilogue(Rewriter& program, Position op);
 bool sums_into_depthwise(Rewriter& program, Position op);
+bool share_sums(Rewriter& program, Position op);
 bool norm_into_prologues(Rewriter& program, Position op);
 bool norm_into_residual_sum(Rewriter& program, Position op);
 bool stored_norm_into_epilogue(Rewriter& program, Position op);
@@ -41,6 +42,13 @@ bool bias_into_dgrad(Rewriter& program, Position op);
 
 // gram_norm.cpp
 bool norm_by_gram_matrix(Rewriter& program, Position op);
+
+// conv1x1.cpp
+bool merge_1x1_grads(Rewriter& program, Position op);
+bool sums_into_1x1(Rewriter& program, Position op);
+bool norm_into_1x1(Rewriter& program, Position op);
+bool norm_grad_into_1x1_epilogue(Rewriter& program, Position op);
+bool norm_grad_into_1x1_prologue(Rewriter& program, Position op);
 
 // groups.cpp
 bool merge_narrow_groups(Rewriter& program, Position op);
@@ -84,6 +92,9 @@ const Result* open_result(Rewriter& program, const std::optional<Position>& op, 
 /// Has an operation whose epilogue ends in a ReLU also leave its signs: a byte for each pack, with a bit for each
 /// value.
 Tensor add_signs(Rewriter& program, Position op);
+
+/// Whether one kernel should give both gradients of the convolution of x.
+bool suits_1x1_grads(Rewriter& program, const cudaconv::ConvShape& shape, Tensor x);
 
 /// The operation at a position that may be empty, if it is of that type.
 template <class Value>

@@ -73,10 +73,11 @@ bool fuse_stem(Rewriter& program, Position op) {
 
 bool pool_grad_into_wgrad(Rewriter& program, Position op) {
   const auto* wgrad = op->as<op::ConvWgrad>();
-  if (wgrad == nullptr || program.backend() != Backend::kSm90) return false;
+  if (wgrad == nullptr) return false;
   const std::optional<Position> source = program.sole_source(op, wgrad->dy);
   const auto* pool = value_at<op::PoolGrad>(source);
-  if (!source || pool == nullptr || !pool->dx.is_plain() || !can_unpool_in_wgrad(wgrad->shape, pool->shape) ||
+  if (!source || pool == nullptr || !pool->dx.is_plain() ||
+      !can_unpool_in_wgrad(program.backend(), wgrad->shape, pool->shape) ||
       filled_share(program.tensors()[wgrad->x].cols) < kLeastShare ||
       !program.is_free_between(*source, op, {pool->dy, pool->argmax}))
     return false;

@@ -1,6 +1,6 @@
 // The input gradient of a strided 1x1 convolution, as on a residual net's shortcut, is zero at most pixels.
 #include "convnet/fusion/rules.h"
-#include "convnet/ops/conv.h"
+#include "convnet/ops/conv1x1.h"
 #include "cudaconv/fused_conv.h"
 
 namespace convnet::rule {
@@ -8,20 +8,20 @@ namespace convnet::rule {
 // It comes after the gradient that is added to it, and then leaves the other pixels alone. Both take the sum's mask.
 bool sparse_dgrad_last(Rewriter& program, Position op) {
   const auto* dense = op->as<op::ConvDgrad>();
-  if (dense == nullptr || !dense->dx.accumulate || dense->adds_where_reached ||
-      !fit(dense->dx.after, {Slot::kSignMask}))
-    return false;
-  const std::optional<Position> first = program.writer(op, dense->dx);
+  if (dense != nullptr ? dense->adds_where_reached : op->as<op::Conv1x1Grad>() == nullptr) return false;
+  const Result sum = *op->operands().result;
+  if (!sum.accumulate || !fit(sum.after, {Slot::kSignMask})) return false;
+  const std::optional<Position> first = program.writer(op, sum);
   const auto* found = value_at<op::ConvDgrad>(first);
   if (!first || found == nullptr || !found->dx.is_plain() || found->bias || found->packs_channels ||
       !found->weights_are_flipped || !cudaconv::reaches_few_pixels(found->shape) ||
-      !program.tensors().same(found->dx, dense->dx) || program.tensors().overlap(found->dy, dense->dx) ||
+      !program.tensors().same(found->dx, sum) || program.tensors().overlap(found->dy, sum) ||
       !program.is_free_between(*first, op, found->operands()))
     return false;
   op::ConvDgrad sparse = *found;
-  sparse.dx = dense->dx;
+  sparse.dx = sum;
   sparse.adds_where_reached = true;
-  Result whole = dense->dx;
+  Result whole = sum;
   whole.accumulate = false;
   program.replace(op, op->with_result(whole));
   program.replace(*first, sparse);

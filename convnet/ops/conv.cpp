@@ -105,8 +105,10 @@ Slots ConvDgrad::epilogue(Backend backend) const {
   if (const auto* grad = find_step<step::NeuronGrad>(dx.after))
     return {is_late_neuron(grad->neuron.kind) ? Slot::kLateNeuronGrad : Slot::kReluMask};
   if (!dx.after.empty()) return {Slot::kSignMask};
-  if (!late_neuron_pays(backend, shape.group_channels())) return {Slot::kReluMask, Slot::kSignMask};
-  return {Slot::kReluMask, Slot::kSignMask, Slot::kLateNeuronGrad};
+  Slots slots{Slot::kReluMask, Slot::kSignMask};
+  if (late_neuron_pays(backend, shape.group_channels())) slots.push_back(Slot::kLateNeuronGrad);
+  if (backend == Backend::kSm90 && !bias) slots.push_back(Slot::kNormGradSums);
+  return slots;
 }
 
 Index ConvDgrad::bytes_spared(const Tensors& tensors) const {
@@ -134,6 +136,10 @@ void ConvDgrad::run(const Launch& on) const {
   if (const auto* grad = find_step<step::NeuronGrad>(dx.after); grad != nullptr && is_late_neuron(grad->neuron.kind)) {
     return run_long({on[dx], {.accumulate = dx.accumulate}},
                     {.neuron = grad->neuron, .neuron_inputs = &on[grad->saved], .pulls_back = true});
+  }
+  if (const auto* sums = find_step<step::NormGradSums>(dx.after)) {
+    const cudaconv::Normalising norm = on.normalising(sums->by, sums->neuron);
+    return run_long(on[dx], {.sums = &on[sums->sums], .normalise = &norm, .norm_inputs = &on[sums->x]});
   }
   if (bias || strips) return run_long(on.output(dx), {});
   const auto kernel = weights_are_flipped ? cudaconv::conv_flipped_input_grad : cudaconv::conv_input_grad;

@@ -75,6 +75,7 @@ struct ConvDgrad {
   bool reads_narrow_textures() const { return shape.is_depthwise(); }
   Slots epilogue(Backend backend) const;
   int channels() const { return shape.input.channels; }
+  static Index sum_parts() { return ConvFprop::sum_parts(); }
   Index bytes_spared(const Tensors& tensors) const;
   double flops(const Tensors& tensors) const {
     return layer_flops > 0 ? layer_flops : conv_flops(shape, tensors[dy], packs_channels, strips);

@@ -13,12 +13,15 @@ void DepthwiseFprop::run(const Launch& on) const {
                     sums != nullptr ? &on[sums->sums] : nullptr);
 }
 
+Index DepthwiseGrad::sum_parts() const { return depthwise_grad_sum_parts(shape, cases); }
+
 void DepthwiseGrad::run(const Launch& on) const {
+  const auto* sums = find_step<step::NormGradSums>(dx.after);
   const std::optional<cudaconv::Normalising> before = on.normalising(x.before);
   const std::optional<cudaconv::Output> output = dx ? std::optional(on.output(dx)) : std::nullopt;
   depthwise_backward(on.context, shape, on[dy],
                      {on.optional(weights), output ? &*output : nullptr, on.optional(x), before ? &*before : nullptr,
-                      on.optional(dw), dw.accumulate});
+                      on.optional(dw), dw.accumulate, sums != nullptr ? &on[sums->sums] : nullptr});
 }
 
 }  // namespace convnet::op

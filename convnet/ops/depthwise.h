@@ -31,6 +31,7 @@ struct DepthwiseGrad {
   static constexpr bool kReadsTextures = true;
 
   cudaconv::ConvShape shape;
+  Index cases;
   In dy;
   In weights{};
   Result dx{};
@@ -41,7 +42,8 @@ struct DepthwiseGrad {
   static bool reads_narrow_textures() { return true; }
   int channels() const { return shape.input.channels; }
   static Slots prologue(Backend /*backend*/) { return {Slot::kNormalise, Slot::kPrologueNeuron}; }
-  static Slots epilogue(Backend /*backend*/) { return {Slot::kReluMask}; }
+  static Slots epilogue(Backend /*backend*/) { return {Slot::kReluMask, Slot::kNormGradSums}; }
+  Index sum_parts() const;
   double flops(const Tensors& tensors) const { return conv_flops(shape, tensors[dy]) * (dx && dw ? 2 : 1); }
   void run(const Launch& on) const;
 };

@@ -9,6 +9,7 @@
 //   Slots prologue(Backend) const;         the steps that its kernel can do to its Source
 //   Slots epilogue(Backend) const;         and to its Result
 //   int channels() const;                  with a slot that is for each channel: how many it takes the tensor to have
+//   int result_channels() const;           the same of the Result, if that has another number than the Source
 //   Index sum_parts() const;               with a slot for sums: the parts that it gives each channel's in
 //   double flops(const Tensors&) const;    two for each multiply-add of a convolution or a matrix product
 //   Index bytes_spared(const Tensors&) const;    of its operands, where it leaves a part of one alone
@@ -65,6 +66,7 @@ class Op {
   Slots prologue(Backend backend) const { return value_->prologue(backend); }
   Slots epilogue(Backend backend) const { return value_->epilogue(backend); }
   int channels() const { return value_->channels(); }
+  int result_channels() const { return value_->result_channels(); }
   Index sum_parts() const { return value_->sum_parts(); }
   double flops(const Tensors& tensors) const { return value_->flops(tensors); }
 
@@ -94,6 +96,7 @@ class Op {
     virtual Slots prologue(Backend backend) const = 0;
     virtual Slots epilogue(Backend backend) const = 0;
     virtual int channels() const = 0;
+    virtual int result_channels() const = 0;
     virtual Index sum_parts() const = 0;
     virtual double flops(const Tensors& tensors) const = 0;
     virtual Index bytes_spared(const Tensors& tensors) const = 0;
@@ -124,6 +127,10 @@ class Op {
     int channels() const override {
       if constexpr (requires { value.channels(); }) return value.channels();
       return 0;
+    }
+    int result_channels() const override {
+      if constexpr (requires { &Value::result_channels; }) return value.result_channels();
+      return channels();
     }
     Index sum_parts() const override {
       if constexpr (requires { &Value::sum_parts; }) return value.sum_parts();

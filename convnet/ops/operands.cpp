@@ -28,6 +28,7 @@ void Operands::add(const Step& each) {
                           add(std::vector<In>{it.moments, it.scales, it.biases, it.variances});
                         },
                         [&](const step::Sums& it) { add(it.sums, Access::kWrite); },
+                        [&](const step::NormGradSums& it) { add(Operands{Step(it.by), In(it.x), Out(it.sums)}); },
                         [&](const step::SignMask& it) { add(it.signs, Access::kRead); },
                         [&](const step::Add& it) { add(it.other, Access::kRead); },
                         [&](const step::Neuron& it) { add(std::vector<Out>{it.signs, it.kept}); },

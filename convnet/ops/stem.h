@@ -49,7 +49,8 @@ struct PooledWgrad {
   Operands operands() const { return {x, dy, argmax, dw, dbias}; }
   double flops(const Tensors& tensors) const { return conv_flops(shape, tensors[x]); }
   void run(const Launch& on) const {
-    pooled_weight_grad(on.context, shape, pool, on[x], on[dy], on[argmax], on[dw], on.optional(dbias), dw.accumulate);
+    pooled_weight_grad(on.context, shape, pool, on[x], on[dy], on[argmax], on[dw], on.optional(dbias), dw.accumulate,
+                       on.conv);
   }
 };
 

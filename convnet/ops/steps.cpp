@@ -34,7 +34,8 @@ bool fits(const Step& each, Slot slot) {
                                             : slot == Slot::kLateNeuronGrad && cudaconv::is_late_neuron(it.neuron.kind);
                                },
                                [&](const step::SignMask&) { return slot == Slot::kSignMask; },
-                               [&](const step::NormNeuronGrad&) { return slot == Slot::kNormNeuronGrad; }},
+                               [&](const step::NormNeuronGrad&) { return slot == Slot::kNormNeuronGrad; },
+                               [&](const step::NormGradSums&) { return slot == Slot::kNormGradSums; }},
                     each);
 }
 
@@ -62,6 +63,7 @@ std::string name_of(const Step& step) {
       Overloaded{[](const step::ScaleShift& it) -> std::string { return it.is_identity() ? "copy" : "scale_shift"; },
                  [](const step::Normalise&) -> std::string { return "normalise"; },
                  [](const step::Sums&) -> std::string { return "sums"; },
+                 [](const step::NormGradSums&) -> std::string { return "norm_grad_sums"; },
                  [](const step::Add&) -> std::string { return "add"; },
                  [](const step::SignMask&) -> std::string { return "sign_mask"; },
                  [](const step::Neuron& it) { return name_of(it.neuron); },

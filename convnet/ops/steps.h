@@ -64,10 +64,17 @@ struct NormNeuronGrad {
   Tensor kept{};   // if set, it gets the step's result
 };
 
+/// In a dgrad: the same for such a neuron, which then leaves that norm's backward sums in the operation's sum_parts().
+struct NormGradSums {
+  Normalise by;
+  cudaconv::Neuron neuron;
+  Tensor x, sums;
+};
+
 }  // namespace step
 
 using Step = std::variant<step::ScaleShift, step::Normalise, step::Sums, step::Add, step::Neuron, step::NeuronGrad,
-                          step::SignMask, step::NormNeuronGrad>;
+                          step::SignMask, step::NormNeuronGrad, step::NormGradSums>;
 using Steps = std::vector<Step>;
 
 /// A place for one step in a kernel. A kernel declares its slots in the order in which it runs them.
@@ -84,6 +91,7 @@ enum class Slot : std::uint8_t {
   kLateNeuronGrad,
   kSignMask,
   kNormNeuronGrad,
+  kNormGradSums,
 };
 using Slots = std::vector<Slot>;
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "convnet/ops/batch_norm.h"
+#include "convnet/ops/conv1x1.h"
 #include "convnet/ops/gather.h"
 #include "convnet/ops/matrix.h"
 #include "convnet/ops/pointwise.h"
@@ -22,7 +23,8 @@ bool takes_any_stride(const Op& op) {
   using namespace op;
   return op.is_any_of<Gather, Pointwise, Concat, Zero, Gemm, SumRows, Pool, PoolToSize, PoolGrad, LogregGrad,
                       SoftmaxAndLogregGrad, SgdUpdateByProduct, BatchNorm, BatchNormSums, BatchNormApply, BatchNormGrad,
-                      BatchNormGradSums, BatchNormGradApply, StemFprop, StemWgrad, PooledWgrad, ConvWgrad>();
+                      BatchNormGradSums, BatchNormGradApply, StemFprop, StemWgrad, PooledWgrad, ConvWgrad, Conv1x1Fprop,
+                      Conv1x1Grad>();
 }
 
 bool can_run(const Op& op, const Tensors& tensors) {

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "convnet/ops/batch_norm.h"
+#include "convnet/ops/conv1x1.h"
 #include "convnet/ops/matrix.h"
 #include "convnet/ops/overloaded.h"
 #include "convnet/ops/pointwise.h"
@@ -47,14 +48,28 @@ class Mover {
   bool move(op::ConvDgrad& op) const {
     const ConvShape whole = op.shape;
     op.strips = layout_;
-    return !op.packs_channels && op.weights_are_flipped && move(op.shape) && move(op.dy, whole.output) &&
-           move(op.dx, whole.input);
+    const bool sums = find_step<step::NormGradSums>(op.dx.after) != nullptr;
+    return !op.packs_channels && op.weights_are_flipped && (!sums || sums_only_cases(op.dy)) && move(op.shape) &&
+           move(op.dy, whole.output) && move(op.dx, whole.input);
   }
 
   bool move(op::ConvWgrad& op) const {
     const ConvShape whole = op.shape;
     op.strips = layout_;
     return sums_only_cases(op.dy) && move(op.shape) && move(op.x, whole.input) && move(op.dy, whole.output);
+  }
+
+  bool move(op::Conv1x1Fprop& op) const {
+    const ConvShape whole = op.shape;
+    op.strips = layout_;
+    return move(op.shape) && move(op.x, whole.input) && move(op.y, whole.output);
+  }
+
+  bool move(op::Conv1x1Grad& op) const {
+    const ConvShape whole = op.shape;
+    op.strips = layout_;
+    return move(op.shape) && move(op.x, whole.input) && move(op.dx, whole.input) && move(op.dy, whole.output) &&
+           move(op.y, whole.output);
   }
 
   // A stem's input stays plain.
@@ -145,6 +160,7 @@ class Mover {
         Overloaded{[](step::ScaleShift& affine) { return !affine.bias; }, [](step::Normalise& /*by*/) { return true; },
                    [](step::Sums& /*sums*/) { return true; }, [&](step::Add& add) { return move(add.other, image); },
                    [&](step::NeuronGrad& grad) { return move(grad.saved, image); },
+                   [&](step::NormGradSums& sums) { return move(sums.x, image); },
                    [&](step::SignMask& mask) { return move(mask.signs, image, Kind::kSigns); },
                    [&](step::Neuron& neuron) { return signs_and_kept(neuron); },
                    [&](step::NormNeuronGrad& grad) { return signs_and_kept(grad); }},
@@ -182,8 +198,9 @@ std::optional<PoolShape> pool_of_a_strip(PoolShape whole, int count) {
 std::optional<Op> StripForms::of(const Op& op) const {
   using namespace op;
   return Mover(*this)
-      .form_among<ConvFprop, ConvDgrad, ConvWgrad, StemFprop, StemWgrad, BatchNorm, BatchNormSums, BatchNormApply,
-                  BatchNormGrad, BatchNormGradSums, BatchNormGradApply, Pool, PoolGrad, Pointwise, SumRows>(op);
+      .form_among<ConvFprop, ConvDgrad, ConvWgrad, Conv1x1Fprop, Conv1x1Grad, StemFprop, StemWgrad, BatchNorm,
+                  BatchNormSums, BatchNormApply, BatchNormGrad, BatchNormGradSums, BatchNormGradApply, Pool, PoolGrad,
+                  Pointwise, SumRows>(op);
 }
 
 }  // namespace convnet

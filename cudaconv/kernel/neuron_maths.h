@@ -12,6 +12,19 @@ NVMATRIX_HD Pack<T, kCount> rounded(const Pack<T, kCount>& values) {
   return widen<T>(narrow(values));
 }
 
+/// Takes the gradients back through one of the registry's functions. Its outputs are made again if it needs those.
+template <class Function, class T, int kCount>
+NVMATRIX_HD void pull_back_from_inputs(const Function& function, Pack<T, kCount> saved, Pack<T, kCount>& grads) {
+  constexpr Neuron kOwn{Function::kForm.kind};
+  if constexpr (!kOwn.gradient_needs_input() && kOwn.kind != Neuron::Kind::kRelu) {
+    NVMATRIX_UNROLL
+    for (int i = 0; i < kCount; ++i) saved[i] = function.value(saved[i]);
+    saved = rounded(saved);
+  }
+  NVMATRIX_UNROLL
+  for (int i = 0; i < kCount; ++i) grads[i] = function.gradient(saved[i], grads[i]);
+}
+
 /// For values that are stored as T.
 template <class T>
 class NeuronMaths {
@@ -54,15 +67,8 @@ class NeuronMaths {
   template <int kCount>
   NVMATRIX_HD void pull_back_fused(const Pack<T, kCount>& inputs, Pack<T, kCount>& grads) const {
     neurons::Registry::with(kind_, parameters_, [&](const auto& function) {
-      constexpr Neuron kOwn{std::remove_cvref_t<decltype(function)>::kForm.kind};
-      Pack<T, kCount> saved = kOwn.kind == Neuron::Kind::kRelu ? inputs : rounded(inputs);
-      if constexpr (!kOwn.gradient_needs_input() && kOwn.kind != Neuron::Kind::kRelu) {
-        NVMATRIX_UNROLL
-        for (int i = 0; i < kCount; ++i) saved[i] = function.value(saved[i]);
-        saved = rounded(saved);
-      }
-      NVMATRIX_UNROLL
-      for (int i = 0; i < kCount; ++i) grads[i] = function.gradient(saved[i], grads[i]);
+      constexpr bool kIsRelu = std::remove_cvref_t<decltype(function)>::kForm.kind == Neuron::Kind::kRelu;
+      pull_back_from_inputs(function, kIsRelu ? inputs : rounded(inputs), grads);
     });
   }
 

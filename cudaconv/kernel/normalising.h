@@ -35,6 +35,14 @@ struct NormalisedChannel {
   }
 };
 
+/// Pairs of two rows in turn, as the tensor cores hold them.
+NVMATRIX_HD Texel normalised_rows(const NormalisedChannel<BFloat16> (&rows)[2], Texel values) {
+  NVMATRIX_UNROLL
+  for (int i = 0; i < 4; ++i)
+    values.word[i] = narrow(rows[i % 2].normalised(widen<BFloat16>(Words<1>{values.word[i]}))).word[0];
+  return values;
+}
+
 class NormalisingRef {
  public:
   using Channel = NormalisedChannel<BFloat16>;
@@ -81,7 +89,13 @@ class NormalisingRef {
   NVMATRIX_HD void apply(const Channel& own, Words<kWords> (&values)[kCount]) const {
     NVMATRIX_UNROLL
     for (auto& each : values) each = narrow(own.normalised(widen<BFloat16>(each)));
-    if (Clamp::is(kind_)) {
+    activate(values);
+  }
+
+  /// The neuron alone. kOnlyClamps leaves out the code for the others.
+  template <bool kOnlyClamps = false, int kWords, int kCount>
+  NVMATRIX_HD void activate(Words<kWords> (&values)[kCount]) const {
+    if (kOnlyClamps || Clamp::is(kind_)) {
       NVMATRIX_UNROLL
       for (auto& each : values) each = clamp_.apply(each);
       return;
@@ -92,6 +106,24 @@ class NormalisingRef {
         auto pack = widen<BFloat16>(each);
         for (float& value : pack.lane) value = function.value(value);
         each = narrow(pack);
+      }
+    });
+  }
+
+  /// Takes the gradients back through the neuron, whose inputs those are.
+  template <bool kOnlyClamps = false, int kWords, int kCount>
+  NVMATRIX_HD void pull_back(const Words<kWords> (&inputs)[kCount], Words<kWords> (&grads)[kCount]) const {
+    if (kOnlyClamps || Clamp::is(kind_)) {
+      NVMATRIX_UNROLL
+      for (int i = 0; i < kCount; ++i) grads[i] = clamp_.pull_back(inputs[i], grads[i]);
+      return;
+    }
+    neurons::Modern::with(kind_, parameters_, [&](const auto& function) {
+      NVMATRIX_UNROLL
+      for (int i = 0; i < kCount; ++i) {
+        auto pack = widen<BFloat16>(grads[i]);
+        pull_back_from_inputs(function, widen<BFloat16>(inputs[i]), pack);
+        grads[i] = narrow(pack);
       }
     });
   }

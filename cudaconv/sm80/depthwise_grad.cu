@@ -1,6 +1,7 @@
 // Both gradients of a depthwise convolution, from one read of dy and x. A thread owns pixels of the input. It keeps, in
 // its registers, the rows of x that the current row of dy touches, their gradients so far, and its own sums of the
-// weights' gradient. Those are added up by the warp, and then as banks.
+// weights' gradient. Those are added up by the warp, and then as banks. With kSums it also keeps those rows as they
+// were before their norm, and leaves that norm's backward sums.
 #include "cudaconv/gpu/banks.h"
 #include "cudaconv/sm80/depthwise.cuh"
 
@@ -17,6 +18,7 @@ struct Grad {
   Ref<BFloat16> weights;
   bool accumulates;
   Banks dw;
+  Ref<float> sums;
 };
 
 template <int kCases, int kCount, class With>
@@ -31,7 +33,27 @@ __device__ __forceinline__ void combine(const Columns<kCases, kCount>& others, i
   }
 }
 
-template <int kSide, int kStride, int kPhase, int kCases, int kColumns, bool kTextures>
+// Takes a row of gradients back through the neuron. Where a column is not wanted, x is zeros.
+template <int kCases, int kCount>
+__device__ __forceinline__ void add_norm_sums(const NormalisingRef& norm, const NormalisingRef::Channel& channel,
+                                              const Vector<kCases> (&x)[kCount], unsigned wanted,
+                                              Vector<kCases> (&grads)[kCount], float2& sums) {
+  Vector<kCases> inputs[kCount];
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) inputs[i] = narrow(channel.normalised(widen<BFloat16>(x[i])));
+  norm.pull_back(inputs, grads);
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    const auto terms = widen<BFloat16>(grads[i]), values = widen<BFloat16>(x[i]);
+#pragma unroll
+    for (int lane = 0; lane < kCases && (wanted >> i & 1) != 0; ++lane) {
+      sums.x += terms[lane];
+      sums.y += terms[lane] * (values[lane] - channel.mean);
+    }
+  }
+}
+
+template <int kSide, int kStride, int kPhase, int kCases, int kColumns, bool kTextures, bool kSums>
 __global__ void __launch_bounds__(kDepthwiseThreads) depthwise_grad_kernel(const Grad job) {
   // The columns of dy, counted from the one whose window starts at or before the tile.
   constexpr int kFirstReached = -((kSide - 1 - kPhase) / kStride);
@@ -47,7 +69,7 @@ __global__ void __launch_bounds__(kDepthwiseThreads) depthwise_grad_kernel(const
   const int end_y = min(top + job.plan.segment_rows - job.padding.y, job.x.height);
   const int padded_left = job.plan.first.x + own.tile * kColumns;
   const int left = padded_left - job.padding.x;
-  const bool wants_dx = job.dx.data != nullptr, wants_dw = job.x.data != nullptr;
+  const bool wants_dx = kSums || job.dx.data != nullptr, wants_dw = kSums || job.x.data != nullptr;
   const bool is_ragged = job.cases % kCases != 0;
   const Columns<kCases, kColumns, kTextures> x(job.x, own, left);
   const Columns<kCases, kColumns> dx(job.dx, own, left);
@@ -73,9 +95,11 @@ __global__ void __launch_bounds__(kDepthwiseThreads) depthwise_grad_kernel(const
 #pragma unroll
   for (int tap = 0; tap < kSide * kSide; ++tap)
     weights[tap / kSide][tap % kSide] = wants_dx ? job.weights.get(tap, own.channel) : 0;
-  const bool normalises = static_cast<bool>(job.before);
+  const bool normalises = kSums || job.before;
   const auto channel = normalises ? job.before.channel(own.channel) : NormalisingRef::Channel{};
   Values window[kSide][kColumns] = {}, open[kSide][kColumns] = {};
+  Vector<kCases> raw[kSide][kColumns] = {};
+  float2 sums{};
 
 #pragma unroll 1
   for (; step < end_step; ++step) {
@@ -85,6 +109,9 @@ __global__ void __launch_bounds__(kDepthwiseThreads) depthwise_grad_kernel(const
 #pragma unroll
     for (int i = 0; i < kStride * kColumns; ++i) rows[i] = x_ahead[i];
     fetch(step + 1);
+#pragma unroll
+    for (int i = 0; kSums && i < kStride * kColumns; ++i)
+      raw[kSide - kStride + i / kColumns][i % kColumns] = own.without_padding(rows[i]);
     if (normalises) {
       job.before.apply(channel, rows);
 #pragma unroll
@@ -125,8 +152,10 @@ __global__ void __launch_bounds__(kDepthwiseThreads) depthwise_grad_kernel(const
       Vector<kCases> results[kColumns];
 #pragma unroll
       for (int t = 0; t < kColumns; ++t) results[t] = narrow(open[r][t]);
-      if (job.accumulates) combine(dx, row, wanted, results, [](Pair own, Pair old) { return add_pairs(own, old); });
-      if (job.mask.data != nullptr)
+      if constexpr (kSums) add_norm_sums<kCases>(job.before, channel, raw[r], wanted, results, sums);
+      if (!kSums && job.accumulates)
+        combine(dx, row, wanted, results, [](Pair own, Pair old) { return add_pairs(own, old); });
+      if (!kSums && job.mask.data != nullptr)
         combine(Columns<kCases, kColumns>(job.mask, own, left), row, wanted, results,
                 [](Pair own, Pair mask) { return own & greater_mask(mask, 0); });
       dx.store(row, wanted, results);
@@ -136,9 +165,15 @@ __global__ void __launch_bounds__(kDepthwiseThreads) depthwise_grad_kernel(const
       const int down = i / kColumns, t = i % kColumns;
       open[down][t] = down + kStride < kSide ? open[down + kStride][t] : Values{};
       if (down + kStride < kSide) window[down][t] = window[down + kStride][t];
+      if (down + kStride < kSide) raw[down][t] = raw[down + kStride][t];
     }
   }
 
+  if constexpr (kSums) {
+    sums = {sum_over_warp(sums.x), sum_over_warp(sums.y)};
+    if (threadIdx.x % kWarpSize < 2)
+      job.sums.set(own.channel, 2 * own.warp + threadIdx.x % 2, threadIdx.x % 2 == 0 ? sums.x : sums.y);
+  }
   if (!wants_dw) return;
 #pragma unroll
   for (int first = 0; first < kSide * kSide; first += kWarpSize) {
@@ -153,33 +188,38 @@ __global__ void __launch_bounds__(kDepthwiseThreads) depthwise_grad_kernel(const
   }
 }
 
+template <int kRow, bool kTextures, bool kSums>
+constexpr auto kKernelOf =
+    depthwise_grad_kernel<kDepthwiseKernels[kRow].side, kDepthwiseKernels[kRow].stride, kDepthwiseKernels[kRow].phase(),
+                          kDepthwiseKernels[kRow].backward.cases, kDepthwiseKernels[kRow].backward.columns, kTextures,
+                          kSums>;
+
 template <int kRow>
 void run(Context& context, const ConvShape& shape, const NVMatrix& dy, const DepthwiseGrads& grads) {
-  constexpr DepthwiseKernel kKernel = kDepthwiseKernels[kRow];
-  constexpr DepthwiseTile kTile = kKernel.backward;
+  constexpr DepthwiseTile kTile = kDepthwiseKernels[kRow].backward;
   const DepthwisePlan plan = DepthwisePlan::backward(shape, dy.cols());
   const Epilogue epilogue = grads.dx != nullptr ? grads.dx->epilogue : Epilogue{};
   const NVMatrix* x = grads.dw != nullptr ? grads.x : nullptr;
   const auto launch = [&](const Banks& banks) {
-    with_vector_readers(context, kTile.cases / 2, x, &dy,
-                        [&]<bool kTextures>(nvmatrix::TextureHandle of_x, nvmatrix::TextureHandle of_dy) {
-                          start(context,
-                                depthwise_grad_kernel<kKernel.side, kKernel.stride, kKernel.phase(), kTile.cases,
-                                                      kTile.columns, kTextures>,
-                                depthwise_blocks(plan, shape.input.channels),
-                                Grad{plan,
-                                     shape.input.channels,
-                                     static_cast<int>(dy.cols()),
-                                     shape.padding,
-                                     {x, shape.input, of_x},
-                                     {&dy, shape.output, of_dy},
-                                     {grads.dx != nullptr ? &grads.dx->matrix : nullptr, shape.input},
-                                     {epilogue.mask(), shape.input},
-                                     NormalisingRef(grads.before),
-                                     optional_ref<BFloat16>(grads.weights),
-                                     epilogue.accumulate,
-                                     banks});
-                        });
+    with_vector_readers(
+        context, kTile.cases / 2, x, &dy,
+        [&]<bool kTextures>(nvmatrix::TextureHandle of_x, nvmatrix::TextureHandle of_dy) {
+          start(context, grads.sums != nullptr ? kKernelOf<kRow, kTextures, true> : kKernelOf<kRow, kTextures, false>,
+                depthwise_blocks(plan, shape.input.channels),
+                Grad{plan,
+                     shape.input.channels,
+                     static_cast<int>(dy.cols()),
+                     shape.padding,
+                     {x, shape.input, of_x},
+                     {&dy, shape.output, of_dy},
+                     {grads.dx != nullptr ? &grads.dx->matrix : nullptr, shape.input},
+                     {epilogue.mask(), shape.input},
+                     NormalisingRef(grads.before),
+                     optional_ref<BFloat16>(grads.weights),
+                     epilogue.accumulate,
+                     banks,
+                     optional_ref<float>(grads.sums)});
+        });
   };
   if (grads.dw == nullptr) return launch({});
   with_banks({context, shape, std::nullopt}, plan.warps.value(), {*grads.dw, nullptr, grads.accumulate_dw}, launch);

@@ -74,4 +74,8 @@ Index depthwise_sum_parts(const ConvShape& shape, Index cases) {
   return sm80::DepthwisePlan::forward(shape, cases).warps.value();
 }
 
+Index depthwise_grad_sum_parts(const ConvShape& shape, Index cases) {
+  return sm80::DepthwisePlan::backward(shape, cases).warps.value();
+}
+
 }  // namespace cudaconv

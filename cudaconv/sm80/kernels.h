@@ -1,6 +1,7 @@
 // The kernels of the sm80 back end: cp.async and mma.sync, in bfloat16, for any shape.
 #pragma once
 
+#include "cudaconv/gpu/banks.h"
 #include "cudaconv/gpu/fprop_problem.h"
 
 namespace cudaconv::sm80 {
@@ -10,6 +11,9 @@ WgradKernel wgrad;
 
 /// fprop() takes it for channel packs.
 FpropKernel gathering_fprop;
+
+void pooled_wgrad(Context& context, const ConvShape& conv, const NVMatrix& x, const NVMatrix& dy,
+                  const NVMatrix& argmax, const ParameterGrads& grads);
 
 /// For any tensor-core back end.
 FpropKernel few_cases_fprop;

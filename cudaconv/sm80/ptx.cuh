@@ -51,6 +51,9 @@ __device__ inline void load_matrices(std::uint32_t row, std::uint32_t (&m)[4]) {
   }
 }
 
+/// A product with these is a sum.
+inline constexpr std::uint32_t kPairOfOnes = 0x3f803f80U;
+
 /// sums[16, 8] += a[16, 16] * b[16, 8] for a warp. sums[2 * h + i] is row 8 * h + lane / 4, column 2 * (lane % 4) + i.
 __device__ inline void mma(float (&sums)[4], const std::uint32_t (&a)[4], std::uint32_t b_near, std::uint32_t b_far) {
   asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, "

@@ -9,6 +9,7 @@ namespace {
 }  // namespace
 
 const ConvBackend* sm90_backend() { return nullptr; }
+const resident::Conv1x1Kernels* resident::sm90_kernels() { return nullptr; }
 
 // resolve_backend() refuses the back end before these are reached.
 // NOLINTBEGIN(readability-named-parameter)

@@ -273,8 +273,13 @@ __device__ __forceinline__ void leave(const FpropPass& pass, SharedAddress boxes
   results.leave(sums, pass.operand, pass.rectify);
 }
 
-template <bool kLong>
+// Each has a kernel of its own, since more code would slow the short launches of small nets.
+enum class Ending : std::uint8_t { kShort, kLong, kThroughNorm };
+
+template <Ending kEnding>
 __device__ __forceinline__ void multiply(const FpropPass& pass, const Space& space, int warp) {
+  constexpr bool kLong = kEnding == Ending::kLong, kThroughNorm = kEnding == Ending::kThroughNorm;
+  const bool has_sums = kThroughNorm || (kLong && pass.sums);
   const int warpgroup = warp / kGroupWarps;
   const int warp_row = warp % kGroupWarps * kRowsPerWarp;
   const int own_weights = pass.shares_strip() ? warpgroup * pass.weight_box_bytes : 0;
@@ -288,7 +293,7 @@ __device__ __forceinline__ void multiply(const FpropPass& pass, const Space& spa
   const int slab_shift = pass.schedule.slab_shift;
   const SharedAddress boxes = space.results(warpgroup);
   await_earlier_kernels();
-  if (kLong && pass.sums) clear_sums(pass, warpgroup, line);
+  if (has_sums) clear_sums(pass, warpgroup, line);
   for (int wave = 0; pass.schedule.has_tile(wave); ++wave) {
     const TileRecord& tile = space.open_record(wave);
     const int steps = uniform(tile.steps);
@@ -297,8 +302,8 @@ __device__ __forceinline__ void multiply(const FpropPass& pass, const Space& spa
     const auto rows = [&] { return pass.rows_at(tile.group, row); };
     const float2 biases = pass.bias_follows_pixels ? float2{} : biases_at(pass, tile.group, row, tile.pixel);
     RowNorms norms{{0, 1, 1, biases.x}, {0, 1, 1, biases.y}};
-    if (kLong && pass.normalise) norms.load(pass.normalise, rows());
-    float2 channel_sums = kLong && pass.sums ? pass.sums.load(rows(), warpgroup) : float2{};
+    if (kThroughNorm || (kLong && pass.normalise)) norms.load(pass.normalise, rows());
+    float2 channel_sums = has_sums ? pass.sums.load(rows(), warpgroup) : float2{};
     const Signs::Loaded mask =
         kLong && pass.signs.are_read() ? pass.signs.load(rows(), tile.slabs[warpgroup], slab_shift) : Signs::Loaded{};
     const auto warp_rows = [&] { return pass.rows_at(tile.group, pass.first_row(tile, warpgroup) + warp_row); };
@@ -307,14 +312,22 @@ __device__ __forceinline__ void multiply(const FpropPass& pass, const Space& spa
       float sums[kColumns / 2] = {};
       with_constant<1, kMaxSlices>(
           pass.slices, [&]<int kSlices>() { multiply_tile<kSlices>(pass, ring, weights, images, steps, sums); });
-      if (pass.bias_follows_pixels) add_pixel_biases(pass, tile, warpgroup, row, sums);
-      if (kLong && pass.sums) pass.sums.add(channel_sums, tile.slabs[warpgroup], slab_shift, sums);
-      if (kLong) norms.finish(pass.normalise);
-      ptx::barrier_wait(handover.emptied(0), wave % 2);
-      leave<kLong>(pass, boxes,
-                   Results(boxes, kLong ? slab_shift : uniform(slab_shift), warp_row,
-                           kLong ? norms.gains() : float2{1, 1}, kLong ? norms.biases() : biases),
-                   sums);
+      if constexpr (kThroughNorm) {
+        norms.finish(pass.normalise);
+        ptx::barrier_wait(handover.emptied(0), wave % 2);
+        return pass.sums.add_norm_grads(channel_sums, tile.slabs[warpgroup], slab_shift, {norms.first, norms.second},
+                                        pass.normalise.clamp(),
+                                        Results(boxes, uniform(slab_shift), warp_row, {1, 1}, {-0.0F, -0.0F}), sums);
+      } else {
+        if (pass.bias_follows_pixels) add_pixel_biases(pass, tile, warpgroup, row, sums);
+        if (kLong && pass.sums) pass.sums.add(channel_sums, tile.slabs[warpgroup], slab_shift, sums);
+        if (kLong) norms.finish(pass.normalise);
+        ptx::barrier_wait(handover.emptied(0), wave % 2);
+        leave<kLong>(pass, boxes,
+                     Results(boxes, kLong ? slab_shift : uniform(slab_shift), warp_row,
+                             kLong ? norms.gains() : float2{1, 1}, kLong ? norms.biases() : biases),
+                     sums);
+      }
     });
     // uniform() keeps the compiler from working out all the results' addresses before the first tile, and spilling
     // them.
@@ -326,7 +339,7 @@ __device__ __forceinline__ void multiply(const FpropPass& pass, const Space& spa
     ptx::fence_async_proxy();
     ptx::barrier_arrive(handover.filled(0));
     if (kLong && pass.signs.are_written()) pass.signs.store(rows(), tile.slabs[warpgroup], slab_shift, signs);
-    if (kLong && pass.sums) pass.sums.store(rows(), warpgroup, channel_sums);
+    if (has_sums) pass.sums.store(rows(), warpgroup, channel_sums);
     space.close_record(wave);
   }
 }
@@ -374,8 +387,7 @@ __device__ __forceinline__ void store(const FpropPass& pass, const Space& space,
   ptx::wait_until_stores_have_read();
 }
 
-// The parts of a LongEpilogue have a kernel of their own, since their code would slow the short launches of small nets.
-template <bool kLong>
+template <Ending kEnding>
 __global__ void __launch_bounds__(kWarps* kWarpSize, 1) fprop_kernel(const __grid_constant__ FpropPass pass) {
   __shared__ TileRecord records[kRecords];
   const Space space(pass, records);
@@ -391,10 +403,10 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, 1) fprop_kernel(const __gri
   ptx::fence_async_proxy();
   __syncthreads();
   if (warp < kMultiplyingWarps) {
-    if constexpr (kLong) ptx::take_registers<kMultiplyingRegisters>();
-    multiply<kLong>(pass, space, warp);
+    if constexpr (kEnding != Ending::kShort) ptx::take_registers<kMultiplyingRegisters>();
+    multiply<kEnding>(pass, space, warp);
   } else {
-    if constexpr (kLong) ptx::give_up_registers<kOtherRegisters>();
+    if constexpr (kEnding != Ending::kShort) ptx::give_up_registers<kOtherRegisters>();
     if (warp == kSchedulingWarp) {
       schedule(pass, space);
     } else if (ptx::elect_one()) {
@@ -417,9 +429,25 @@ bool may_merge_rows(const FpropProblem& problem, const FpropOperands& operands, 
          (operands.epilogue.sums == nullptr || operands.images.is_dense());
 }
 
+std::pair<Operand, const NVMatrix*> operand_of(const LongEpilogue& epilogue, const Output& out) {
+  if (epilogue.norm_inputs != nullptr) return {Operand::kNormInputs, epilogue.norm_inputs};
+  if (out.epilogue.mask() != nullptr) return {Operand::kMask, out.epilogue.mask()};
+  const NVMatrix* addend = out.epilogue.accumulate ? &out.matrix : epilogue.addend;
+  return {addend != nullptr ? Operand::kAddend : Operand::kNone, addend};
+}
+
+auto kernel_for(const LongEpilogue& epilogue) {
+  if (epilogue.norm_inputs != nullptr) return fprop_kernel<Ending::kThroughNorm>;
+  const bool is_long = epilogue.sums != nullptr || epilogue.normalise != nullptr || epilogue.signs != nullptr ||
+                       epilogue.neuron.kind != Neuron::Kind::kIdent;
+  return is_long ? fprop_kernel<Ending::kLong> : fprop_kernel<Ending::kShort>;
+}
+
 }  // namespace
 
 void fprop(const ConvCall& call, const FpropProblem& layer, const FpropOperands& operands, const Output& out) {
+  if (const auto own = call.tile ? std::nullopt : resident::strided_dgrad_plan(layer, operands, out))
+    return strided_dgrad(call, *own, operands, out);
   const int multiprocessors =
       std::min(nvmatrix::gpu_info(call.context.device()).multiprocessors, kConvSumParts / kWarpgroups);
   const FpropFreedom freedom{may_merge_rows(layer, operands, out), suits_gathering(layer, operands),
@@ -437,8 +465,8 @@ void fprop(const ConvCall& call, const FpropProblem& layer, const FpropOperands&
     return Axis(ConvAxis(shape, side), source_length, plan.box.grid.*side, problem.backward);
   };
   const LongEpilogue& epilogue = operands.epilogue;
-  const NVMatrix* addend = out.epilogue.accumulate ? &out.matrix : epilogue.addend;
-  const NVMatrix* extra = problem.pooled ? operands.argmax : addend != nullptr ? addend : out.epilogue.mask();
+  const auto [operand, held] = operand_of(epilogue, out);
+  const NVMatrix* extra = problem.pooled ? operands.argmax : held;
   const auto map_of_results = [&](const NVMatrix& images) {
     return tensor_map(merged ? MergedRows::view(images, problem.target()) : images.view(), target,
                       {plan.slab_cases, kSliceRows});
@@ -492,9 +520,7 @@ void fprop(const ConvCall& call, const FpropProblem& layer, const FpropOperands&
       .planes_per_pixel = planes_per_pixel,
       .group_rows = target.channels,
       .output_pixels = static_cast<int>(shape.output.pixels()),
-      .operand = out.epilogue.mask() != nullptr ? Operand::kMask
-                 : addend != nullptr            ? Operand::kAddend
-                                                : Operand::kNone,
+      .operand = operand,
       .groups_apart = groups_apart,
       .rectify = out.epilogue.rectify,
       .pooled = problem.pooled,
@@ -515,9 +541,7 @@ void fprop(const ConvCall& call, const FpropProblem& layer, const FpropOperands&
       .images_offset = plan.row_boxes() * plan.weight_box_bytes(),
       .result_bytes = plan.result_bytes(),
       .image_layout = ptx::operand_layout(plan.slab_line_bytes(), plan.slides ? slice_bytes : plan.image_box_bytes())};
-  const bool is_long = epilogue.sums != nullptr || epilogue.normalise != nullptr || epilogue.signs != nullptr ||
-                       epilogue.neuron.kind != Neuron::Kind::kIdent;
-  start(call.context, is_long ? fprop_kernel<true> : fprop_kernel<false>,
+  start(call.context, kernel_for(epilogue),
         {static_cast<unsigned>(std::min(pass.schedule.tiles, multiprocessors)), kWarps * kWarpSize,
          SharedSpace::bytes_for(plan.stages() * plan.stage_bytes() + kWarpgroups * plan.result_bytes())},
         pass);

@@ -12,7 +12,7 @@ namespace cudaconv::sm90 {
 using namespace nvmatrix::kernel;
 
 /// What the boxes hold beforehand.
-enum class Operand : std::uint8_t { kNone, kAddend, kMask };
+enum class Operand : std::uint8_t { kNone, kAddend, kMask, kNormInputs };
 
 class Results {
  public:
@@ -35,6 +35,22 @@ class Results {
     } else {
       combine(sums, rectify, [](Pair own, Pair held) { return add_pairs(own, held); });
     }
+  }
+
+  /// Leaves with(index, the chunk's results, what the boxes hold there) for each chunk of 16 columns.
+  template <int kSums, class With>
+  __device__ __forceinline__ void leave_with(const float (&sums)[kSums], const With& with) const {
+    constexpr int kChunks = kSums / kSumsPerChunk;
+    constexpr int kAhead = kChunks < 4 ? kChunks : 4;
+    Texel held[kAhead];
+#pragma unroll
+    for (int i = 0; i < kAhead; ++i) held[i] = ptx::load_matrices(chunk(i));
+    for_each_chunk<kSums>([&](int first) {
+      const int index = first / kSumsPerChunk;
+      const Texel values = with(index, rounded<false>(sums, first), held[index % kAhead]);
+      if (index + kAhead < kChunks) held[index % kAhead] = ptx::load_matrices(chunk(index + kAhead));
+      return values;
+    });
   }
 
   /// Each four slabs are a 2x2 window, column by column. The maxima are followed by a box of argmax for each.
@@ -88,21 +104,11 @@ class Results {
     return values;
   }
 
-  // With what the boxes hold, which is loaded a few chunks ahead.
   template <int kSums, class Combine>
   __device__ __forceinline__ void combine(const float (&sums)[kSums], bool rectify, const Combine& with) const {
-    constexpr int kChunks = kSums / kSumsPerChunk;
-    constexpr int kAhead = kChunks < 4 ? kChunks : 4;
     const Pair least = rectify ? 0 : 0xff80ff80U;  // minus infinity
-    Texel held[kAhead];
-#pragma unroll
-    for (int i = 0; i < kAhead; ++i) held[i] = ptx::load_matrices(chunk(i));
-    for_each_chunk<kSums>([&](int first) {
-      const int index = first / kSumsPerChunk;
-      Texel values = rounded<false>(sums, first);
-      for (int i = 0; i < 4; ++i)
-        values.word[i] = larger_pair(with(values.word[i], held[index % kAhead].word[i]), least);
-      if (index + kAhead < kChunks) held[index % kAhead] = ptx::load_matrices(chunk(index + kAhead));
+    leave_with(sums, [&](int /*index*/, Texel values, const Texel& held) {
+      for (int i = 0; i < 4; ++i) values.word[i] = larger_pair(with(values.word[i], held.word[i]), least);
       return values;
     });
   }

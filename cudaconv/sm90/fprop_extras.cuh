@@ -2,6 +2,8 @@
 #pragma once
 
 #include "cudaconv/fused_conv.h"
+#include "cudaconv/gpu/row_sums.cuh"
+#include "cudaconv/kernel/normalising.h"
 #include "cudaconv/kernel/signs.h"
 #include "cudaconv/kernel/texels.h"
 #include "cudaconv/sm90/fprop_epilogue.cuh"
@@ -45,11 +47,7 @@ class ChannelSums {
                                       const float (&values)[kSums]) const {
     constexpr int kPerRun = kLanes<nvmatrix::BFloat16> / 2;
     float2 halves[4] = {};  // two for each row, so that the additions need not wait for each other
-    // Each lane looks at one pack. Those past the end of a merged row are not zeros.
-    const int column = lane_index() * kLanes<nvmatrix::BFloat16>;
-    const Spot slab = slabs[column >> slab_shift];
-    const unsigned exists =
-        __ballot_sync(~0U, slab.exists && slab.first_case + (column & ((1 << slab_shift) - 1)) < cases_);
+    const unsigned exists = packs_that_exist(slabs, slab_shift);
 #pragma unroll
     for (int run = 0; run < kSums / kPerRun; ++run) {
       if ((exists >> run & 1) == 0) continue;
@@ -62,6 +60,24 @@ class ChannelSums {
     so_far = plus(so_far, over_quad({plus(halves[0], halves[1]), plus(halves[2], halves[3])}));
   }
 
+  /// Leaves the gradients before a norm's neuron, and adds that norm's backward sums. The boxes hold its inputs.
+  template <int kSums>
+  __device__ __forceinline__ void add_norm_grads(float2& so_far, const Spot* slabs, int slab_shift,
+                                                 const NormalisingRef::Channel (&norms)[2], const Clamp& neuron,
+                                                 const Results& results, const float (&values)[kSums]) const {
+    const unsigned exists = packs_that_exist(slabs, slab_shift);
+    RowSums sums;
+    results.leave_with(values, [&](int chunk, Texel grads, Texel x) {
+      grads = neuron.pull_back(normalised_rows(norms, x), grads);
+      if (const unsigned packs = exists >> 2 * chunk & 3; packs != 0) {
+        if (packs == 1) grads.word[2] = grads.word[3] = x.word[2] = x.word[3] = 0;
+        sums.add(grads, x);
+      }
+      return grads;
+    });
+    so_far = plus(so_far, sums.total({norms[0].mean, norms[1].mean}));
+  }
+
   /// From each lane's sums of its two rows. Even lanes get the first row's, and odd ones the second's.
   static __device__ float2 over_quad(const float2 (&sums)[2]) {
     const bool is_odd = lane_index() % 2 == 1;
@@ -70,6 +86,13 @@ class ChannelSums {
   }
 
  private:
+  // Each lane looks at one. Those past the end of a merged row are not zeros.
+  __device__ unsigned packs_that_exist(const Spot* slabs, int slab_shift) const {
+    const int column = lane_index() * kLanes<nvmatrix::BFloat16>;
+    const Spot slab = slabs[column >> slab_shift];
+    return __ballot_sync(~0U, slab.exists && slab.first_case + (column & ((1 << slab_shift) - 1)) < cases_);
+  }
+
   static __device__ bool is_keeper(const ThreadRows& rows) {
     return lane_index() % 4 < 2 && rows.has(lane_index() % 2);
   }

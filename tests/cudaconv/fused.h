@@ -80,6 +80,26 @@ class Fused : public OnTarget {
     return y;
   }
 
+  // From the gradient after a norm's neuron to that before it.
+  NVMatrix through_neuron(const ImageShape& image, const Norm& norm, Neuron neuron, const NVMatrix& x,
+                          const NVMatrix& dy) {
+    NVMatrix inner = like(x);
+    batch_norm_backward(context(), {.image = image, .neuron = neuron}, {x, &norm.scales, norm.biases}, {&norm.moments},
+                        dy, {.residual = &inner});
+    return inner;
+  }
+
+  NVMatrix signs_of(const NVMatrix& images) {
+    const Grid grid = values(images);
+    const Index packs = nvmatrix::ceil_div(grid.cols, 8);
+    Grid bytes(1, grid.rows * packs);
+    for (Index row = 0; row < grid.rows; ++row) {
+      for (Index col = 0; col < grid.cols; ++col)
+        bytes(0, row * packs + col / 8) += grid(row, col) > 0 ? 1 << col % 8 : 0;
+    }
+    return upload(context(), bytes, DType::kUInt8);
+  }
+
   // The kernels sum their values before they round them, so the reference is a convolution in float32.
   NVMatrix unrounded(const ConvShape& shape, const NVMatrix& x, const NVMatrix& weights, const NVMatrix* bias) {
     NVMatrix y = blank(shape.output.size(), x.cols(), kWide);
@@ -89,17 +109,27 @@ class Fused : public OnTarget {
   }
 
   void expect_sums(const NVMatrix& parts, const NVMatrix& y) {
-    const Grid got = values(parts), images = values(y);
-    const Index each = std::ssize(images.values) / got.rows;
-    for (Index c = 0; c < got.rows; ++c) {
-      for (int power = 1; power <= 2; ++power) {
+    const Grid images = values(y);
+    expect_row_sums(values(parts), images, images, Grid(1, parts.rows()));
+  }
+
+  void expect_grad_sums(const NVMatrix& parts, const Norm& norm, const NVMatrix& x, const NVMatrix& dy) {
+    expect_row_sums(values(parts), values(dy), values(x), values(norm.moments));
+  }
+
+ private:
+  // Of each channel's terms, and of their products with its values less its mean.
+  static void expect_row_sums(const Grid& parts, const Grid& terms, const Grid& values, const Grid& means) {
+    const Index each = std::ssize(terms.values) / parts.rows;
+    for (Index c = 0; c < parts.rows; ++c) {
+      for (int sum = 0; sum < 2; ++sum) {
         double total = 0, want = 0, magnitude = 0;
-        for (Index col = power - 1; col < got.cols; col += 2) total += got(c, col);
+        for (Index col = sum; col < parts.cols; col += 2) total += parts(c, col);
         for (Index i = c * each; i < (c + 1) * each; ++i) {
-          want += std::pow(images.values[i], power);
-          magnitude += std::pow(std::abs(images.values[i]), power);
+          want += terms.values[i] * (sum == 0 ? 1 : values.values[i] - means(0, c));
+          magnitude += std::abs(terms.values[i]) * (sum == 0 ? 1 : std::abs(values.values[i]) + std::abs(means(0, c)));
         }
-        ASSERT_NEAR(total, want, magnitude * 256 * unit_roundoff(kWide)) << "channel " << c << ", power " << power;
+        ASSERT_NEAR(total, want, magnitude * 256 * unit_roundoff(kWide)) << "channel " << c << ", sum " << sum;
       }
     }
   }

@@ -3,6 +3,7 @@
 
 #include "cudaconv/batch_norm_pool.h"
 #include "cudaconv/depthwise.h"
+#include "cudaconv/gpu/resident_plan.h"
 #include "cudaconv/gram_norm.h"
 #include "cudaconv/merge_groups.h"
 #include "cudaconv/neurons/forms.h"
@@ -42,6 +43,15 @@ class FusedDepthwise : public Fused {
     depthwise_backward(context(), shape, dy, {&weights, &output, &x, &before, &dw, true});
     EXPECT_TRUE(same(dx, want_dx));
     EXPECT_TRUE(same(dw, want_dw));
+
+    const NVMatrix want_inner = through_neuron(shape.input, norm, neuron, x, own), inner = like(x);
+    const NVMatrix grad_sums = blank(channels, 2 * depthwise_grad_sum_parts(shape, cases), kWide);
+    const Output plain(inner);
+    conv_weight_grad(context(), shape, a, dy, want_dw, false, options());
+    depthwise_backward(context(), shape, dy, {&weights, &plain, &x, &before, &dw, false, &grad_sums});
+    EXPECT_TRUE(same(inner, want_inner));
+    EXPECT_TRUE(same(dw, want_dw));
+    expect_grad_sums(grad_sums, norm, x, want_inner);
   }
 };
 
@@ -115,17 +125,6 @@ class LongEpilogues : public Fused {
     return all;
   }
 
-  NVMatrix signs_of(const NVMatrix& images) {
-    const Grid grid = values(images);
-    const Index packs = nvmatrix::ceil_div(grid.cols, 8);
-    Grid bytes(1, grid.rows * packs);
-    for (Index row = 0; row < grid.rows; ++row) {
-      for (Index col = 0; col < grid.cols; ++col)
-        bytes(0, row * packs + col / 8) += grid(row, col) > 0 ? 1 << col % 8 : 0;
-    }
-    return upload(context(), bytes, DType::kUInt8);
-  }
-
   void check_sums(const ConvShape& shape, int cases) {
     const NVMatrix x = random(shape.input.size(), cases), weights = random(shape.weight_rows(), shape.output.channels);
     const NVMatrix exact = unrounded(shape, x, weights, nullptr);
@@ -145,7 +144,28 @@ class LongEpilogues : public Fused {
 
 RUN_ON(LongEpilogues, (std::vector<Target>{{Backend::kSm80, kNarrow}, {Backend::kSm90, kNarrow}}));
 
-class SummingEpilogues : public LongEpilogues {};
+class SummingEpilogues : public LongEpilogues {
+ protected:
+  void check_grad_sums(const ConvShape& shape, int cases, Neuron neuron) {
+    const NVMatrix x = random(shape.input.size(), cases), dy = random(shape.output.size(), cases);
+    const NVMatrix flipped = random(shape.flipped_rows(), shape.group_channels());
+    const Norm norm = random_norm(shape.input.channels);
+    const Normalising by = norm.with(neuron);
+    for_each_tile({shape, cases, true},
+                  [&](const ConvOptions& how) {
+                    if (!how.tile) return;
+                    const NVMatrix da = like(x), dx = like(x);
+                    const NVMatrix sums = blank(shape.input.channels, Index{2} * kConvSumParts, kWide);
+                    conv_flipped_input_grad(context(), shape, dy, flipped, da, how);
+                    fused_conv_input_grad(context(), shape, dy, flipped, nullptr, dx,
+                                          {.sums = &sums, .normalise = &by, .norm_inputs = &x}, how);
+                    ASSERT_TRUE(same(dx, through_neuron(shape.input, norm, neuron, x, da)));
+                    expect_grad_sums(sums, norm, x, dx);
+                  },
+                  {.merges_rows = x.is_dense(), .gathers = false});
+  }
+};
+
 RUN_ON(SummingEpilogues, (std::vector<Target>{{Backend::kSm90, kNarrow}}));
 
 TEST_P(SummingEpilogues, SmallConvolutionsSumTheirChannels) {
@@ -154,7 +174,17 @@ TEST_P(SummingEpilogues, SmallConvolutionsSumTheirChannels) {
   }
 }
 
-TEST_P(SummingEpilogues, BlocksAddTheSumsOfManyTiles) { check_sums(shape_of({8, 11, 12}, 300, 1, 1, 0), 70); }
+TEST_P(SummingEpilogues, SmallInputGradientsLeaveTheSumsOfTheNormBefore) {
+  for (const ConvShape& shape : shapes()) {
+    check_grad_sums(shape, 9, {Kind::kRelu});
+    check_grad_sums(shape, 72, {Kind::kBoundedRelu, 1.3});
+  }
+}
+
+TEST_P(SummingEpilogues, BlocksAddTheSumsOfManyTiles) {
+  check_sums(shape_of({8, 11, 12}, 300, 1, 1, 0), 70);
+  check_grad_sums(shape_of({300, 11, 12}, 8, 1, 1, 0), 70, {});
+}
 
 TEST_P(LongEpilogues, SmallConvolutionsNormaliseAddAndLeaveSigns) {
   for (const auto& [shape, cases] : shapes_for_signs()) {
@@ -295,6 +325,45 @@ TEST_P(LongEpilogues, SmallInputGradientsTakeABias) {
       ASSERT_TRUE(matches(context(), dx, right, 1));
     });
   }
+}
+
+class StridedDgrads : public LongEpilogues {
+ protected:
+  // A forced tile is one of the general kernel's.
+  void check(const ConvShape& shape, int cases, int strips = 1) {
+    SCOPED_TRACE(nvmatrix::concat(shape.input, ' ', shape.kernel, " padding ", shape.padding, ' ', cases));
+    const NVMatrix dy = whole_numbers(shape.output.size(), cases), mask = random(shape.input.size(), cases);
+    const NVMatrix flipped = whole_numbers(shape.flipped_rows(), shape.input.channels), signs = signs_of(mask);
+    const NVMatrix want = like(mask), dx = like(mask);
+    ASSERT_TRUE(resident::strided_dgrad_plan({shape, cases, true}, {dy, flipped}, dx));
+    for (const auto& [result, how] : {std::pair{&want, options(0)}, {&dx, options()}}) {
+      conv_flipped_input_grad(context(), shape, dy, flipped, {*result, {.gate = &mask}}, how);
+      fused_conv_input_grad(context(), shape, dy, flipped, nullptr, {*result, {.accumulate = true}},
+                            {.signs = &signs, .masks_by_signs = true}, how);
+    }
+    EXPECT_TRUE(same(dx, want));
+    if (strips == 1) return;
+    const StripLayout layout{strips, cases};
+    ConvShape strip = shape;
+    strip.input = layout.strip_of(shape.input);
+    strip.output = layout.strip_of(shape.output);
+    const NVMatrix in_strips = blank(strip.input.size(), layout.columns());
+    conv_flipped_input_grad(context(), shape, dy, flipped, want, options(0));
+    fused_conv_input_grad(context(), strip, folded(shape.output, layout, dy), flipped, nullptr, in_strips, {},
+                          options(), layout);
+    EXPECT_TRUE(same(unfolded(shape.input, layout, in_strips), want));
+  }
+};
+
+RUN_ON(StridedDgrads, (std::vector<Target>{{Backend::kSm90, kNarrow}}));
+
+TEST_P(StridedDgrads, TheirOwnKernelAgreesWithTheGeneralOne) {
+  check(shape_of({70, 12, 11}, 99, 3, 2, 1), 449, 3);
+  check(shape_of({5, 14, 15}, 7, 3, 2, 0), 385);
+  check(shape_of({3, 9, 10}, 40, 3, 2, 2), 450);
+  check(shape_of({9, 12, 12}, 33, 4, 2, 1), 449, 2);
+  check(shape_of({2, 13, 14}, 5, 4, 2, 0), 540);
+  check(shape_of({2, 9, 10}, 5, 4, 2, 3), 390);
 }
 
 class Rearranged : public Fused {

@@ -73,8 +73,8 @@ class Stems : public Fused {
     const NVMatrix want_db = whole_numbers(1, filters, kWide);
     const NVMatrix dw = copy_of(want_dw), db = copy_of(want_db), alone = copy_of(want_dw);
     conv_weight_and_bias_grad(context(), conv, x, spread, want_dw, want_db, accumulate, options());
-    pooled_weight_grad(context(), conv, pool, x, dy, argmax, dw, &db, accumulate);
-    pooled_weight_grad(context(), conv, pool, x, dy, argmax, alone, nullptr, accumulate);
+    pooled_weight_grad(context(), conv, pool, x, dy, argmax, dw, &db, accumulate, options());
+    pooled_weight_grad(context(), conv, pool, x, dy, argmax, alone, nullptr, accumulate, options());
     EXPECT_TRUE(same(dw, want_dw));
     EXPECT_TRUE(same(db, want_db));
     EXPECT_TRUE(same(alone, want_dw));
@@ -82,6 +82,9 @@ class Stems : public Fused {
 };
 
 RUN_ON(Stems, (std::vector<Target>{{Backend::kSm90, kNarrow}}));
+
+class PooledWgrads : public Stems {};
+RUN_ON(PooledWgrads, (std::vector<Target>{{Backend::kSm80, kNarrow}, {Backend::kSm90, kNarrow}}));
 
 TEST_P(Stems, SmallImagesAreNeverStoredBeforeTheirPool) {
   check_stem(shape_of({3, 16, 20}, 64, 7, 2, 3), 64, {Kind::kRelu});
@@ -98,18 +101,23 @@ TEST_P(Stems, SmallPooledImagesMayBeInStrips) {
 
 TEST_P(Stems, BlocksTakeSeveralPiecesOfSeveralRows) {
   check_stem(shape_of({3, 42, 90}, 6, 7, 2, 3), 385, {Kind::kRelu});
-  check_pooled(shape_of({3, 19, 46}, 6, 3, 1, 1), 385);
   check_pooled(shape_of({24, 9, 46}, 2, 3, 1, 1), 385);
 }
 
-TEST_P(Stems, SmallWeightGradientsComeFromThePooledOnes) {
+TEST_P(PooledWgrads, WarpsTakeSeveralPixels) { check_pooled(shape_of({3, 19, 46}, 6, 3, 1, 1), 385); }
+
+TEST_P(PooledWgrads, SmallWeightGradientsComeFromThePooledOnes) {
   check_pooled(shape_of({3, 8, 6}, 64, 3, 1, 1), 64);
-  check_pooled(shape_of({24, 7, 9}, 70, 3, 1, 1), 67, true);
+  check_pooled(shape_of({8, 9, 7}, 70, 2, 2, 1), 67, true);
   check_pooled(shape_of({3, 11, 8}, 9, 5, 1, 0), 13);
+  check_pooled(shape_of({20, 2, 2}, 5, 1, 1, 0), 8);
+}
+
+TEST_P(Stems, SmallWeightGradientsOfLargeWindowsComeFromThePooledOnes) {
+  check_pooled(shape_of({24, 7, 9}, 70, 3, 1, 1), 67, true);
   check_pooled(shape_of({3, 19, 14}, 33, 7, 2, 3), 40);
   check_pooled(shape_of({4, 21, 9}, 5, 8, 1, 2), 3);
   check_pooled(shape_of({64, 16, 5}, 5, 2, 1, 0), 8);
-  check_pooled(shape_of({20, 2, 2}, 5, 1, 1, 0), 8);
   check_pooled(shape_of({100, 2, 2}, 5, 1, 1, 0), 8);
   check_pooled(shape_of({40, 5, 4}, 5, 2, 1, 0), 8);
 }

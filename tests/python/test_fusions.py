@@ -67,6 +67,27 @@ def gated_blocks():
     net.write(net.add("convtranspose", x, filters=12, filterSize=2, stride=2, biases="true"))
 
 
+def dense_block():
+    net = Config()
+    x = net.block("images", 30, 3, None, stride=2)
+    for neuron in ("relu", "relu", "silu", "brelu[6]"):
+        y = net.block(net.add("batchnorm", x, neuron=neuron), 26, 1)
+        x = net.add("concat", f"{x},{net.add('conv', y, filters=10, filterSize=3, padding=1)}")
+    net.write(x)
+
+
+def assorted_1x1_layers():
+    """With biases and masks, stored statistics, frozen weights, a norm that has two readers, and a strided shortcut."""
+    net = Config()
+    x = net.add("conv", "images", filters=12, filterSize=3, padding=1, stride=2, biases="true", neuron="relu")
+    x = net.add("conv", x, filters=70, filterSize=1, biases="true", neuron="relu")
+    x = net.add("batchnorm", net.add("conv", x, filters=24, filterSize=1), neuron="relu", stored="true")
+    x = net.block(net.block(net.block(x, 20, 1), 18, 1, epsW=0), 16, 1)
+    x = net.add("eltsum", f"{net.block(x, 16, 1, None)},{net.block(x, 16, 1, None)}", neuron="relu")
+    y = net.block(net.block(x, 14, 1), 22, 3, None, stride=2)
+    net.write(net.add("eltsum", f"{y},{net.block(x, 22, 1, None, stride=2)}", neuron="relu"))
+
+
 def stem():
     net = Config()
     x = net.add("pool", net.block("images", 70, 7, stride=2), pool="max", sizeX=3, stride=2, padding=1)
@@ -95,12 +116,23 @@ NETS = {
     ),
     "bottlenecks": (
         bottlenecks,
-        ["gram_norm_grads", "pool_and_norm_grad", "conv_dgrad accumulate sign_mask", "conv_fprop sums", "pick_weights"],
+        [
+            "gram_norm_grads",
+            "pool_and_norm_grad",
+            "conv1x1_grad accumulate sign_mask",
+            "conv_fprop sums",
+            "pick_weights",
+        ],
+    ),
+    "dense": (dense_block, ["normalise silu conv1x1_fprop", "normalise relu conv1x1_grad add", "batch_norm_sums"]),
+    "assorted": (
+        assorted_1x1_layers,
+        ["conv1x1_grad relu_grad", "conv_dgrad norm_grad_sums", "conv_dgrad accumulate sign_mask"],
     ),
     "frozen": (lambda: bottlenecks(epsW=0), ["gram_norm_grads"]),
     "inverted": (
         inverted_residuals,
-        ["normalise brelu depthwise_fprop", "normalise silu depthwise_grad", "conv_fprop sums"],
+        ["normalise brelu depthwise_fprop", "normalise silu depthwise_grad norm_grad_sums", "conv_fprop sums"],
     ),
 }
 IMAGE, CASES = (3, 62, 58), (96, 99)
@@ -155,6 +187,14 @@ def test_fused_gradients_are_as_close_to_fp32_as_unfused_ones(gpu, name, cases, 
     for key in exact:
         assert error(fused, [key]) <= 3 * error(plain, [key]) + 2**-9 * np.linalg.norm(exact[key]), key
     assert error(fused, exact) <= 1.25 * error(plain, exact)
+
+
+def test_a_dense_blocks_norms_sum_only_the_new_channels(command):
+    dense_block()
+    words = "describe --layer-def net.cfg --data-dims 3x62x58,1 --mini 96 --plan --json"
+    plan = json.loads(command(*words.split()).out)["operations"]
+    channel_bytes = 31 * 29 * 96 * 2
+    assert [op["bytes"] // channel_bytes for op in plan if op["name"] == "batch_norm_sums"] == [30, 10, 10, 10]
 
 
 @pytest.mark.parametrize("backend", ["auto", "sm80"])
