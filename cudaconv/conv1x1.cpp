@@ -10,7 +10,7 @@ namespace {
 using resident::Plan;
 
 // The most that any GPU has, and so any plan can fill.
-constexpr Index kAnySharedBytes = 228 * 1024;
+constexpr Index kAnySharedBytes = Index{228} << 10;
 
 // A channel's packs are counted in an int, also in the longest rows.
 bool is_1x1(Backend backend, const ConvShape& shape, Index cases) {
