@@ -44,4 +44,4 @@ convnet_backend(sm80 "${CONVNET_SM80_ARCHITECTURES}" backend.cpp conv1x1.cu dept
   depthwise_fprop.cu depthwise_grad.cu depthwise_on_packs.cu few_cases_fprop.cu fprop.cu gathering_fprop.cu
   pooled_wgrad.cu wgrad.cu)
 convnet_backend(sm90 "${CONVNET_SM90_ARCHITECTURES}" backend.cpp conv1x1.cu fprop.cu gathering_fprop.cu
-  gathering_wgrad.cu pooled_wgrad.cu stem_fprop.cu stem_wgrad.cu strided_dgrad.cu tensor_maps.cpp wgrad.cu)
+  gathering_wgrad.cu pooled_wgrad.cu stem_fprop.cu stem_wgrad.cu tensor_maps.cpp wgrad.cu)

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "cudaconv/whole_images.h"
+#include "nvmatrix/gpu.h"
 
 namespace cudaconv::resident {
 namespace {
@@ -74,36 +74,6 @@ std::vector<Plan> backward_plans(Backend backend, const ConvShape& shape, bool t
   std::ranges::stable_sort(plans, {},
                            [](const Plan& plan) { return std::pair(-plan.blocks * plan.warpgroups, plan.tiles); });
   return plans;
-}
-
-// It keeps a box of weights for each tap, and one of results for each of a block's four pixels.
-std::optional<Plan> strided_dgrad_plan(const FpropProblem& problem, const FpropOperands& operands, const Output& out) {
-  constexpr Index kLeastColumns = 16'000;  // of dy; with fewer, loading the weights takes too long
-  constexpr int kMostFilters = 128;
-  const ConvShape& shape = problem.shape;
-  const LongEpilogue& epilogue = operands.epilogue;
-  const auto has_window = [](int taps) { return taps == 3 || taps == 4; };
-  const auto is_alike = [&](const NVMatrix* images) {
-    return images == nullptr || (is_whole(*images) && images->cols() == problem.cases);
-  };
-  const bool suits = problem.backward && !problem.packs_channels && shape.stride == Extent{2, 2} && shape.groups == 1 &&
-                     !shape.local && !shape.is_dilated() && has_window(shape.kernel.y) && has_window(shape.kernel.x) &&
-                     shape.output.channels <= kMostFilters && shape.output.pixels() * problem.cases >= kLeastColumns &&
-                     shape.input.pixels() <= kMaxRows / round_up(problem.cases, 8) && is_alike(&operands.images) &&
-                     is_alike(&out.matrix) && is_alike(out.epilogue.mask());
-  const bool ends_otherwise = operands.bias != nullptr || out.epilogue.rectify || epilogue.sums != nullptr ||
-                              epilogue.normalise != nullptr || epilogue.addend != nullptr ||
-                              epilogue.neuron.kind != Neuron::Kind::kIdent ||
-                              (epilogue.signs != nullptr && !epilogue.masks_by_signs);
-  if (!suits || ends_otherwise) return std::nullopt;
-  const int weight_lines =
-      static_cast<int>(shape.kernel.area()) * round_up(shape.output.channels, kStridedStageFilters);
-  std::vector<Plan> plans;
-  add_if_it_fits(plans,
-                 {4, ceil_div(shape.input.channels, kGroupRows), kGroupRows, weight_lines * kLineBytes + 4 * kBoxBytes,
-                  4 * kStridedStageFilters * kLineBytes, 0},
-                 4, Backend::kSm90, multiprocessor_bytes(out.matrix.device()));
-  return plans.empty() ? std::nullopt : std::optional(plans.front());
 }
 
 }  // namespace cudaconv::resident

@@ -1,5 +1,4 @@
-// How a block is laid out in the kernels whose weights are resident in shared memory: those of conv1x1.h, and the
-// strided dgrad of sm90. Plain host code.
+// How a block is laid out in the kernels of conv1x1.h, whose weights are resident in shared memory. Plain host code.
 //
 // A channel's pixels and cases are one run of columns, of which a step takes a line of 64. A warpgroup has 64 rows of
 // the result, and a warp 16 of those. A block keeps its weights, and takes every so many steps: that is its part.
@@ -9,7 +8,7 @@
 #include <vector>
 
 #include "cudaconv/conv1x1.h"
-#include "cudaconv/gpu/fprop_problem.h"
+#include "cudaconv/conv_backend.h"
 
 namespace cudaconv::resident {
 
@@ -53,12 +52,6 @@ Index multiprocessor_bytes(nvmatrix::Device device);
 std::vector<Plan> forward_plans(Backend backend, const ConvShape& shape, Index shared_bytes);
 std::vector<Plan> backward_plans(Backend backend, const ConvShape& shape, bool through_norm, bool has_dw,
                                  Index shared_bytes);
-
-/// A stage of the strided dgrad has that many filters, at each pixel of a window.
-inline constexpr int kStridedStageFilters = 32;
-
-/// Nothing, unless the dgrad is large, has a stride of 2 and 3 or 4 taps each way, and its weights and epilogue fit.
-std::optional<Plan> strided_dgrad_plan(const FpropProblem& problem, const FpropOperands& operands, const Output& out);
 
 struct Conv1x1Kernels {
   void (*forward)(const ConvCall& call, const Plan& plan, const NVMatrix& x, const Normalising* before,

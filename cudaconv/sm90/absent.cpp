@@ -1,4 +1,5 @@
 // Stands in for the sm90 back end in a build that leaves it out.
+#include "cudaconv/gpu/resident_plan.h"
 #include "cudaconv/sm90/kernels.h"
 
 namespace cudaconv {

@@ -446,8 +446,6 @@ auto kernel_for(const LongEpilogue& epilogue) {
 }  // namespace
 
 void fprop(const ConvCall& call, const FpropProblem& layer, const FpropOperands& operands, const Output& out) {
-  if (const auto own = call.tile ? std::nullopt : resident::strided_dgrad_plan(layer, operands, out))
-    return strided_dgrad(call, *own, operands, out);
   const int multiprocessors =
       std::min(nvmatrix::gpu_info(call.context.device()).multiprocessors, kConvSumParts / kWarpgroups);
   const FpropFreedom freedom{may_merge_rows(layer, operands, out), suits_gathering(layer, operands),

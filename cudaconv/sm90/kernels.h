@@ -2,7 +2,6 @@
 #pragma once
 
 #include "cudaconv/gpu/banks.h"
-#include "cudaconv/gpu/resident_plan.h"
 #include "cudaconv/sm90/fprop_plan.h"
 #include "cudaconv/sm90/wgrad_plan.h"
 #include "cudaconv/stem.h"
@@ -15,9 +14,6 @@ WgradKernel wgrad;
 /// fprop() takes it for small layers.
 void gathering_fprop(const ConvCall& call, const GatheringTile& tile, const FpropProblem& problem,
                      const FpropOperands& operands, const Output& out);
-
-/// fprop() takes it where there is such a plan.
-void strided_dgrad(const ConvCall& call, const resident::Plan& plan, const FpropOperands& operands, const Output& out);
 
 /// wgrad() takes it where lines would be short or misaligned.
 void gathering_wgrad(const ConvCall& call, const GatheringWgradCut& cut, const NVMatrix& x, const NVMatrix& dy,

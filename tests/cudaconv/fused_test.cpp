@@ -3,7 +3,6 @@
 
 #include "cudaconv/batch_norm_pool.h"
 #include "cudaconv/depthwise.h"
-#include "cudaconv/gpu/resident_plan.h"
 #include "cudaconv/gram_norm.h"
 #include "cudaconv/merge_groups.h"
 #include "cudaconv/neurons/forms.h"
@@ -325,45 +324,6 @@ TEST_P(LongEpilogues, SmallInputGradientsTakeABias) {
       ASSERT_TRUE(matches(context(), dx, right, 1));
     });
   }
-}
-
-class StridedDgrads : public LongEpilogues {
- protected:
-  // A forced tile is one of the general kernel's.
-  void check(const ConvShape& shape, int cases, int strips = 1) {
-    SCOPED_TRACE(nvmatrix::concat(shape.input, ' ', shape.kernel, " padding ", shape.padding, ' ', cases));
-    const NVMatrix dy = whole_numbers(shape.output.size(), cases), mask = random(shape.input.size(), cases);
-    const NVMatrix flipped = whole_numbers(shape.flipped_rows(), shape.input.channels), signs = signs_of(mask);
-    const NVMatrix want = like(mask), dx = like(mask);
-    ASSERT_TRUE(resident::strided_dgrad_plan({shape, cases, true}, {dy, flipped}, dx));
-    for (const auto& [result, how] : {std::pair{&want, options(0)}, {&dx, options()}}) {
-      conv_flipped_input_grad(context(), shape, dy, flipped, {*result, {.gate = &mask}}, how);
-      fused_conv_input_grad(context(), shape, dy, flipped, nullptr, {*result, {.accumulate = true}},
-                            {.signs = &signs, .masks_by_signs = true}, how);
-    }
-    EXPECT_TRUE(same(dx, want));
-    if (strips == 1) return;
-    const StripLayout layout{strips, cases};
-    ConvShape strip = shape;
-    strip.input = layout.strip_of(shape.input);
-    strip.output = layout.strip_of(shape.output);
-    const NVMatrix in_strips = blank(strip.input.size(), layout.columns());
-    conv_flipped_input_grad(context(), shape, dy, flipped, want, options(0));
-    fused_conv_input_grad(context(), strip, folded(shape.output, layout, dy), flipped, nullptr, in_strips, {},
-                          options(), layout);
-    EXPECT_TRUE(same(unfolded(shape.input, layout, in_strips), want));
-  }
-};
-
-RUN_ON(StridedDgrads, (std::vector<Target>{{Backend::kSm90, kNarrow}}));
-
-TEST_P(StridedDgrads, TheirOwnKernelAgreesWithTheGeneralOne) {
-  check(shape_of({70, 12, 11}, 99, 3, 2, 1), 449, 3);
-  check(shape_of({5, 14, 15}, 7, 3, 2, 0), 385);
-  check(shape_of({3, 9, 10}, 40, 3, 2, 2), 450);
-  check(shape_of({9, 12, 12}, 33, 4, 2, 1), 449, 2);
-  check(shape_of({2, 13, 14}, 5, 4, 2, 0), 540);
-  check(shape_of({2, 9, 10}, 5, 4, 2, 3), 390);
 }
 
 class Rearranged : public Fused {
