@@ -1,4 +1,4 @@
-// What the kernels with resident weights share: images as lines in shared memory, which cp.async fetches a few steps
+// What the kernels of conv1x1.h share: images as lines in shared memory, which cp.async fetches a few steps
 // ahead. See resident_plan.h. They multiply with a back end's Products, which must have
 //
 //   static void publish();               before a barrier, after which the products may read the caller's lines. It
