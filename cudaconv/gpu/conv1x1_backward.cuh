@@ -171,7 +171,7 @@ class Backward {
     next_pack_ += pass_.parts * kLinePacks;
   }
 
-  __device__ Ending::Place place_of(int pack) const {
+  __device__ Ending::Targets place_of(int pack) const {
     return {pass_.columns.index(fetched_channel(0), pack), pass_.columns.index(kLinesPerFetch, 0),
             pack < pass_.columns.packs() ? end_channel_ - fetched_channel(0) : 0};
   }

@@ -65,9 +65,9 @@ struct Shape {
 
 __device__ inline int lane() { return threadIdx.x % kWarpSize; }
 
-struct Place {
+struct TileShare {
   // The shuffle tells the compiler that the warp's number is the same in all its lanes.
-  __device__ Place(const Pass& pass, int rows) : warp(__shfl_sync(~0U, threadIdx.x / kWarpSize, 0)) {
+  __device__ TileShare(const Pass& pass, int rows) : warp(__shfl_sync(~0U, threadIdx.x / kWarpSize, 0)) {
     const auto [index, own_part] = pass.parts.divide(blockIdx.x);
     const auto [outer, row_tile] = pass.row_tiles.divide(index);
     const auto [pixel_tile, own_group] = pass.groups.divide(outer);
@@ -89,7 +89,7 @@ class Loader {
   static constexpr int kSpots = Tile::kChannelPacks ? Tile::kColumns / kWarpSize : 1;  // that a lane reads from
 
  public:
-  __device__ Loader(const Pass& pass, const Place& at)
+  __device__ Loader(const Pass& pass, const TileShare& at)
       : pass_(pass), down_(pass.down.reach(at.tile.y)), across_(pass.across.reach(at.tile.x)) {
     const int all = ceil_div(down_.count * across_.count * pass.octets.value(), kWarps);
     const int first = pass.parts.divide(all * at.part).quotient;
@@ -213,7 +213,7 @@ class Results {
   static_assert(kPacks * (sizeof(Pack<BFloat16>) + kPackBytes) <= kRingBytes);
 
  public:
-  __device__ Results(const Pass& pass, const Place& at, std::byte* memory)
+  __device__ Results(const Pass& pass, const TileShare& at, std::byte* memory)
       : pass_(pass), out_(pass.epilogue), warp_(at.warp), sums_(reinterpret_cast<float*>(memory)) {
     constexpr int kChannels = Tile::kChannelPacks ? kPackLanes : 1;  // of a plane
     first_ = (at.warp * pass.parts.value() + at.part) * kWarpSize + lane();
@@ -336,7 +336,7 @@ __global__ void __launch_bounds__(kThreads, 2) kernel(const __grid_constant__ Pa
   __shared__ float2 norms[Tile::kRows];
   const auto start = static_cast<std::uint32_t>(__cvta_generic_to_shared(memory));
   const std::uint32_t ring = round_up(start, kBoxAlignment);
-  const Place at(pass, Tile::kRows);
+  const TileShare at(pass, Tile::kRows);
   Loader<Tile> loader(pass, at);
   const Product<Tile> product(ring, at.warp);
   const Results<Tile> results(pass, at, memory + (ring - start));

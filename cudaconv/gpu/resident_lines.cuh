@@ -169,8 +169,8 @@ __device__ __forceinline__ void turn_into_packs(Address lines, Fragments& values
 /// Stores those packs, after an addend or a mask, and then signs. Any may be null.
 class Ending {
  public:
-  /// Of a thread's packs, which are kLinesPerFetch rows apart.
-  struct Place {
+  /// Where a thread's packs go, kLinesPerFetch rows apart.
+  struct Targets {
     Index first, step;
     int rows;  // that exist, from the first one's on
   };
@@ -189,7 +189,7 @@ class Ending {
 
   __device__ explicit operator bool() const { return result_ != nullptr; }
 
-  __device__ __forceinline__ Loaded load(Place place) const {
+  __device__ __forceinline__ Loaded load(Targets place) const {
     Loaded late{};
     if (others_ == nullptr && signs_ == nullptr) return late;
 #pragma unroll
@@ -201,7 +201,7 @@ class Ending {
   }
 
   /// Past that many of a pack's bytes it stores zeros.
-  __device__ __forceinline__ void store(Place place, const Loaded& late, Fragments& packs,
+  __device__ __forceinline__ void store(Targets place, const Loaded& late, Fragments& packs,
                                         int bytes = sizeof(Texel)) const {
     const auto combine = [&](const auto& with) {
 #pragma unroll

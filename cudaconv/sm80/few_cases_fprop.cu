@@ -99,8 +99,8 @@ struct Pass {
   bool groups_apart;
 };
 
-struct Place {
-  __device__ Place(const Pass& pass, int tile_pixels) {
+struct WarpShare {
+  __device__ WarpShare(const Pass& pass, int tile_pixels) {
     const int parts = pass.warps_a_tile * pass.cluster, warp = blockIdx.x * kWarps + threadIdx.x / kWarpSize;
     const int tile = warp >> (__ffs(parts) - 1);
     const auto [band, pixel_tile] = pass.pixel_tiles.divide(tile);
@@ -145,7 +145,7 @@ __device__ __forceinline__ Pair pair_of(const Words<kWords>& near, const Words<k
 // Any assignment of depths and filters to an mma's places will do, so a thread takes those that it can load together.
 // Each lane works out one pixel and one depth, and gets the others that it needs from its neighbours.
 template <int kCases>
-__device__ __forceinline__ void multiply(const Pass& pass, const Place& at, typename Columns<kCases>::Sums& sums) {
+__device__ __forceinline__ void multiply(const Pass& pass, const WarpShare& at, typename Columns<kCases>::Sums& sums) {
   using Own = Columns<kCases>;
   const int lane = threadIdx.x % kWarpSize;
   const ImageCoord pixel = pass.target.place(min(at.first_pixel + lane, pass.target_pixels - 1));
@@ -217,7 +217,7 @@ __device__ __forceinline__ void leave(const typename Columns<kCases>::Sums& sums
 
 // Calls put(place, sums) for the thread's share of a tile.
 template <int kParts, class Put>
-__device__ __forceinline__ void add_parts(const Shared& shared, const Place& at, const Put& put) {
+__device__ __forceinline__ void add_parts(const Shared& shared, const WarpShare& at, const Put& put) {
 #pragma unroll
   for (int first = 0; first < kTileSums / 4; first += kParts * kWarpSize) {
     float4 total = shared.parts[at.first_warp][first + at.thread()];
@@ -232,7 +232,7 @@ __device__ __forceinline__ void add_parts(const Shared& shared, const Place& at,
 
 // Each block of a cluster is left with all their sums for its share of the filters.
 __device__ __forceinline__ void exchange([[maybe_unused]] const Pass& pass, [[maybe_unused]] Shared& shared,
-                                         [[maybe_unused]] const Place& at) {
+                                         [[maybe_unused]] const WarpShare& at) {
 #if __CUDA_ARCH__ >= 900
   using Cluster = cooperative_groups::cluster_group;
   const int share_bits = __ffs(kTileSums / 4) - __ffs(pass.cluster);
@@ -247,7 +247,8 @@ __device__ __forceinline__ void exchange([[maybe_unused]] const Pass& pass, [[ma
 
 // through(results, their place) gives what is stored.
 template <int kCases, class Through>
-__device__ __forceinline__ void store(const Pass& pass, const Shared& shared, const Place& at, const Through& through) {
+__device__ __forceinline__ void store(const Pass& pass, const Shared& shared, const WarpShare& at,
+                                      const Through& through) {
   using Own = Columns<kCases>;
   constexpr int kAtOnce = 4;
   const PackEpilogue& out = pass.epilogue;
@@ -298,7 +299,7 @@ template <int kCases>
 __global__ void __launch_bounds__(kThreads, 2) few_cases_kernel(const __grid_constant__ Pass pass) {
   extern __shared__ float4 memory[];
   Shared& shared = *reinterpret_cast<Shared*>(memory);
-  const Place at(pass, Columns<kCases>::kPixels);
+  const WarpShare at(pass, Columns<kCases>::kPixels);
   if (pass.cluster > 1) cluster::arrive();
   await_earlier_kernels();
   if (at.exists) {
