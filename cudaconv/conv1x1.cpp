@@ -13,11 +13,8 @@ using resident::Plan;
 constexpr Index kAnySharedBytes = Index{228} << 10;
 
 // A channel's packs are counted in an int, also in the longest rows.
-bool is_1x1(Backend backend, const ConvShape& shape, Index cases) {
-  return has_long_epilogue(backend, shape) && shape.groups == 1 && shape.kernel == Extent{1, 1} &&
-         shape.stride == Extent{1, 1} && shape.padding == Extent{0, 0} && shape.output.height == shape.input.height &&
-         shape.output.width == shape.input.width && cases >= 1 &&
-         shape.input.pixels() <= kMaxRows / nvmatrix::round_up(cases, 64);
+bool has_kernels(Backend backend, const ConvShape& shape, Index cases) {
+  return is_1x1(backend, shape) && cases >= 1 && shape.input.pixels() <= kMaxRows / nvmatrix::round_up(cases, 64);
 }
 
 class Call {
@@ -28,7 +25,7 @@ class Call {
         backend(resolve_backend(options.backend, context.device(), x.dtype())),
         x_(x) {
     shape.validate();
-    if (!is_1x1(backend, shape, x.cols()))
+    if (!has_kernels(backend, shape, x.cols()))
       throw OperandError("no fused 1x1 kernel takes ", shape.kernel, " filters with stride ", shape.stride, " on ", x);
     strips.require(x);
     require_images(&x, shape.input, "x");
@@ -97,12 +94,18 @@ bool go_together(const Conv1x1Grads& of) {
 
 }  // namespace
 
+bool is_1x1(Backend backend, const ConvShape& shape) {
+  return has_long_epilogue(backend, shape) && shape.groups == 1 && shape.kernel == Extent{1, 1} &&
+         shape.stride == Extent{1, 1} && shape.padding == Extent{0, 0} && shape.output.height == shape.input.height &&
+         shape.output.width == shape.input.width;
+}
+
 bool has_conv1x1_forward(Backend backend, const ConvShape& shape, Index cases) {
-  return is_1x1(backend, shape, cases) && !resident::forward_plans(backend, shape, kAnySharedBytes).empty();
+  return has_kernels(backend, shape, cases) && !resident::forward_plans(backend, shape, kAnySharedBytes).empty();
 }
 
 bool has_conv1x1_backward(Backend backend, const ConvShape& shape, Index cases, bool through_norm) {
-  return is_1x1(backend, shape, cases) &&
+  return has_kernels(backend, shape, cases) &&
          !resident::backward_plans(backend, shape, through_norm, true, kAnySharedBytes).empty();
 }
 

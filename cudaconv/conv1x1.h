@@ -10,7 +10,10 @@
 
 namespace cudaconv {
 
-/// Whether the layer is such a one, and its weights fit a block. A block keeps them, or a part, in shared memory.
+/// Whether the layer is such a one.
+bool is_1x1(Backend backend, const ConvShape& shape);
+
+/// Whether it is, and its weights fit a block. A block keeps them, or a part, in shared memory.
 bool has_conv1x1_forward(Backend backend, const ConvShape& shape, Index cases);
 
 /// `through_norm` says that there will be a Conv1x1Grads::y.

@@ -9,7 +9,7 @@
 #include "convnet/ops/conv1x1.h"
 #include "convnet/ops/matrix.h"
 #include "convnet/ops/pointwise.h"
-#include "cudaconv/fused_conv.h"
+#include "cudaconv/conv1x1.h"
 
 namespace convnet::rule {
 namespace {
@@ -21,9 +21,7 @@ constexpr Index kLeastValuesPerWeight = 48;
 bool pays(Rewriter& program, const op::ConvFprop& conv) {
   const cudaconv::ConvShape& shape = conv.shape;
   const Index count = shape.output.pixels() * NVMatrix::padded_stride(program.tensors()[conv.x].cols, DType::kBFloat16);
-  return has_long_epilogue(program.backend(), shape) && shape.groups == 1 && shape.kernel == Extent{1, 1} &&
-         shape.stride == Extent{1, 1} && shape.padding == Extent{0, 0} && shape.output.height == shape.input.height &&
-         shape.output.width == shape.input.width && !conv.bias && conv.y.is_plain() &&
+  return is_1x1(program.backend(), shape) && !conv.bias && conv.y.is_plain() &&
          shape.output.channels >= 2 * shape.input.channels && count * shape.output.channels >= kLeastValues &&
          count >= kLeastValuesPerWeight * shape.input.channels;
 }

@@ -78,7 +78,7 @@ class Backward {
   // The gradient before the norm is x * dy + y * the norm's input + z.
   __device__ float4& factors(int filter) const { return shared_at<float4>(stages_.end() + filter * kFactorBytes); }
 
-  // Calls visit(line, place in a stage) for each of the thread's packs of dy from that line on.
+  // Calls visit(line, place in a stage) for each of the thread's packs of dy before line `end`.
   template <class Visit>
   __device__ __forceinline__ void for_each_pack(int end, const Visit& visit) const {
     const int step = blockDim.x / kLinePacks;

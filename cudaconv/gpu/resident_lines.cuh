@@ -201,8 +201,7 @@ class Ending {
   }
 
   /// Past that many of a pack's bytes it stores zeros.
-  __device__ __forceinline__ void store(Targets place, const Loaded& late, Fragments& packs,
-                                        int bytes = sizeof(Texel)) const {
+  __device__ __forceinline__ void store(Targets place, const Loaded& late, Fragments& packs, int bytes) const {
     const auto combine = [&](const auto& with) {
 #pragma unroll
       for (int i = 0; i < 16; ++i)
