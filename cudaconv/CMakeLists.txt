@@ -42,6 +42,6 @@ endfunction()
 
 convnet_backend(sm80 "${CONVNET_SM80_ARCHITECTURES}" backend.cpp conv1x1.cu depthwise_backend.cpp depthwise_bands.cu
   depthwise_fprop.cu depthwise_grad.cu depthwise_on_packs.cu few_cases_fprop.cu fprop.cu gathering_fprop.cu
-  pooled_wgrad.cu wgrad.cu)
+  pooled_wgrad.cu stem_fprop.cu stem_wgrad.cu tile_sums.cu wgrad.cu)
 convnet_backend(sm90 "${CONVNET_SM90_ARCHITECTURES}" backend.cpp conv1x1.cu fprop.cu gathering_fprop.cu
   gathering_wgrad.cu pooled_wgrad.cu stem_fprop.cu stem_wgrad.cu tensor_maps.cpp wgrad.cu)

@@ -11,7 +11,7 @@ namespace cudaconv {
 /// In the order in which they are done. Any may be null.
 struct LongEpilogue {
   /// Gets the sums of each channel and of its squares, in kConvSumParts parts, as batch_norm_finish() takes them. There
-  /// must be no bias, and the back end must be sm90.
+  /// must be no bias.
   const NVMatrix* sums = nullptr;
 
   /// It has no neuron, and takes the place of a bias. The values are not rounded before it.

@@ -4,6 +4,7 @@
 #include "cudaconv/batch_norm_pool.h"
 #include "cudaconv/fused_conv.h"
 #include "cudaconv/sm80/kernels.h"
+#include "cudaconv/sm80/stem_window.h"
 #include "cudaconv/sm90/kernels.h"
 #include "cudaconv/whole_images.h"
 
@@ -27,12 +28,11 @@ void require_argmax(const Context& context, const NVMatrix& argmax, Index rows, 
   if (!is_whole(argmax)) throw OperandError("a stem: the argmax cannot be a slice of columns");
 }
 
-void require_operands(const Context& context, const Stem& stem, const NVMatrix& x, const NVMatrix& weights,
-                      const NVMatrix& pooled, const NVMatrix* argmax) {
+void require_operands(const Context& context, Backend backend, const Stem& stem, const NVMatrix& x,
+                      const NVMatrix& weights, const NVMatrix& pooled, const NVMatrix* argmax) {
   const ConvShape& conv = stem.conv;
   conv.validate();
-  resolve_backend(Backend::kSm90, context.device(), x.dtype());
-  require_images(context, conv, stem.pool, stem.fits(), x, pooled, stem.strips);
+  require_images(context, conv, stem.pool, stem.fits(backend), x, pooled, stem.strips);
   nvmatrix::require(context, weights, conv.weight_rows(), conv.output.channels, x.dtype(), "a stem: the weights");
   if (argmax != nullptr) require_argmax(context, *argmax, stem.pool.output().size(), Stem::argmax_cols(x.cols()));
 }
@@ -45,41 +45,49 @@ Bands Bands::of(const ConvShape& conv) {
   return {nvmatrix::ceil_div(conv.kernel.y, conv.stride.y), static_cast<int>(std::min(depth, kMaxRows))};
 }
 
-bool Stem::fits() const {
+bool Stem::fits(Backend backend) const {
   const ImageShape& image = conv.output;
   const bool pools = pool.kind == PoolKind::kMax && pool.input == image && pool.window == Extent{3, 3} &&
                      pool.stride == Extent{2, 2} && pool.start == Extent{-1, -1} &&
                      pool.outputs == Extent{nvmatrix::ceil_div(image.height, 2), nvmatrix::ceil_div(image.width, 2)};
-  if (!pools || !has_bands(conv) || Bands::of(conv).count > kBands.count || Bands::of(conv).depth > kBands.depth)
-    return false;
+  if (!pools || !has_bands(conv) || !has_tensor_cores(backend)) return false;
+  if (backend == Backend::kSm80) return !strips && sm80::stem::takes(conv);
+  if (Bands::of(conv).count > kBands.count || Bands::of(conv).depth > kBands.depth) return false;
   return (conv.kernel.y - (kBands.count - 1) * conv.stride.y) * conv.kernel.x * conv.input.channels <= kLastBandDepth;
+}
+
+int Stem::cases_at_once(Backend backend) {
+  return backend == Backend::kSm90 ? sm90::kLineLength / 2 : sm80::stem::kBlockCases;
 }
 
 Index Stem::argmax_cols(Index cases) { return nvmatrix::round_up<Index>(cases, sm90::kLineLength); }
 
 void stem_forward(Context& context, const Stem& stem, const NVMatrix& x, const NVMatrix& weights,
-                  const NVMatrix* scales, const StemResults& results) {
-  require_operands(context, stem, x, weights, results.pooled, results.argmax);
+                  const NVMatrix* scales, const StemResults& results, const ConvOptions& options) {
+  const Backend backend = resolve_backend(options.backend, context.device(), x.dtype());
+  require_operands(context, backend, stem, x, weights, results.pooled, results.argmax);
   const int filters = stem.conv.output.channels;
   if (scales != nullptr) nvmatrix::require(context, *scales, 1, filters, DType::kFloat32, "a stem: the scales");
   if (results.sums != nullptr) {
     nvmatrix::require(context, *results.sums, filters, Index{2} * kConvSumParts, DType::kFloat32, "a stem: the sums");
     if (!is_whole(*results.sums)) throw OperandError("a stem: the sums cannot be a slice of columns");
   }
-  ++context.counters()["conv.forward.sm90"];
-  sm90::stem_fprop(context, stem, x, weights, scales, results);
+  ++context.counters()[nvmatrix::concat("conv.forward.", name_of(backend))];
+  (backend == Backend::kSm90 ? sm90::stem_fprop : sm80::stem_fprop)(context, stem, x, weights, scales, results);
 }
 
 void stem_weight_grad(Context& context, const Stem& stem, const NVMatrix& x, const NVMatrix& weights,
-                      const StemGradient& gradient, const NVMatrix& dw, bool accumulate) {
-  require_operands(context, stem, x, weights, gradient.dy, &gradient.argmax);
+                      const StemGradient& gradient, const NVMatrix& dw, bool accumulate, const ConvOptions& options) {
+  const Backend backend = resolve_backend(options.backend, context.device(), x.dtype());
+  require_operands(context, backend, stem, x, weights, gradient.dy, &gradient.argmax);
   const int filters = stem.conv.output.channels;
   if (!can_pool_before_norm(stem.pool, gradient.norm.neuron)) throw OperandError("a stem's neuron must only clamp");
   gradient.norm.require(context, filters, x.dtype());
   nvmatrix::require(context, gradient.corrections, 2, filters, DType::kFloat32, "a stem: the corrections");
   nvmatrix::require(context, dw, weights.rows(), filters, DType::kFloat32, "a stem: dw");
-  ++context.counters()["conv.weight_grad.sm90"];
-  sm90::stem_wgrad(context, stem, x, weights, gradient, {dw, nullptr, accumulate});
+  ++context.counters()[nvmatrix::concat("conv.weight_grad.", name_of(backend))];
+  (backend == Backend::kSm90 ? sm90::stem_wgrad : sm80::stem_wgrad)(context, stem, x, weights, gradient,
+                                                                    {dw, nullptr, accumulate});
 }
 
 bool can_unpool_in_wgrad(Backend backend, const ConvShape& conv, const PoolShape& pool) {

@@ -1,6 +1,5 @@
 // A net's first convolution has few channels and needs no input gradient, but its output is the largest tensor. These
-// kernels take the max pool after it in. sm90 has them all, and sm80 the last. For a planner; not part of the public
-// interface.
+// kernels take the max pool after it in. For a planner; not part of the public interface.
 #pragma once
 
 #include "cudaconv/conv.h"
@@ -22,19 +21,22 @@ struct Bands {
 /// output is never stored: the forward pass pools it at once, as batch_norm_pool.h allows, and the weight gradient
 /// makes it again.
 ///
-/// Filters are padded with zeros to kBands, so a NaN or an infinity in an image spreads a few rows more.
+/// On sm90 filters are padded with zeros to kBands, so a NaN or an infinity in an image spreads a few rows more.
 struct Stem {
   static constexpr Bands kBands{4, 48};
   static constexpr int kLastBandDepth = 24;
 
   ConvShape conv;
   PoolShape pool;
-  StripLayout strips{};  // of the pooled images and their gradient
+  StripLayout strips{};  // of the pooled images and their gradient; on sm90 only
 
-  /// Whether the kernels take these shapes.
-  bool fits() const;
+  /// Whether the back end's kernels take these shapes.
+  bool fits(Backend backend) const;
 
-  /// The argmax has a row for each pooled value, in an order of cases that only these kernels know.
+  /// They take as long for any fewer.
+  static int cases_at_once(Backend backend);
+
+  /// The argmax has a row for each pooled value, in an order of cases that only one back end's kernels know.
   static Index argmax_cols(Index cases);
 };
 
@@ -46,7 +48,7 @@ struct StemResults {
 
 /// conv_forward(), and then pool_before_norm().
 void stem_forward(Context& context, const Stem& stem, const NVMatrix& x, const NVMatrix& weights,
-                  const NVMatrix* scales, const StemResults& results);
+                  const NVMatrix* scales, const StemResults& results, const ConvOptions& options = {});
 
 /// What pool_and_norm_backward() takes, but for the convolution's output.
 struct StemGradient {
@@ -58,7 +60,8 @@ struct StemGradient {
 
 /// pool_and_norm_backward(), and then conv_weight_grad().
 void stem_weight_grad(Context& context, const Stem& stem, const NVMatrix& x, const NVMatrix& weights,
-                      const StemGradient& gradient, const NVMatrix& dw, bool accumulate);
+                      const StemGradient& gradient, const NVMatrix& dw, bool accumulate,
+                      const ConvOptions& options = {});
 
 /// For a pool that can_pool_in_conv(), and windows of up to about 256 values, or on sm80 95.
 bool can_unpool_in_wgrad(Backend backend, const ConvShape& conv, const PoolShape& pool);

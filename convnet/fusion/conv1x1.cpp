@@ -106,13 +106,6 @@ bool merge_1x1_grads(Rewriter& program, Position op) {
   return true;
 }
 
-// Where the general kernel takes no sums.
-bool sums_into_1x1(Rewriter& program, Position op) {
-  const auto* sums = op->as<op::BatchNormSums>();
-  const std::optional<Position> source = sums != nullptr ? program.writer(op, sums->x) : std::nullopt;
-  return source && on_1x1_kernel(program, *source, [&] { return sums_into_epilogue(program, op); });
-}
-
 // In training, where the backward pass can take the same prologue. A layer that widens much has little to gain.
 bool norm_into_1x1(Rewriter& program, Position op) {
   const auto* apply = op->as<op::BatchNormApply>();

@@ -54,7 +54,6 @@ const std::vector<Phase>& phases() {
                                           {pool_into_conv, kReordering},
                                           {product_into_update, Fusion::kAll}},
                                          {{sums_into_epilogue, kReordering},
-                                          {sums_into_1x1, kReordering},
                                           {fuse_stem, kReordering},
                                           {pool_grad_into_wgrad, kReordering},
                                           {stored_moments_into_steps, kReordering},

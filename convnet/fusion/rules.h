@@ -45,7 +45,6 @@ bool norm_by_gram_matrix(Rewriter& program, Position op);
 
 // conv1x1.cpp
 bool merge_1x1_grads(Rewriter& program, Position op);
-bool sums_into_1x1(Rewriter& program, Position op);
 bool norm_into_1x1(Rewriter& program, Position op);
 bool norm_grad_into_1x1_epilogue(Rewriter& program, Position op);
 bool norm_grad_into_1x1_prologue(Rewriter& program, Position op);

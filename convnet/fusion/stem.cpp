@@ -35,7 +35,7 @@ std::optional<Position> only_wgrad(Rewriter& program, Position conv, Position un
 
 bool fuse_stem(Rewriter& program, Position op) {
   const auto* pool = op->as<op::PoolBeforeNorm>();
-  if (pool == nullptr || program.backend() != Backend::kSm90) return false;
+  if (pool == nullptr) return false;
   Tensors& tensors = program.tensors();
   const std::optional<Position> source = program.writer(op, pool->x);
   const auto* conv = value_at<op::ConvFprop>(source);
@@ -46,9 +46,9 @@ bool fuse_stem(Rewriter& program, Position op) {
   const cudaconv::Stem stem{conv->shape, pool->shape};
   const Index cases = tensors[conv->x].cols;
   const std::vector<Position> users = program.users_after(*source, conv->y);
-  if (!stem.fits() ||
-      filled_share(cases, cudaconv::sm90::kLineLength / 2) * filled_share(conv->shape.output.channels) < kLeastShare ||
-      users.front() != op || users.size() > 2 ||
+  const double share =
+      filled_share(cases, cudaconv::Stem::cases_at_once(program.backend())) * filled_share(conv->shape.output.channels);
+  if (!stem.fits(program.backend()) || share < kLeastShare || users.front() != op || users.size() > 2 ||
       program.users_after(op, pool->argmax) != std::vector(users.begin() + 1, users.end()))
     return false;
   Tensor argmax;

@@ -49,8 +49,7 @@ Slots ConvFprop::epilogue(Backend backend) const {
   if (packs_channels) return slots_on_packs(bias);
   if (!has_long_epilogue(backend, shape)) return output_slots();
   Slots slots{Slot::kAdd, Slot::kReluWithSigns};
-  if (!bias) slots.insert(slots.begin(), Slot::kNormalise);
-  if (!bias && backend == Backend::kSm90) slots.insert(slots.begin(), Slot::kSums);
+  if (!bias) slots.insert(slots.begin(), {Slot::kSums, Slot::kNormalise});
   const auto* neuron = find_step<step::Neuron>(y.after);
   if (neuron == nullptr ? late_neuron_pays(backend, shape.group_filters()) : is_late_neuron(neuron->neuron.kind))
     slots.push_back(Slot::kLateNeuron);
@@ -107,7 +106,7 @@ Slots ConvDgrad::epilogue(Backend backend) const {
   if (!dx.after.empty()) return {Slot::kSignMask};
   Slots slots{Slot::kReluMask, Slot::kSignMask};
   if (late_neuron_pays(backend, shape.group_channels())) slots.push_back(Slot::kLateNeuronGrad);
-  if (backend == Backend::kSm90 && !bias) slots.push_back(Slot::kNormGradSums);
+  if (!bias) slots.push_back(Slot::kNormGradSums);
   return slots;
 }
 

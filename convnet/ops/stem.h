@@ -17,7 +17,7 @@ struct StemFprop {
   double flops(const Tensors& tensors) const { return conv_flops(stem.conv, tensors[x]); }
   void run(const Launch& on) const {
     stem_forward(on.context, stem, on[x], on[weights], on.optional(scales),
-                 {on[y], on.optional(argmax), on.optional(sums)});
+                 {on[y], on.optional(argmax), on.optional(sums)}, on.conv);
   }
 };
 
@@ -34,7 +34,7 @@ struct StemWgrad {
   double flops(const Tensors& tensors) const { return 2 * conv_flops(stem.conv, tensors[x]); }
   void run(const Launch& on) const {
     stem_weight_grad(on.context, stem, on[x], on[weights],
-                     {on.normalising(by, neuron), on[corrections], on[dy], on[argmax]}, on[dw], dw.accumulate);
+                     {on.normalising(by, neuron), on[corrections], on[dy], on[argmax]}, on[dw], dw.accumulate, on.conv);
   }
 };
 

@@ -7,6 +7,16 @@
 
 namespace cudaconv {
 
+/// From each lane's sums of its two rows. Even lanes get the first row's, and odd ones the second's.
+__device__ inline float2 over_quad(const float2 (&sums)[2]) {
+  const auto plus_other = [](float2 own, float2 given, int distance) {
+    return float2{own.x + __shfl_xor_sync(~0U, given.x, distance), own.y + __shfl_xor_sync(~0U, given.y, distance)};
+  };
+  const bool is_odd = threadIdx.x % 2 == 1;
+  const float2 total = plus_other(is_odd ? sums[1] : sums[0], is_odd ? sums[0] : sums[1], 1);
+  return plus_other(total, total, 2);
+}
+
 class RowSums {
  public:
   /// Each is 16 columns, held as the first operand of sm80::ptx::mma(). A value must be finite even if its term is 0.

@@ -20,6 +20,15 @@ void sm80::depthwise_grads(Context&, const ConvShape&, const NVMatrix&, const De
   throw nvmatrix::DeviceError("this build has no sm80 back end");
 }
 
+void sm80::stem_fprop(Context&, const Stem&, const NVMatrix&, const NVMatrix&, const NVMatrix*, const StemResults&) {
+  throw nvmatrix::DeviceError("this build has no sm80 back end");
+}
+
+void sm80::stem_wgrad(Context&, const Stem&, const NVMatrix&, const NVMatrix&, const StemGradient&,
+                      const ParameterGrads&) {
+  throw nvmatrix::DeviceError("this build has no sm80 back end");
+}
+
 void sm80::pooled_wgrad(Context&, const ConvShape&, const NVMatrix&, const NVMatrix&, const NVMatrix&,
                         const ParameterGrads&) {
   throw nvmatrix::DeviceError("this build has no sm80 back end");

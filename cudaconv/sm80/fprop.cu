@@ -5,8 +5,10 @@
 #include "cudaconv/gpu/fprop_axis.cuh"
 #include "cudaconv/gpu/pixel_tiling.h"
 #include "cudaconv/kernel/packed_max.h"
+#include "cudaconv/sm80/fprop_sums.cuh"
 #include "cudaconv/sm80/kernels.h"
 #include "cudaconv/sm80/pack_epilogue.cuh"
+#include "cudaconv/sm80/tile_sums.h"
 
 namespace cudaconv::sm80 {
 namespace {
@@ -21,8 +23,10 @@ struct FpropPass {
   ImageRows source, target, bank;
   Rows images, weights;
   Index image_step, weight_step;  // bytes from one of a thread's fetches to the next
-  int depth_channels, bank_rows, group_rows, banks, output_width, output_pixels;
+  int depth_channels, bank_rows, group_rows, banks, output_width, output_pixels, cases;
   PackEpilogue epilogue;
+  TileSums sums;
+  Rows norm_inputs;
   std::uint8_t* argmax;
   Index argmax_stride;
   bool local, groups_apart, pooled;
@@ -35,7 +39,8 @@ struct Work {
 
   __device__ explicit Work(const FpropPass& pass) {
     const auto [outer, row_tile] = pass.row_tiles.divide(blockIdx.x);
-    const auto [pixel_tile, own_group] = pass.groups.divide(outer);
+    const auto [own_tile, own_group] = pass.groups.divide(outer);
+    pixel_tile = own_tile;
     group = own_group;
     first_row = row_tile * Engine::kRows;
     slab = pass.tiling.slab(pass.tiling.tile(pixel_tile), Engine::B::pack() % (pass.pooled ? kPacks / 4 : kPacks));
@@ -57,7 +62,7 @@ struct Work {
     return (pass.groups_apart ? bank * pass.groups.value() + group : bank) * pass.bank_rows;
   }
 
-  int group, first_row;
+  int pixel_tile, group, first_row;
   PixelTiling::Slab slab;
 };
 
@@ -197,7 +202,7 @@ class Results {
   /// What the epilogue reads is then in the cache when it is wanted.
   __device__ __forceinline__ void prefetch() const {
     constexpr int kPacksInALine = 8;
-    Rows wanted = out_.operand;
+    Rows wanted = pass_.norm_inputs.data != nullptr ? pass_.norm_inputs : out_.operand;
     if (out_.neuron.pulls_back) (wanted = out_.result).data = out_.neuron.inputs;
     if (wanted.data == nullptr || !work_.slab.valid) return;
     const int first = Engine::B::line() + threadIdx.x % kPacksInALine * kRowStep;
@@ -210,6 +215,8 @@ class Results {
     const int first = Engine::warp_row() + lane / 4;
     const int first_pack = Engine::warp_column() / kPackLanes;
     const auto channel = [&](int i) { return first_channel_ + min(first + 8 * i, rows_ - 1); };
+    if (pass_.norm_inputs.data != nullptr) return leave_norm_grads(sums, first, first_pack, channel);
+    if (pass_.sums) BlockSums<Engine>(work_.slab, pass_.cases).add_outputs(sums);
     if (out_.bias_follows_pixels) add_pixel_biases(sums, first_pack, channel);
     float2 norms[kWarpSide / 8];
 #pragma unroll
@@ -224,6 +231,11 @@ class Results {
       }
     }
     __syncthreads();
+  }
+
+  __device__ __forceinline__ void store_sums() const {
+    for (int row = threadIdx.x; row < rows_; row += Engine::kThreads)
+      pass_.sums.put(first_channel_ + row, work_.pixel_tile, BlockSums<Engine>::total(row));
   }
 
   __device__ __forceinline__ void store() const {
@@ -274,6 +286,47 @@ class Results {
  private:
   static __device__ Texel& place(unsigned row, unsigned pack) {
     return reinterpret_cast<Texel*>(Engine::shared())[row * kPacks + (pack ^ row % 8)];
+  }
+
+  // The gradients before a norm's neuron take the places of that norm's inputs.
+  template <class Channel>
+  __device__ __forceinline__ void leave_norm_grads(const WarpSums& sums, int first, int first_pack,
+                                                   const Channel& channel) const {
+#pragma unroll 4
+    for (int row = Engine::B::line(); row < Engine::kRows; row += kRowStep) {
+      ptx::copy_or_zero(static_cast<std::uint32_t>(__cvta_generic_to_shared(&place(row, Engine::B::pack()))),
+                        pass_.norm_inputs.at(target_row(row), work_.slab.index), work_.slab.valid && row < rows_);
+    }
+    ptx::commit_copies();
+    NormalisingRef::Channel norms[kWarpSide / 16][2];
+#pragma unroll
+    for (int i = 0; i < kWarpSide / 8; ++i) norms[i / 2][i % 2] = out_.normalise.channel(channel(i));
+    const BlockSums<Engine> block(work_.slab, pass_.cases);
+    ptx::wait_for_copies<0>();
+    __syncthreads();
+#pragma unroll
+    for (int i = 0; i < kWarpSide / 16; ++i) {
+      RowSums row_sums;
+#pragma unroll
+      for (int j = 0; j < kWarpSide / 16; ++j) {
+        const auto word = [&](int k) -> Pair& {
+          return (&place(first, first_pack + 2 * j + k / 2))[(16 * i + 8 * (k % 2)) * kPacks].word[threadIdx.x % 4];
+        };
+        Texel x, grads;
+#pragma unroll
+        for (int k = 0; k < 4; ++k) {
+          const float* pair = &sums[i][2 * j + k / 2][k % 2 * 2];
+          x.word[k] = word(k);
+          grads.word[k] = to_bfloat16_pair(pair[0], pair[1]);
+        }
+        grads = out_.normalise.clamp().pull_back(normalised_rows(norms[i], x), grads);
+#pragma unroll
+        for (int k = 0; k < 4; ++k) word(k) = grads.word[k];
+        block.add_products(row_sums, j, grads, x);
+      }
+      block.leave(i, row_sums.total({norms[i][0].mean, norms[i][1].mean}));
+    }
+    __syncthreads();
   }
 
   __device__ __forceinline__ void store_through_neuron() const {
@@ -337,6 +390,7 @@ __global__ void __launch_bounds__(Engine::kThreads, Engine::kBlocks)
   Engine::multiply(loader.steps(), loader, sums);
   const Results<Engine> results(pass, work);
   results.leave(sums);
+  if (pass.sums) results.store_sums();
   if (work.slab.valid) pass.pooled ? results.store_pooled() : results.store();
 }
 
@@ -354,8 +408,6 @@ Index tile_count(const FpropProblem& problem, const Tile& tile) {
 
 void fprop(const ConvCall& call, const FpropProblem& problem, const FpropOperands& operands, const Output& out) {
   const ConvShape& shape = problem.shape;
-  if (operands.epilogue.sums != nullptr)
-    throw nvmatrix::DeviceError("the sm80 back end cannot take sums in a convolution");
   if (problem.packs_channels) return gathering_fprop(call, problem, operands, out);
   const ImageShape& source = problem.source();
   const int channels = source.channels / shape.groups;
@@ -369,35 +421,46 @@ void fprop(const ConvCall& call, const FpropProblem& problem, const FpropOperand
   const Tile& tile = kTiles.at(chosen);
   const int shrink = problem.pooled ? 2 : 1;
   const Rows images(&operands.images), weights(&operands.weights);
-  const FpropPass pass{.tiling = tiling_of(problem, tile),
-                       .down = {ConvAxis(shape, &Extent::y), source.height, shape.kernel.y, problem.backward},
-                       .across = {ConvAxis(shape, &Extent::x), source.width, shape.kernel.x, problem.backward},
-                       .row_tiles = Divisor(ceil_div(problem.group_rows(), tile.rows)),
-                       .groups = Divisor(shape.groups),
-                       .source = ImageRows(source),
-                       .target = ImageRows({1, problem.target().height / shrink, problem.target().width / shrink}),
-                       .bank = ImageRows({channels, shape.kernel.y, shape.kernel.x}),
-                       .images = images,
-                       .weights = weights,
-                       .image_step = images.bytes(source.pixels() * tile.threads() * kPackLanes / tile.columns),
-                       .weight_step = weights.bytes(Index{taps} * tile.threads() * kPackLanes / tile.rows),
-                       .depth_channels = channels,
-                       .bank_rows = channels * taps,
-                       .group_rows = problem.group_rows(),
-                       .banks = shape.local ? static_cast<int>(shape.output.pixels()) : 1,
-                       .output_width = shape.output.width,
-                       .output_pixels = static_cast<int>(shape.output.pixels()),
-                       .epilogue = {problem, operands, out},
-                       .argmax = data_of<std::uint8_t>(operands.argmax),
-                       .argmax_stride = operands.argmax != nullptr ? operands.argmax->stride() : 0,
-                       .local = shape.local,
-                       .groups_apart = operands.weights.cols() == problem.group_rows(),
-                       .pooled = problem.pooled};
+  FpropPass pass{.tiling = tiling_of(problem, tile),
+                 .down = {ConvAxis(shape, &Extent::y), source.height, shape.kernel.y, problem.backward},
+                 .across = {ConvAxis(shape, &Extent::x), source.width, shape.kernel.x, problem.backward},
+                 .row_tiles = Divisor(ceil_div(problem.group_rows(), tile.rows)),
+                 .groups = Divisor(shape.groups),
+                 .source = ImageRows(source),
+                 .target = ImageRows({1, problem.target().height / shrink, problem.target().width / shrink}),
+                 .bank = ImageRows({channels, shape.kernel.y, shape.kernel.x}),
+                 .images = images,
+                 .weights = weights,
+                 .image_step = images.bytes(source.pixels() * tile.threads() * kPackLanes / tile.columns),
+                 .weight_step = weights.bytes(Index{taps} * tile.threads() * kPackLanes / tile.rows),
+                 .depth_channels = channels,
+                 .bank_rows = channels * taps,
+                 .group_rows = problem.group_rows(),
+                 .banks = shape.local ? static_cast<int>(shape.output.pixels()) : 1,
+                 .output_width = shape.output.width,
+                 .output_pixels = static_cast<int>(shape.output.pixels()),
+                 .cases = static_cast<int>(problem.cases),
+                 .epilogue = {problem, operands, out},
+                 .sums = {},
+                 .norm_inputs = Rows(operands.epilogue.norm_inputs),
+                 .argmax = data_of<std::uint8_t>(operands.argmax),
+                 .argmax_stride = operands.argmax != nullptr ? operands.argmax->stride() : 0,
+                 .local = shape.local,
+                 .groups_apart = operands.weights.cols() == problem.group_rows(),
+                 .pooled = problem.pooled};
   const Blocks blocks{static_cast<unsigned>(checked_count(tile_count(problem, tile))),
                       static_cast<unsigned>(tile.threads()), tile.shared_bytes()};
-  if (has_few) return start(call.context, fprop_kernel<Engine<kTileForFewChannels, true>, BankLoader>, blocks, pass);
-  with_tile(chosen,
-            [&]<int kTile>() { start(call.context, fprop_kernel<Engine<kTile, true>, TapLoader>, blocks, pass); });
+  // Weights that were set apart are in scratch memory.
+  const Index in_scratch = shape.groups > 1 && pass.groups_apart ? weights.bytes(operands.weights.rows()) : 0;
+  with_tile_sums(
+      call.context, operands.epilogue.sums, checked_count(pass.tiling.tiles()), in_scratch, [&](const TileSums& sums) {
+        pass.sums = sums;
+        if (has_few)
+          return start(call.context, fprop_kernel<Engine<kTileForFewChannels, true>, BankLoader>, blocks, pass);
+        with_tile(chosen, [&]<int kTile>() {
+          start(call.context, fprop_kernel<Engine<kTile, true>, TapLoader>, blocks, pass);
+        });
+      });
 }
 
 }  // namespace cudaconv::sm80

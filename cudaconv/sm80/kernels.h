@@ -3,6 +3,7 @@
 
 #include "cudaconv/gpu/banks.h"
 #include "cudaconv/gpu/fprop_problem.h"
+#include "cudaconv/stem.h"
 
 namespace cudaconv::sm80 {
 
@@ -12,6 +13,10 @@ WgradKernel wgrad;
 /// fprop() takes it for channel packs.
 FpropKernel gathering_fprop;
 
+void stem_fprop(Context& context, const Stem& shape, const NVMatrix& x, const NVMatrix& weights, const NVMatrix* scales,
+                const StemResults& results);
+void stem_wgrad(Context& context, const Stem& shape, const NVMatrix& x, const NVMatrix& weights,
+                const StemGradient& gradient, const ParameterGrads& grads);
 void pooled_wgrad(Context& context, const ConvShape& conv, const NVMatrix& x, const NVMatrix& dy,
                   const NVMatrix& argmax, const ParameterGrads& grads);
 

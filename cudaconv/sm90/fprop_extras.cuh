@@ -78,13 +78,6 @@ class ChannelSums {
     so_far = plus(so_far, sums.total({norms[0].mean, norms[1].mean}));
   }
 
-  /// From each lane's sums of its two rows. Even lanes get the first row's, and odd ones the second's.
-  static __device__ float2 over_quad(const float2 (&sums)[2]) {
-    const bool is_odd = lane_index() % 2 == 1;
-    const float2 total = plus(is_odd ? sums[1] : sums[0], exchanged(is_odd ? sums[0] : sums[1], 1));
-    return plus(total, exchanged(total, 2));
-  }
-
  private:
   // Each lane looks at one. Those past the end of a merged row are not zeros.
   __device__ unsigned packs_that_exist(const Spot* slabs, int slab_shift) const {
@@ -97,9 +90,6 @@ class ChannelSums {
     return lane_index() % 4 < 2 && rows.has(lane_index() % 2);
   }
   static __device__ float2 plus(float2 a, float2 b) { return {a.x + b.x, a.y + b.y}; }
-  static __device__ float2 exchanged(float2 a, int distance) {
-    return {__shfl_xor_sync(~0U, a.x, distance), __shfl_xor_sync(~0U, a.y, distance)};
-  }
 
   __device__ float2* part(const ThreadRows& rows, int block, int warpgroup) const {
     return parts_ + Index{rows.channel(lane_index() % 2)} * kConvSumParts + 2 * block + warpgroup;

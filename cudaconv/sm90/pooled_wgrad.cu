@@ -67,7 +67,7 @@ __device__ __forceinline__ void add_up(const Packs& grads, float (&sums)[2]) {
 
 __device__ inline void store_biases(const PooledWgrad& pass, int warp, const float (&sums)[2]) {
   const ThreadRows rows = pass.sweep.rows_of(warp);
-  const float sum = ChannelSums::over_quad({{sums[0]}, {sums[1]}}).x;
+  const float sum = over_quad({{sums[0]}, {sums[1]}}).x;
   if (lane_index() % 4 < 2 && rows.has(lane_index() % 2))
     pass.banks.put_bias(Sweep::bank_of(warp), 0, rows.channel(lane_index() % 2), sum);
 }

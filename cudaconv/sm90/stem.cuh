@@ -3,14 +3,16 @@
 
 #include <functional>
 
+#include "cudaconv/gpu/stem_maths.cuh"
 #include "cudaconv/sm90/column_sweep.cuh"
 
 namespace cudaconv::sm90::sweep {
 
+using namespace stem_maths;
+
 inline constexpr int kBandSlices = Stem::kBands.depth / kSliceDepth;
 inline constexpr int kWindowDepth = (Stem::kBands.count - 1) * Stem::kBands.depth + Stem::kLastBandDepth;
 inline constexpr int kWindowSlices = nvmatrix::ceil_div(kWindowDepth, kSliceDepth);
-inline constexpr int kPoolSide = 3;
 
 /// A thread's share of one output pixel, for a line of cases or half of one.
 template <int kCases>
@@ -56,10 +58,6 @@ class Turns {
  private:
   int own_, other_;
 };
-
-/// To be flipped in the weights and outputs of a thread's row. A filter whose scale is negative is negated, so that
-/// the batch norm keeps the order of its values.
-__device__ inline Pair sign_of(float scale) { return scale < 0 ? 0x80008000U : 0; }
 
 class Filters {
  public:

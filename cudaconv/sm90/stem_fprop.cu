@@ -66,7 +66,7 @@ class Pooler {
     if (!pass_.sums) return;
     for (int i = 0; i < 2; ++i) sums_[i].x = signs_[i] != 0 ? -sums_[i].x : sums_[i].x;
     pass_.sums.clear(rows_, warp_ / kGroupWarps);
-    pass_.sums.store(rows_, warp_ / kGroupWarps, ChannelSums::over_quad(sums_));
+    pass_.sums.store(rows_, warp_ / kGroupWarps, over_quad(sums_));
   }
 
  private:

@@ -1,6 +1,5 @@
 // A stem's weight gradient; see column_sweep.cuh. A warpgroup takes one column of the convolution's output. It makes
 // each output again, works out its gradient in registers, and multiplies that by the same bands, now along their cases.
-#include "cudaconv/kernel/normalising.h"
 #include "cudaconv/sm90/kernels.h"
 #include "cudaconv/sm90/stem.cuh"
 
@@ -52,34 +51,6 @@ __device__ __forceinline__ void load(const Backward& pass, const Space& space) {
   });
 }
 
-// A batch norm's backward pass for one filter, whose outputs have been multiplied by its sign. The gain is left for the
-// finished sums.
-struct FilterGradient {
-  __device__ FilterGradient(const Backward& pass, int filter) : clamp(pass.norm.clamp()) {
-    const NormalisingRef::Channel own = pass.norm.channel(filter);
-    sign = sign_of(own.scale);
-    gain = own.gain();
-    const float mean_grad = pass.corrections.get(0, filter), spread_grad = pass.corrections.get(1, filter);
-    slope = sign != 0 ? spread_grad : -spread_grad;
-    offset = own.mean * spread_grad - mean_grad;
-    clamp = clamp.before(
-        [&](Pair output) { return narrow(own.normalised(widen<BFloat16>(Words<1>{{output ^ sign}}))).word[0]; });
-  }
-
-  Pair sign;
-  float gain;
-  float slope, offset;  // of what the batch's statistics add to an output's gradient
-  Clamp clamp;
-};
-
-// sum + values where `places` holds `place`. That takes one instruction less than won_by() and a sum.
-__device__ inline Pair add_if_won(Pair sum, Pair values, Pair places, Pair place) {
-  asm("{ .reg .b32 won; set.eq.bf16x2.bf16x2 won, %2, %3; fma.rn.bf16x2 %0, %1, won, %0; }"
-      : "+r"(sum)
-      : "r"(values), "r"(places), "r"(place));
-  return sum;
-}
-
 class Multiplier {
  public:
   __device__ __forceinline__ Multiplier(const Backward& pass, const Space& space, int warp)
@@ -91,7 +62,7 @@ class Multiplier {
         turns_(warp / kGroupWarps),
         warpgroup_(warp / kGroupWarps),
         first_line_(warp % kGroupWarps * kRowsPerWarp),
-        of_row_{{pass, min(rows_.channel(0), rows_.end - 1)}, {pass, min(rows_.channel(1), rows_.end - 1)}},
+        of_row_{gradient_of(0), gradient_of(1)},
         filters_(pass.sweep, pass.weights, rows_, {of_row_[0].sign, of_row_[1].sign}) {}
 
   __device__ __forceinline__ void run(int warp) {
@@ -102,6 +73,10 @@ class Multiplier {
   }
 
  private:
+  __device__ FilterGradient gradient_of(int i) const {
+    return {pass_.norm, pass_.corrections, min(rows_.channel(i), rows_.end - 1)};
+  }
+
   // A turn is one output's products with its gradient, and then the next output's convolution.
   template <int kCases>
   __device__ __forceinline__ void multiply(const Piece& piece) {
@@ -156,9 +131,7 @@ class Multiplier {
   // Adds the gradients of one pooled row, in whose windows the output is in row `down`.
   template <int kCases>
   __device__ __forceinline__ void unpool(int stage, int down, Packs& grads) const {
-    constexpr unsigned kExponent = 0x40;  // above a place's byte, which makes it a normal number
     const auto add_pixel = [&](int i, int across) {
-      const Pair place = (kExponent << 8 | (down * kPoolSide + across)) * 0x10001U;
       const SharedAddress pixel = space_.pooled_pixel(stage, i);
       const SharedAddress argmax = pixel + kGradientBytes + first_line_ * kLineLength + lane_index() * kTexelBytes;
       const Texel places[2] = {ptx::load_shared(argmax), ptx::load_shared(argmax + 8 * kLineLength)};
@@ -170,9 +143,7 @@ class Multiplier {
         for (int pair = 4 * pack; pair < 4 * pack + 4; ++pair) {
           const std::uint32_t bytes = places[pair / 8].word[pair / 2 % 4];
           Pair& sum = grads[pair / 4].word[pair % 4];
-          sum = add_if_won(sum, pooled[pair / 4].word[pair % 4],
-                           pair % 2 == 0 ? pick_bytes<0x4140>(bytes, kExponent) : pick_bytes<0x4342>(bytes, kExponent),
-                           place);
+          sum = add_if_won(sum, pooled[pair / 4].word[pair % 4], bytes, pair % 2, down * kPoolSide + across);
         }
       });
     };

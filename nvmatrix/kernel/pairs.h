@@ -14,36 +14,41 @@ NVMATRIX_HD float high_of(Pair pair) { return bit_cast<float>(pair & 0xffff0000U
 NVMATRIX_HD Pair mask_of(bool low, bool high) { return (low ? 0xffffU : 0) | (high ? 0xffff0000U : 0); }
 NVMATRIX_HD Pair select_halves(Pair mask, Pair if_set, Pair if_clear) { return (if_set & mask) | (if_clear & ~mask); }
 
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
-#define NVMATRIX_ON_PAIRS(instruction, a, b, elsewhere)            \
-  Pair result;                                                     \
-  asm(instruction " %0, %1, %2;" : "=r"(result) : "r"(a), "r"(b)); \
-  return result
+// `first` is the first architecture that has the instruction.
+#ifdef __CUDA_ARCH__
+#define NVMATRIX_ON_PAIRS(first, instruction, a, b, elsewhere)       \
+  if constexpr (__CUDA_ARCH__ >= (first)) {                          \
+    Pair result;                                                     \
+    asm(instruction " %0, %1, %2;" : "=r"(result) : "r"(a), "r"(b)); \
+    return result;                                                   \
+  } else {                                                           \
+    return elsewhere;                                                \
+  }
 #else
-#define NVMATRIX_ON_PAIRS(instruction, a, b, elsewhere) return elsewhere
+#define NVMATRIX_ON_PAIRS(first, instruction, a, b, elsewhere) return elsewhere
 #endif
 
 /// All ones in each half where the comparison holds.
 NVMATRIX_HD Pair greater_mask(Pair a, Pair b) {
-  NVMATRIX_ON_PAIRS("set.gt.u32.bf16x2", a, b, mask_of(low_of(a) > low_of(b), high_of(a) > high_of(b)));
+  NVMATRIX_ON_PAIRS(900, "set.gt.u32.bf16x2", a, b, mask_of(low_of(a) > low_of(b), high_of(a) > high_of(b)));
 }
 
 /// It also holds where either is NaN.
 NVMATRIX_HD Pair not_at_most_mask(Pair a, Pair b) {
-  NVMATRIX_ON_PAIRS("set.gtu.u32.bf16x2", a, b, ~mask_of(low_of(a) <= low_of(b), high_of(a) <= high_of(b)));
+  NVMATRIX_ON_PAIRS(900, "set.gtu.u32.bf16x2", a, b, ~mask_of(low_of(a) <= low_of(b), high_of(a) <= high_of(b)));
 }
 
 NVMATRIX_HD Pair add_pairs(Pair a, Pair b) {
-  NVMATRIX_ON_PAIRS("add.rn.bf16x2", a, b, to_bfloat16_pair(low_of(a) + low_of(b), high_of(a) + high_of(b)));
+  NVMATRIX_ON_PAIRS(900, "add.rn.bf16x2", a, b, to_bfloat16_pair(low_of(a) + low_of(b), high_of(a) + high_of(b)));
 }
 
 NVMATRIX_HD Pair larger_pair(Pair a, Pair b) {
-  NVMATRIX_ON_PAIRS("max.NaN.bf16x2", a, b,
+  NVMATRIX_ON_PAIRS(800, "max.NaN.bf16x2", a, b,
                     select_halves(greater_mask(a, b) | mask_of(is_nan(low_of(a)), is_nan(high_of(a))), a, b));
 }
 
 NVMATRIX_HD Pair smaller_pair(Pair a, Pair b) {
-  NVMATRIX_ON_PAIRS("min.NaN.bf16x2", a, b,
+  NVMATRIX_ON_PAIRS(800, "min.NaN.bf16x2", a, b,
                     select_halves(greater_mask(b, a) | mask_of(is_nan(low_of(a)), is_nan(high_of(a))), a, b));
 }
 

@@ -129,7 +129,7 @@ class LongEpilogues : public Fused {
     const NVMatrix exact = unrounded(shape, x, weights, nullptr);
     for_each_tile({shape, cases},
                   [&](const ConvOptions& how) {
-                    if (!how.tile) return;  // without the sums it has more to choose from
+                    if (!how.tile && GetParam().backend == Backend::kSm90) return;  // without sums it has more choices
                     const NVMatrix want = blank(shape.output.size(), cases), y = like(want);
                     const NVMatrix sums = blank(shape.output.channels, Index{2} * kConvSumParts, kWide);
                     conv_forward(context(), shape, x, weights, nullptr, want, how);
@@ -165,7 +165,7 @@ class SummingEpilogues : public LongEpilogues {
   }
 };
 
-RUN_ON(SummingEpilogues, (std::vector<Target>{{Backend::kSm90, kNarrow}}));
+RUN_ON(SummingEpilogues, (std::vector<Target>{{Backend::kSm80, kNarrow}, {Backend::kSm90, kNarrow}}));
 
 TEST_P(SummingEpilogues, SmallConvolutionsSumTheirChannels) {
   for (const ConvShape& shape : shapes()) {
@@ -183,6 +183,12 @@ TEST_P(SummingEpilogues, SmallInputGradientsLeaveTheSumsOfTheNormBefore) {
 TEST_P(SummingEpilogues, BlocksAddTheSumsOfManyTiles) {
   check_sums(shape_of({8, 11, 12}, 300, 1, 1, 0), 70);
   check_grad_sums(shape_of({300, 11, 12}, 8, 1, 1, 0), 70, {});
+}
+
+// On sm80 the tiles' sums then share the scratch memory with the groups' weights.
+TEST_P(SummingEpilogues, TilesMayOutnumberTheParts) {
+  check_sums(shape_of({6, 37, 31}, 10, 3, 1, 1, 2), 67);
+  check_grad_sums(shape_of({10, 37, 31}, 6, 3, 2, 1, 2), 67, {Kind::kRelu});
 }
 
 TEST_P(LongEpilogues, SmallConvolutionsNormaliseAddAndLeaveSigns) {

@@ -36,10 +36,10 @@ class Stems : public Fused {
 
     const NVMatrix pooled = like(dy), argmax = bytes(dy.rows(), Stem::argmax_cols(cases));
     const NVMatrix sums = blank(filters, Index{2} * kConvSumParts, kWide), alone = like(dy);
-    stem_forward(context(), stem, x, weights, &norm.scales, {pooled, &argmax, &sums});
+    stem_forward(context(), stem, x, weights, &norm.scales, {pooled, &argmax, &sums}, options());
     EXPECT_TRUE(same(pooled, want));
     expect_sums(sums, unrounded(conv, x, weights, nullptr));
-    stem_forward(context(), stem, x, weights, &norm.scales, {alone, nullptr, nullptr});
+    stem_forward(context(), stem, x, weights, &norm.scales, {alone, nullptr, nullptr}, options());
     EXPECT_TRUE(same(alone, want));
 
     const NVMatrix corrections = whole_numbers(2, filters, kWide), spread = like(y);
@@ -47,17 +47,18 @@ class Stems : public Fused {
                    other_dw = copy_of(dw);
     pool_and_norm_backward(context(), stem.pool, norm.with(neuron), corrections, y, dy, want_argmax, spread);
     conv_weight_grad(context(), conv, x, spread, want_dw, accumulate, options());
-    stem_weight_grad(context(), stem, x, weights, {norm.with(neuron), corrections, dy, argmax}, dw, accumulate);
+    stem_weight_grad(context(), stem, x, weights, {norm.with(neuron), corrections, dy, argmax}, dw, accumulate,
+                     options());
     EXPECT_TRUE(same(dw, want_dw));
     if (strips == 1) return;
 
     const Stem in_strips{conv, stem.pool, {strips, cases}};
     const ImageShape image = stem.pool.output();
     const NVMatrix folded_dy = folded(image, in_strips.strips, dy), folded_y = like(folded_dy);
-    stem_forward(context(), in_strips, x, weights, &norm.scales, {folded_y, &argmax, nullptr});
+    stem_forward(context(), in_strips, x, weights, &norm.scales, {folded_y, &argmax, nullptr}, options());
     EXPECT_TRUE(same(unfolded(image, in_strips.strips, folded_y), want));
     stem_weight_grad(context(), in_strips, x, weights, {norm.with(neuron), corrections, folded_dy, argmax}, other_dw,
-                     accumulate);
+                     accumulate, options());
     EXPECT_TRUE(same(other_dw, want_dw));
   }
 
@@ -81,39 +82,41 @@ class Stems : public Fused {
   }
 };
 
-RUN_ON(Stems, (std::vector<Target>{{Backend::kSm90, kNarrow}}));
+RUN_ON(Stems, (std::vector<Target>{{Backend::kSm80, kNarrow}, {Backend::kSm90, kNarrow}}));
 
-class PooledWgrads : public Stems {};
-RUN_ON(PooledWgrads, (std::vector<Target>{{Backend::kSm80, kNarrow}, {Backend::kSm90, kNarrow}}));
+class Sm90Stems : public Stems {};
+RUN_ON(Sm90Stems, (std::vector<Target>{{Backend::kSm90, kNarrow}}));
 
 TEST_P(Stems, SmallImagesAreNeverStoredBeforeTheirPool) {
   check_stem(shape_of({3, 16, 20}, 64, 7, 2, 3), 64, {Kind::kRelu});
   check_stem(shape_of({3, 13, 9}, 70, 7, 2, 3), 67, {Kind::kBoundedRelu, 6}, true);
   check_stem(shape_of({1, 2, 1}, 9, 7, 2, 3), 3, {});
-  check_stem(shape_of({16, 5, 6}, 24, 3, 1, 1), 13, {Kind::kRelu});
+  check_stem(shape_of({GetParam().backend == Backend::kSm90 ? 16 : 12, 5, 6}, 24, 3, 1, 1), 13, {Kind::kRelu});
+  check_stem(shape_of({3, 21, 18}, 24, 2, 3, 0), 21, {Kind::kRelu});
   check_stem(shape_of({2, 19, 14}, 33, 5, 3, 0), 40, {Kind::kRelu});
 }
 
-TEST_P(Stems, SmallPooledImagesMayBeInStrips) {
+TEST_P(Sm90Stems, SmallPooledImagesMayBeInStrips) {
   check_stem(shape_of({3, 24, 9}, 70, 7, 2, 3), 72, {Kind::kRelu}, false, 3);
   check_stem(shape_of({3, 13, 9}, 9, 7, 2, 3), 37, {Kind::kRelu}, true, 4);
 }
 
 TEST_P(Stems, BlocksTakeSeveralPiecesOfSeveralRows) {
   check_stem(shape_of({3, 42, 90}, 6, 7, 2, 3), 385, {Kind::kRelu});
-  check_pooled(shape_of({24, 9, 46}, 2, 3, 1, 1), 385);
 }
 
-TEST_P(PooledWgrads, WarpsTakeSeveralPixels) { check_pooled(shape_of({3, 19, 46}, 6, 3, 1, 1), 385); }
+TEST_P(Sm90Stems, BlocksUnpoolSeveralPiecesOfSeveralRows) { check_pooled(shape_of({24, 9, 46}, 2, 3, 1, 1), 385); }
 
-TEST_P(PooledWgrads, SmallWeightGradientsComeFromThePooledOnes) {
+TEST_P(Stems, WarpsTakeSeveralPixels) { check_pooled(shape_of({3, 19, 46}, 6, 3, 1, 1), 385); }
+
+TEST_P(Stems, SmallWeightGradientsComeFromThePooledOnes) {
   check_pooled(shape_of({3, 8, 6}, 64, 3, 1, 1), 64);
   check_pooled(shape_of({8, 9, 7}, 70, 2, 2, 1), 67, true);
   check_pooled(shape_of({3, 11, 8}, 9, 5, 1, 0), 13);
   check_pooled(shape_of({20, 2, 2}, 5, 1, 1, 0), 8);
 }
 
-TEST_P(Stems, SmallWeightGradientsOfLargeWindowsComeFromThePooledOnes) {
+TEST_P(Sm90Stems, SmallWeightGradientsOfLargeWindowsComeFromThePooledOnes) {
   check_pooled(shape_of({24, 7, 9}, 70, 3, 1, 1), 67, true);
   check_pooled(shape_of({3, 19, 14}, 33, 7, 2, 3), 40);
   check_pooled(shape_of({4, 21, 9}, 5, 8, 1, 2), 3);
