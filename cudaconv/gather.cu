@@ -13,7 +13,7 @@ struct Batch {
   T* data;
   Index stride;
   int rows, cases;
-  int cols;  // that are written, since whole packs are faster
+  int cols;  // that are written, since whole sectors are faster
 };
 
 template <class T>
@@ -101,9 +101,11 @@ void gather(Context& context, const Gather& request, const NVMatrix& batch) {
   if (batch.size() == 0) return;
   if (std::max(batch.rows(), batch.cols()) > kMaxRows) throw OperandError("gather: ", batch, " is too large");
   const auto run = [&]<class T>() {
+    constexpr Index kSectorCases = 16;
+    const Index padded = std::min(batch.stride(), nvmatrix::round_up(batch.cols(), kSectorCases));
     const Batch<T> target{batch.data<T>(), batch.stride(), static_cast<int>(batch.rows()),
                           static_cast<int>(batch.cols()),
-                          static_cast<int>(batch.fills_its_rows() ? batch.stride() : batch.cols())};
+                          static_cast<int>(batch.fills_its_rows() ? padded : batch.cols())};
 #ifdef __CUDACC__
     if (context.on_gpu()) return gather_on_gpu(context, request, target);
 #endif

@@ -20,7 +20,9 @@ void require_images(const Context& context, const ConvShape& conv, const PoolSha
   strips.require(pooled);
   if (strips && (strips.cases != x.cols() || pool.outputs.y % strips.count != 0))
     throw OperandError("a stem cannot pool ", x, " into ", strips.count, " strips of ", strips.cases, " cases");
-  require_whole_rows(context, pooled, strips.strip_of(pool.output()), strips ? pooled : x, "a stem: the pooled images");
+  const ImageShape strip = strips.strip_of(pool.output());
+  cudaconv::require_images(context, pooled, strip, strips ? pooled : x, "a stem: the pooled images");
+  require_whole_rows(context, pooled, strip, pooled, "a stem: the pooled images");
 }
 
 void require_argmax(const Context& context, const NVMatrix& argmax, Index rows, Index cols) {

@@ -33,7 +33,7 @@ struct Stem {
   /// Whether the back end's kernels take these shapes.
   bool fits(Backend backend) const;
 
-  /// They take as long for any fewer.
+  /// They take about as long for any fewer.
   static int cases_at_once(Backend backend);
 
   /// The argmax has a row for each pooled value, in an order of cases that only one back end's kernels know.

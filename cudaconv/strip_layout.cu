@@ -9,20 +9,23 @@ namespace cudaconv {
 namespace {
 
 using namespace nvmatrix::kernel;
+using nvmatrix::BFloat16;
 
 struct Refold {
   Texel* images;
   Texel* strips;
   Divisor strip_pixels, strip_packs;
-  int count, row_packs;
+  StripLayout layout;
+  int row_packs;
   bool unfolds;
 
   NVMATRIX_HD void operator()(Index row, Index pack) const {
     const auto [channel, pixel] = strip_pixels.divide(static_cast<int>(row));
     const auto [strip, in_strip] = strip_packs.divide(static_cast<int>(pack));
-    const Index plain_row = (Index{channel} * count + strip) * strip_pixels.value() + pixel;
+    const Index plain_row = (Index{channel} * layout.count + strip) * strip_pixels.value() + pixel;
     Texel* const plain = images + plain_row * strip_packs.value() + in_strip;
-    Texel* const folded = strips + row * row_packs + pack;
+    Texel* const folded =
+        strips + row * row_packs + layout.column(strip, in_strip * kLanes<BFloat16>) / kLanes<BFloat16>;
     store_aligned(unfolds ? plain : folded, load_aligned<Texel>(unfolds ? folded : plain));
   }
 };
@@ -39,7 +42,7 @@ void refold(Context& context, const ImageShape& image, StripLayout layout, const
   const auto strip_packs = static_cast<int>(row_packs_of(images));
   launch(context, strips.rows(), Index{layout.count} * strip_packs,
          Refold{texels_of(&images), texels_of(&strips), Divisor(static_cast<int>(strip.pixels())), Divisor(strip_packs),
-                layout.count, static_cast<int>(row_packs_of(strips)), unfolds});
+                layout, static_cast<int>(row_packs_of(strips)), unfolds});
 }
 
 }  // namespace

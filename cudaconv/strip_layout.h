@@ -7,9 +7,11 @@
 
 namespace cudaconv {
 
-/// Strip s of case n is column s * pitch() + n. So each strip has its own padding, like that of a row, and after the
-/// last there is a gap, which may hold anything. With one strip, the images are plain.
+/// A strip has its own padding, like that of a row, and is cut into a body of whole lines and a tail of up to one. All
+/// bodies come first, so that a window which leaves one reads whole lines of the next. After the tails there is a gap,
+/// which may hold anything. With one strip, the images are plain.
 struct StripLayout {
+  static constexpr int kLine = 64;
   static constexpr int kMostStrips = 8;  // of whole packs, that many always fill their lines
   static constexpr int kMostCases = 1 << 20;
 
@@ -19,8 +21,15 @@ struct StripLayout {
   constexpr explicit operator bool() const { return count > 1; }
 
   constexpr int pitch() const { return nvmatrix::round_up(cases, 8); }
+  constexpr int body() const { return (pitch() - 1) / kLine * kLine; }
+  constexpr int tail() const { return pitch() - body(); }
+  constexpr int first_of_tails() const { return count * body(); }
   constexpr int used_columns() const { return count * pitch(); }
-  constexpr int columns() const { return nvmatrix::round_up(used_columns(), 64); }
+  constexpr int columns() const { return nvmatrix::round_up(used_columns(), kLine); }
+
+  constexpr int column(int strip, int own_case) const {
+    return own_case < body() ? strip * body() + own_case : first_of_tails() + strip * tail() + own_case - body();
+  }
 
   constexpr ImageShape strip_of(const ImageShape& image) const {
     return {image.channels, image.height / count, image.width};

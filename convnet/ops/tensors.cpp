@@ -54,6 +54,7 @@ bool Tensors::has_long_rows(Tensor tensor) const {
 
 Index Tensors::stride(Tensor tensor) const {
   const TensorInfo& info = (*this)[tensor];
+  if (const Index own = (*this)[root(tensor)].own_stride; own > 0) return own;
   return has_long_rows(tensor) ? long_stride_ : NVMatrix::padded_stride(info.cols, info.dtype);
 }
 

@@ -24,6 +24,7 @@ struct TensorInfo {
   Index first_row = 0;
 
   bool shows_padding = false;  // a view in the arena, whose matrix has the padding as further columns
+  Index own_stride = 0;        // of a root in the arena, if it has one
 
   Index bytes() const { return rows * cols * size_of(dtype); }
 };
@@ -64,6 +65,9 @@ class Tensors {
   /// Gives the arena's bfloat16 tensors of that many columns more padding, up to `stride`. Before fusion.
   void lengthen_rows(Index cols, Index stride);
   bool has_long_rows(Tensor tensor) const;
+
+  /// The same for one of them, after fusion.
+  void lengthen_rows(Tensor tensor, Index stride) { infos_.at(root(tensor).id).own_stride = stride; }
 
   /// Of a tensor in the arena, and the bytes that it takes there.
   Index stride(Tensor tensor) const;

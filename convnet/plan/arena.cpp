@@ -13,6 +13,9 @@ constexpr Index kSideStreamLag = 12;
 constexpr Index kLargeTensorsLag = 2;
 constexpr Index kLargeBytes = Index{16} << 20;
 
+// It can also start before the main stream's last few operations have ended, unless it writes where they read.
+constexpr Index kSideStreamLead = 4;
+
 struct Block {
   int tensor = -1;
   Index first = -1, last = -1;  // operations
@@ -36,7 +39,8 @@ std::vector<Block> live_blocks(const Program& program, Index pause, Index large_
       // When a gradient comes back from the other ranks, or a chain gets its turn, cannot be told. So nothing in the
       // step may wait for their memory.
       const bool lasts = tensors.same(use.tensor, program.result) || op.stream >= Stream::kAfterNetwork;
-      if (block.tensor < 0) block = {root.id, i, end, bytes};
+      const Index lead = op.stream == Stream::kMain || bytes >= kLargeBytes ? 0 : kSideStreamLead;
+      if (block.tensor < 0) block = {root.id, std::max(i - lead, i < pause ? 0 : pause), end, bytes};
       block.last = lasts ? std::ssize(program.ops) : std::max(block.last, end);
     }
   }

@@ -67,4 +67,21 @@ bool takes_long_rows(const Program& program) {
   return slow <= kMostShareOfSlowWgrads * all && !(program.result && tensors.has_long_rows(program.result));
 }
 
+void align_input_of_stem(Program& program) {
+  using cudaconv::sm90::kLineLength;
+  Tensors& tensors = program.tensors;
+  const auto stem = std::ranges::find_if(program.ops, [](const Op& op) { return op.as<op::StemFprop>() != nullptr; });
+  if (stem == program.ops.end()) return;
+  const Tensor x = tensors.root(stem->as<op::StemFprop>()->x);
+  const auto allows = [&](const Op& op) {
+    const auto touches = [&](const Use& use) { return tensors.overlap(use.tensor, x); };
+    return op.is_any_of<op::Gather, op::StemFprop, op::StemWgrad>() ||
+           std::ranges::none_of(op.operands().uses, touches);
+  };
+  const Index cases = tensors[x].cols;
+  if (cases > kLineLength && cudaconv::sm90::splits_sectors(cases) && tensors.in_arena(x) &&
+      !tensors.overlap(x, program.result) && std::ranges::all_of(program.ops, allows))
+    tensors.lengthen_rows(x, nvmatrix::round_up<Index>(cases, kLineLength));
+}
+
 }  // namespace convnet

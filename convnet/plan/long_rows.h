@@ -12,4 +12,7 @@ bool lengthen_rows(Program& program);
 /// After fusion: whether every kernel can work on those rows, and the convolutions at full speed.
 bool takes_long_rows(const Program& program);
 
+/// After fusion, for any minibatch: a stem's input gets rows of whole lines, if only the gather touches it besides.
+void align_input_of_stem(Program& program);
+
 }  // namespace convnet

@@ -20,6 +20,7 @@
 #include "cudaconv/gpu/row_sums.cuh"
 #include "cudaconv/kernel/normalising.h"
 #include "cudaconv/kernel/pack_masks.h"
+#include "cudaconv/kernel/padding.h"
 #include "cudaconv/kernel/signs.h"
 #include "cudaconv/kernel/texels.h"
 #include "cudaconv/whole_images.h"
@@ -59,32 +60,19 @@ __device__ inline Value& shared_at(Address address) {
 class Columns {
  public:
   Columns(const NVMatrix& images, const ImageShape& image, StripLayout strips)
-      : packs_(static_cast<int>(image.pixels() * row_packs_of(images))),
-        row_packs_(static_cast<int>(row_packs_of(images))),
-        strip_packs_(strips ? strips.pitch() / kLanes<BFloat16> : row_packs_.value()),
-        strips_(strips.count),
-        case_bytes_(static_cast<int>((strips ? strips.cases : images.cols()) * sizeof(BFloat16))),
-        is_dense_(Index{strips_} * case_bytes_ == Index{row_packs_.value()} * nvmatrix::kTexelBytes) {}
+      : packs_(static_cast<int>(image.pixels() * row_packs_of(images))), padding_(images, strips) {}
 
   NVMATRIX_HD int packs() const { return packs_; }
   NVMATRIX_HD int steps() const { return ceil_div(packs_, kLinePacks); }
 
   /// Those of the pack that are cases. Only they are fetched, so padding arrives as zeros.
-  __device__ int case_bytes(int pack) const {
-    if (pack >= packs_) return 0;
-    if (is_dense_) [[likely]]
-      return sizeof(Texel);
-    const auto [strip, place] = strip_packs_.divide(row_packs_.divide(pack).remainder);
-    return strip < strips_ ? max(0, min(case_bytes_ - place * int{sizeof(Texel)}, int{sizeof(Texel)})) : 0;
-  }
+  __device__ int case_bytes(int pack) const { return pack < packs_ ? padding_.case_bytes(pack) : 0; }
 
   __device__ Index index(int channel, int pack) const { return Index{channel} * packs_ + pack; }
 
  private:
   int packs_;
-  Divisor row_packs_, strip_packs_;
-  int strips_, case_bytes_;
-  bool is_dense_;
+  Padding padding_;
 };
 
 /// The stages, of which all but one are on their way.

@@ -107,7 +107,9 @@ inline void require_common(const Context& context, const BatchNorm& norm, const 
 template <class Body>
 void with_padding(const NVMatrix& images, StripLayout strips, const Body& body) {
   strips.require(images);
-  Padding(images, strips).is_dense() ? body.template operator()<NoPadding>() : body.template operator()<Padding>();
+  const Padding padding(images, strips);
+  if (padding.is_dense()) return body.template operator()<NoPadding>();
+  padding.has_padding() ? body.template operator()<Padding>() : body.template operator()<OnlyAGap>();
 }
 
 /// Calls body<T, kClamps, Pad>(). The commonest case, a clamp on bfloat16, has kernels of its own with far fewer

@@ -19,22 +19,22 @@ class Padding {
 
   explicit Padding(const nvmatrix::NVMatrix& images, StripLayout strips = {}) {
     const Index bytes = (strips ? strips.cases : images.cols()) * size_of(images.dtype());
-    const Index whole_packs = bytes / nvmatrix::kTexelBytes;
-    const Index packs = nvmatrix::ceil_div(bytes, nvmatrix::kTexelBytes);
+    const Index packs = strips.count * nvmatrix::ceil_div(bytes, nvmatrix::kTexelBytes);
     const Index row_packs = std::max<Index>(row_packs_of(images), 1);
-    const Index strip_packs = strips ? packs : row_packs;
-    const auto fraction = [](Index part, Index whole) {
-      return static_cast<std::uint32_t>(std::min((part << 32) / whole, (Index{1} << 32) - 1));
-    };
-    memset(&cases_, 0xff, bytes % sizeof(Texel));
+    const Index tail_packs = strips.tail() * size_of(images.dtype()) / nvmatrix::kTexelBytes;
+    partial_bytes_ = static_cast<int>(bytes % nvmatrix::kTexelBytes);
+    memset(&cases_, 0xff, partial_bytes_);
+    for (int strip = 0; partial_bytes_ > 0 && strip < strips.count; ++strip)
+      partial_packs_ |= std::uint64_t{1} << (row_packs - packs + strip * tail_packs);
     pack_length_ = ~std::uint64_t{0} / row_packs;
-    strips_per_row_ = static_cast<std::uint32_t>((row_packs << kRatioBits) / strip_packs);
-    end_of_cases_ = fraction(strips.count * packs, row_packs);
-    end_of_whole_packs_ = fraction(whole_packs, strip_packs);
-    has_padding_ = whole_packs < strip_packs;
-    is_dense_ = strips.count * whole_packs == row_packs;
+    row_packs_ = static_cast<std::uint32_t>(row_packs);
+    end_of_cases_ = static_cast<std::uint32_t>(std::min((packs << 32) / row_packs, (Index{1} << 32) - 1));
+    has_padding_ = partial_bytes_ > 0 || (!strips && packs < row_packs);
+    is_dense_ = !has_padding_ && packs == row_packs;
   }
 
+  /// In a pack, and not only as the gap after strips.
+  bool has_padding() const { return has_padding_; }
   NVMATRIX_HD bool is_dense() const { return is_dense_; }
 
   /// Whether the pack has any. If it has padding too, blank() is called.
@@ -43,8 +43,14 @@ class Padding {
     if (is_dense_) [[likely]]
       return true;
     const std::uint32_t place = place_of(pack);
-    if (has_padding_ && is_past_whole_packs(place)) blank();
+    if (has_padding_ && is_partial(place)) blank();
     return place < end_of_cases_;
+  }
+
+  /// How many of the pack's bytes are cases.
+  NVMATRIX_HD int case_bytes(int pack) const {
+    int bytes = sizeof(Texel);
+    return has_cases(pack, [&] { bytes = partial_bytes_; }) ? bytes : 0;
   }
 
   /// For a pack that has both.
@@ -59,30 +65,42 @@ class Padding {
     if (!has_padding_) [[likely]]
       return values;
     const std::uint32_t place = place_of(pack);
-    const std::uint32_t whole = is_past_whole_packs(place) ? 0 : ~0U, some = place < end_of_cases_ ? ~0U : 0;
+    const std::uint32_t some = place < end_of_cases_ ? ~0U : 0, whole = is_partial(place) ? 0 : some;
     NVMATRIX_UNROLL
     for (int i = 0; i < 4; ++i) values.word[i] &= (cases_.word[i] & some) | whole;
     return values;
   }
 
- private:
-  static constexpr int kRatioBits = 24;
-  static_assert(StripLayout::kMostCases < 1 << kRatioBits && StripLayout::kMostStrips < 1 << (31 - kRatioBits));
+ protected:
+  NVMATRIX_HD bool is_before_the_end(int pack) const { return place_of(pack) < end_of_cases_; }
 
+ private:
   NVMATRIX_HD std::uint32_t place_of(int pack) const {
     return static_cast<std::uint32_t>((static_cast<std::uint32_t>(pack) * pack_length_ + pack_length_ / 2) >> 32);
   }
 
-  NVMATRIX_HD bool is_past_whole_packs(std::uint32_t place) const {
-    return static_cast<std::uint32_t>(std::uint64_t{place} * strips_per_row_ >> kRatioBits) >= end_of_whole_packs_;
+  NVMATRIX_HD bool is_partial(std::uint32_t place) const {
+    const auto from_the_end = static_cast<std::uint32_t>(std::uint64_t{~place} * row_packs_ >> 32);
+    return from_the_end < 64 && (partial_packs_ >> from_the_end & 1) != 0;
   }
 
-  Texel cases_{};  // the bits of those in the pack after the whole ones are set
+  Texel cases_{};  // the bits of those in a partial pack are set
   std::uint64_t pack_length_;
-  std::uint32_t strips_per_row_;
-  std::uint32_t end_of_cases_;        // in the row
-  std::uint32_t end_of_whole_packs_;  // in a strip, or a plain row
+  std::uint64_t partial_packs_ = 0;  // a bit for each, from the end of the row; the tails and the gap have at most 64
+  std::uint32_t row_packs_, end_of_cases_;
+  int partial_bytes_;
   bool has_padding_, is_dense_;
+};
+
+/// For kernels of their own on strips of whole packs.
+struct OnlyAGap : Padding {
+  using Padding::Padding;
+
+  template <class Blank>
+  NVMATRIX_HD bool has_cases(int pack, const Blank& /*blank*/) const {
+    return is_before_the_end(pack);
+  }
+  static NVMATRIX_HD Texel blanked(int /*pack*/, Texel values) { return values; }
 };
 
 /// For kernels of their own on images that have none, since even to ask slows them.

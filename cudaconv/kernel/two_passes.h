@@ -70,7 +70,7 @@ void store_runs(const ChannelPacks& packs, const Job& job) {
 
 #ifdef __CUDACC__
 inline constexpr int kSharedTexels = 12 * kBlockThreads;
-inline constexpr int kSharedBytes = kSharedTexels * sizeof(Texel);
+inline constexpr int kMostSharedTexels = 13 * kBlockThreads;  // of which four fit in a multiprocessor of 228 KiB
 inline constexpr int kLoadsAtOnce = 3;
 
 // No sum has these bits: the GPU's only NaN is positive.
@@ -83,6 +83,7 @@ struct Chunks {
 
   /// 1 if there is room for two chunks. A block then stores each a wave late, and so seldom has to wait.
   int lag;
+  int second_buffer = 0;
 };
 
 struct Unpublish {
@@ -155,7 +156,7 @@ __global__ void __launch_bounds__(kBlockThreads, 4)
   const int begin = chunk * chunks.packs;
   const int count = min(chunks.packs, packs.count - begin);
   const int second = chunks.packs;
-  const auto buffer_of = [&](int wave) { return buffers + (wave & chunks.lag) * (kSharedTexels / 2); };
+  const auto buffer_of = [&](int wave) { return buffers + (wave & chunks.lag) * chunks.second_buffer; };
   const auto held_at = [&](const Texel* buffer, Index first, int i) {
     return kKept ? Held{buffer[i], Job::kHeld == 2 ? buffer[second + i] : Texel{}} : load_held(job, first + i);
   };
@@ -208,11 +209,17 @@ void run_on_gpu(Context& context, const ChannelPacks& packs, const Job& job) {
     return start(context, kernel<Job, false>, {static_cast<unsigned>(packs.channels), kBlockThreads}, packs,
                  Chunks{Divisor(1), packs.count, nullptr, 0}, job);
   }
-  const int most_blocks = std::min(resident_blocks(context, kernel<Job, true>, kBlockThreads, kSharedBytes),
-                                   resident_blocks(context, kernel<Job, false>, kBlockThreads, 0));
-  constexpr int kRoom = kSharedTexels / Job::kHeld;
-  const bool lags = packs.count > kRoom && packs.count <= Index{kRoom} / 2 * most_blocks;
-  const int most_kept = lags ? kRoom / 2 : kRoom;
+  const auto blocks_with = [&](int texels) {
+    return resident_blocks(context, kernel<Job, true>, kBlockThreads, texels * int{sizeof(Texel)});
+  };
+  // More room can save a wave. It changes the order of the sums, which in float32 stays that of 0.1.0.
+  const bool takes_more =
+      std::is_same_v<typename Job::Element, BFloat16> && blocks_with(kMostSharedTexels) == blocks_with(kSharedTexels);
+  const int texels = takes_more ? kMostSharedTexels : kSharedTexels;
+  const int most_blocks = std::min(blocks_with(texels), resident_blocks(context, kernel<Job, false>, kBlockThreads, 0));
+  const int room = texels / Job::kHeld;
+  const bool lags = packs.count > room && packs.count <= Index{room} / 2 * most_blocks;
+  const int most_kept = lags ? room / 2 : room;
   // As many channels in a wave as can be kept, but so that the waves are equal; they then share out the blocks.
   const int waves = ceil_div(packs.channels, std::max(most_blocks / ceil_div(packs.count, most_kept), 1));
   const int wave_channels = ceil_div(packs.channels, waves);
@@ -220,14 +227,15 @@ void run_on_gpu(Context& context, const ChannelPacks& packs, const Job& job) {
       std::max(round_up(ceil_div(packs.count, most_blocks / wave_channels), kWarpSize), kBlockThreads);
   const int per_channel = ceil_div(packs.count, chunk_packs);
   const bool kept = chunk_packs <= most_kept;
-  Chunks chunks{Divisor(per_channel), chunk_packs, nullptr, lags ? 1 : 0};
+  Chunks chunks{Divisor(per_channel), chunk_packs, nullptr, lags ? 1 : 0, texels / 2};
   if (per_channel > 1) {
     const int items = checked_count(Index{packs.channels} * per_channel);
     chunks.published = static_cast<unsigned long long*>(context.scratch(items * Index{sizeof kUnpublished}));
     launch(context, 1, items, Unpublish{chunks.published});
   }
   start(context, kept ? kernel<Job, true> : kernel<Job, false>,
-        {static_cast<unsigned>(wave_channels * per_channel), kBlockThreads, kept ? kSharedBytes : 0, per_channel > 1},
+        {static_cast<unsigned>(wave_channels * per_channel), kBlockThreads, kept ? texels * int{sizeof(Texel)} : 0,
+         per_channel > 1},
         packs, chunks, job);
 }
 #endif

@@ -49,7 +49,7 @@ __device__ inline std::uint64_t slice_of(SharedAddress bands, int slice) {
 /// Some pooled rows of a strip of pooled columns.
 struct Piece {
   int first_case, first_column, first_row, end_row;
-  bool is_half;  // only the first half of its line has cases
+  int cases;  // a line of them, or the half or quarter that has any
 };
 
 /// Where the columns' rings lie.
@@ -64,7 +64,7 @@ struct Rings {
 
 class Sweep {
  public:
-  /// If the kernel `takes_halves` in half the time, pieces with half a line of cases get twice the rows.
+  /// If the kernel `takes_halves` in about half the time, pieces with up to half a line of cases get twice the rows.
   Sweep(const ConvShape& conv, Extent pooled, const NVMatrix& x, int band_depth, int strip_width,
         bool takes_halves = false)
       : image_map_(tensor_map(x, conv.input, {kLineLength, conv.input.channels, {conv.stride.y, conv.kernel.x}})),
@@ -91,6 +91,7 @@ class Sweep {
     }
     slabs_ = Divisor(std::max(slabs, 1));
     first_case_of_half_ = slabs * kLineLength;
+    cases_of_half_ = x.cols() - first_case_of_half_ > kLineLength / 4 ? kLineLength / 2 : kLineLength / 4;
     whole_pieces_ = checked_count(whole_pieces_of(piece_rows_));
     pieces_ = checked_count(pieces_of(piece_rows_));
     blocks_ = std::min(blocks_, pieces_);
@@ -122,7 +123,7 @@ class Sweep {
       const auto [run, strip] = strips_.divide(is_half ? piece - whole_pieces_ : outer);
       const int rows = is_half ? 2 * piece_rows_ : piece_rows_;
       visit(Piece{is_half ? first_case_of_half_ : slab * kLineLength, strip * strip_width_, run * rows,
-                  min((run + 1) * rows, pooled_rows_), is_half});
+                  min((run + 1) * rows, pooled_rows_), is_half ? cases_of_half_ : kLineLength});
     }
   }
 
@@ -182,13 +183,13 @@ class Sweep {
   ConvShape conv_;
   Divisor channels_, band_depth_, slabs_, strips_;
   int strip_width_, pooled_rows_, band_taps_;
-  int piece_rows_ = 1, pieces_ = 0, whole_pieces_ = 0, first_case_of_half_ = 0, blocks_ = 0;
+  int piece_rows_ = 1, pieces_ = 0, whole_pieces_ = 0, first_case_of_half_ = 0, cases_of_half_ = 0, blocks_ = 0;
 };
 
 /// A pool's gradient and argmax. A pixel that does not exist arrives as zeros.
 struct PooledMaps {
   PooledMaps(const ImageShape& pooled, const NVMatrix& dy, const NVMatrix& argmax_bytes, StripLayout strips = {})
-      : gradient(tensor_map(dy, strips.strip_of(pooled), {kLineLength, kSliceRows}, strips)),
+      : gradient(dy, pooled, {kLineLength, kSliceRows}, strips),
         argmax(tensor_map(argmax_bytes, pooled, {kLineLength, kSliceRows})),
         strip_rows(strips.strip_of(pooled).height) {}
 
@@ -198,15 +199,19 @@ struct PooledMaps {
     const int stage = ring.wait_until_free();
     ptx::barrier_expect(ring.filled(stage), kPixels * kPooledPixelBytes);
     const auto [strip, in_strip] = strip_rows.divide(y);
+    int column = piece.first_case;
+    const CUtensorMap& gradient_map = gradient.map_of(column);
 #pragma unroll
     for (int i = 0; i < 2 * kPixels; ++i) {
       ptx::load_box(stages + (stage * kPixels + i / 2) * kPooledPixelBytes + i % 2 * kGradientBytes,
-                    i % 2 == 0 ? gradient : argmax, ring.filled(stage), piece.first_case, Sweep::first_filter(),
-                    piece.first_column + i / 2, i % 2 == 0 ? in_strip : y, i % 2 == 0 ? strip : 0);
+                    i % 2 == 0 ? gradient_map : argmax, ring.filled(stage), i % 2 == 0 ? column : piece.first_case,
+                    Sweep::first_filter(), piece.first_column + i / 2, i % 2 == 0 ? in_strip : y,
+                    i % 2 == 0 ? strip : 0);
     }
   }
 
-  CUtensorMap gradient, argmax;
+  StripMaps gradient;
+  CUtensorMap argmax;
   Divisor strip_rows;
 };
 

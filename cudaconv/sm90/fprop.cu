@@ -46,7 +46,7 @@ struct TapPlace {
 };
 
 struct FpropPass {
-  CUtensorMap weight_map, image_map, target_map;
+  CUtensorMap weight_map, image_map, tail_map, target_map;
   CUtensorMap extra_map;  // the operand, or the argmax
   FpropScheduler schedule;
   BiasRef<float> bias;
@@ -135,9 +135,18 @@ __device__ __forceinline__ void schedule(const FpropPass& pass, const Space& spa
 template <int kMostLoads, bool kWraps>
 __device__ __forceinline__ void load_tile(const FpropPass& pass, const Space& space, Ring& ring,
                                           const TileRecord& tile) {
-  Spot loads[kMostLoads];
+  Load loads[kMostLoads];
+  unsigned tails = 0;
 #pragma unroll
-  for (int i = 0; i < kMostLoads; ++i) loads[i] = tile.loads[i];
+  for (int i = 0; i < kMostLoads; ++i) {
+    loads[i] = tile.loads[i];
+    if (kWraps && loads[i].is_tail) tails |= 1U << i;
+  }
+  // Read anew each time, or every load's map would be kept in registers, and spill.
+  const auto is_tail = [&](int i) {
+    if (kWraps) asm volatile("" : "+r"(tails));
+    return (tails >> i & 1) != 0;
+  };
   const int group = tile.group;
   const int first_column = tile.first_row + (pass.groups_apart ? 0 : group * pass.group_rows);
   const int rows = tile.down.size(), columns = tile.across.size();
@@ -149,7 +158,8 @@ __device__ __forceinline__ void load_tile(const FpropPass& pass, const Space& sp
   for (int y = 0; y < rows; ++y, row = row.after(1, pass.down)) {
     if constexpr (kWraps) {
 #pragma unroll
-      for (Spot& load : loads) pass.schedule.wrap.follow(load.first_case, load.y, row.pixel.y);
+      for (int i = 0; i < kMostLoads; ++i)
+        pass.schedule.wrap.follow(is_tail(i), loads[i].first_case, loads[i].y, row.pixel.y);
     }
     TapPlace at = row;
 #pragma unroll 1
@@ -163,9 +173,9 @@ __device__ __forceinline__ void load_tile(const FpropPass& pass, const Space& sp
 #pragma unroll
         for (int i = 0; i < kMostLoads; ++i) {
           if (i >= pass.image_loads) break;
-          ptx::load_box(start + pass.images_offset + i * pass.image_box_bytes, pass.image_map, filled,
-                        loads[i].first_case + at.shift, channel, loads[i].x + at.pixel.x, loads[i].y + at.pixel.y,
-                        group);
+          ptx::load_box(start + pass.images_offset + i * pass.image_box_bytes,
+                        is_tail(i) ? pass.tail_map : pass.image_map, filled, loads[i].first_case + at.shift, channel,
+                        loads[i].x + at.pixel.x, loads[i].y + at.pixel.y, group);
         }
         ptx::load_box(start, pass.weight_map, filled, first_column, channel, at.tap.x, at.tap.y, at.plane);
         if (!pass.shares_strip()) continue;
@@ -482,12 +492,16 @@ void fprop(const ConvCall& call, const FpropProblem& layer, const FpropOperands&
   const bool groups_apart = operands.weights.cols() == target.channels;
   const int planes_per_pixel = !shape.local ? 0 : groups_apart ? shape.groups : 1;
   const int planes_per_tap = problem.backward ? planes_per_pixel : 0;  // each reaches the pixel from another output
+  const auto map_of_images = [&](const NVMatrix& images) {
+    return tensor_map(images, source, {plan.slab_cases, plan.box.channels, plan.image_pixels(), y_first});
+  };
+  const NVMatrix images =
+      merged ? MergedRows::view(operands.images, problem.source()) : without_gap(operands.images, call.strips);
   const FpropPass pass{
       .weight_map =
           tensor_map(operands.weights, {source.channels, layer.shape.kernel.y, layer.shape.kernel.x}, weight_box),
-      .image_map = tensor_map(
-          merged ? MergedRows::view(operands.images, problem.source()) : without_gap(operands.images, call.strips),
-          source, {plan.slab_cases, plan.box.channels, plan.image_pixels(), y_first}),
+      .image_map = map_of_images(freedom.wrap.bodies(images)),
+      .tail_map = map_of_images(freedom.wrap.tails(images)),
       .target_map = target_map,
       .extra_map = extra != nullptr ? map_of_results(*extra) : target_map,
       .schedule = {.strips = strips,

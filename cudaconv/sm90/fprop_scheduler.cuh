@@ -16,13 +16,18 @@ struct alignas(16) Spot {
   int exists;
 };
 
+struct alignas(16) Load {
+  int first_case, x, y;
+  bool is_tail;  // see Wrap
+};
+
 struct TileRecord {
   int steps, columns;
   int group, first_row;  // a channel of that group, in the image being written
   Range down, across;    // the boxes of taps that touch the image being read
   Extent first_tap;
   int pixel;                      // of the first slab, as a local layer counts its banks
-  Spot loads[kMaxImageLoads];     // for box 0 on each axis, in the order of the tensor map
+  Load loads[kMaxImageLoads];     // for box 0 on each axis, in the order of the tensor map
   Spot slabs[2][kMaxStripSlabs];  // of each strip
 };
 
@@ -49,14 +54,15 @@ struct FpropScheduler {
     const Axis::Reach y = down.reach(slab.y);
     const Axis::Reach x = across.reach(slab.x);
     const int first_case = slab.index << slab_shift;
-    const Range ys = down.useful(y, slab.valid,
-                                 wrap ? Range{wrap.first_row(first_case + (1 << slab_shift)), wrap.end_row(first_case)}
-                                      : Range{0, down.source_length});
+    const Wrap::Place place = wrap.place_of(first_case);
+    const Range ys = down.useful(
+        y, slab.valid,
+        wrap ? Range{wrap.first_row(place, 1 << slab_shift), wrap.end_row(place)} : Range{0, down.source_length});
     const Range xs = across.useful(x, slab.valid);
     record.slabs[which][i] = {first_case, slab.x, slab.y, slab.valid};
     if (which < strip_count && i < (slides ? 1 : width)) {
-      record.loads[slides ? which : which * width + i] = {first_case, y_first ? y.source : x.source,
-                                                          y_first ? x.source : y.source, 1};
+      record.loads[slides ? which : which * width + i] = {place.column, y_first ? y.source : x.source,
+                                                          y_first ? x.source : y.source, place.is_tail};
     }
     if (lane_index() > 0) return;
     record.steps = ys.size() * xs.size() * channel_boxes;

@@ -14,23 +14,40 @@ inline constexpr int kBandSlices = Stem::kBands.depth / kSliceDepth;
 inline constexpr int kWindowDepth = (Stem::kBands.count - 1) * Stem::kBands.depth + Stem::kLastBandDepth;
 inline constexpr int kWindowSlices = nvmatrix::ceil_div(kWindowDepth, kSliceDepth);
 
-/// A thread's share of one output pixel, for a line of cases or half of one.
+/// A thread's share of one output pixel, for a Piece's cases.
 template <int kCases>
 using Outputs = float[kCases / 2];
+
+/// Calls body<kCases>().
+template <class Body>
+__device__ __forceinline__ void with_cases(const Piece& piece, const Body& body) {
+  if (piece.cases == kLineLength) return body.template operator()<kLineLength>();
+  if (piece.cases == kLineLength / 2) return body.template operator()<kLineLength / 2>();
+  body.template operator()<kLineLength / 4>();
+}
+
+/// A quarter of a line has only half of a pack. The compiler drops the work on the other half.
+template <int kCases, int kWords>
+__device__ __forceinline__ Words<kWords> only_cases(Words<kWords> pack) {
+#pragma unroll
+  for (int i = kWords / 2; kCases == kLineLength / 4 && i < kWords; ++i) pack.word[i] = 0;
+  return pack;
+}
 
 /// Calls visit(pack) for those of a thread's Packs that have such cases.
 template <int kCases, class Visit>
 __device__ __forceinline__ void for_each_pack(const Visit& visit) {
 #pragma unroll
-  for (int pack = 0; pack < kPacks; pack += kLineLength / kCases) visit(pack);
+  for (int pack = 0; pack < kPacks; pack += kCases == kLineLength ? 1 : 2) visit(pack);
 }
 
 template <int kSums, class Map = std::identity>
 __device__ __forceinline__ Texel rounded_pack(const float (&outputs)[kSums], int pack, const Map& map = {}) {
   const float* const first = outputs + pack % 2 * 16 + pack / 2 * 2;
-  Texel values;
+  Texel values{};
 #pragma unroll
-  for (int i = 0; i < 4; ++i) values.word[i] = to_bfloat16_pair(map(first[4 * i]), map(first[4 * i + 1]));
+  for (int i = 0; i < min(kSums / 4, 4); ++i)
+    values.word[i] = to_bfloat16_pair(map(first[4 * i]), map(first[4 * i + 1]));
   return values;
 }
 

@@ -16,7 +16,7 @@ static_assert(kBoxBytes <= kBoxSpace);
 
 struct Forward {
   Sweep sweep;
-  CUtensorMap pooled_map;
+  StripMaps pooled_maps;
   Ref<BFloat16> weights;
   const float* scales;
   ChannelSums sums;
@@ -61,7 +61,7 @@ class Pooler {
 
   __device__ __forceinline__ void run() {
     pass_.sweep.for_each_piece(
-        [&](const Piece& piece) { piece.is_half ? pool<kLineLength / 2>(piece) : pool<kLineLength>(piece); });
+        [&](const Piece& piece) { with_cases(piece, [&]<int kCases>() { pool<kCases>(piece); }); });
     if (lane_index() == 0) ptx::wait_until_stores_have_read();
     if (!pass_.sums) return;
     for (int i = 0; i < 2; ++i) sums_[i].x = signs_[i] != 0 ? -sums_[i].x : sums_[i].x;
@@ -142,7 +142,7 @@ class Pooler {
     if (lane_index() == 0) ptx::wait_until_stores_have_read();
     __syncwarp();
     for_each_pack<kCases>([&](int pack) {
-      Texel best = maxima.of[pack].best();
+      Texel best = only_cases<kCases>(maxima.of[pack].best());
       for (Pair& pair : best.word) pair ^= signs_[pack / 2];
       ptx::store_matrices(results_ + matrix_row_of(pack), best);
     });
@@ -150,13 +150,15 @@ class Pooler {
     __syncwarp();
     if (lane_index() == 0 && rows_.has(0)) {
       const auto [strip, in_strip] = pass_.strip_rows.divide(y);
-      ptx::store_box(pass_.pooled_map, results_, first_case, rows_.first, x, in_strip, strip);
+      int column = first_case;
+      const CUtensorMap& map = pass_.pooled_maps.map_of(column);
+      ptx::store_box(map, results_, column, rows_.first, x, in_strip, strip);
       ptx::commit_stores();
     }
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
       if (pass_.argmax == nullptr || !rows_.has(i)) continue;
-      const PlaceBytes first = maxima.of[2 * i].places(), second = maxima.of[2 * i + 1].places();
+      const PlaceBytes first = only_cases<kCases>(maxima.of[2 * i].places()), second = maxima.of[2 * i + 1].places();
       const int row = (rows_.channel(i) * pass_.pooled.y + y) * pass_.pooled.x + x;
       store_aligned(pass_.argmax + row * pass_.argmax_stride + first_case + lane_index() % 4 * kTexelBytes,
                     Texel{{first.word[0], first.word[1], second.word[0], second.word[1]}});
@@ -192,7 +194,7 @@ void stem_fprop(Context& context, const Stem& shape, const NVMatrix& x, const NV
   using namespace sweep;
   const ImageShape strip = shape.strips.strip_of(shape.pool.output());
   const Forward pass{.sweep = {shape.conv, shape.pool.outputs, x, Stem::kBands.depth, kWarpgroups, true},
-                     .pooled_map = tensor_map(results.pooled, strip, {kLineLength, kRowsPerWarp}, shape.strips),
+                     .pooled_maps = {results.pooled, shape.pool.output(), {kLineLength, kRowsPerWarp}, shape.strips},
                      .weights = Ref<BFloat16>(weights),
                      .scales = scales != nullptr ? scales->data<float>() : nullptr,
                      .sums = {results.sums, x.cols()},

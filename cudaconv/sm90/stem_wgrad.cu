@@ -67,7 +67,7 @@ class Multiplier {
 
   __device__ __forceinline__ void run(int warp) {
     pass_.sweep.for_each_piece(
-        [&](const Piece& piece) { piece.is_half ? multiply<kLineLength / 2>(piece) : multiply<kLineLength>(piece); });
+        [&](const Piece& piece) { with_cases(piece, [&]<int kCases>() { multiply<kCases>(piece); }); });
     store(warp, upper_, 0);
     store(warp, lower_, kUpperDepth);
   }
@@ -113,6 +113,7 @@ class Multiplier {
         const Texel own = of_row_[pack / 2].clamp.pull_back(rounded_pack(outputs, pack), grads[pack]);
         const Texel shared = rounded_pack(outputs, pack, [=](float output) { return fmaf(output, slope, offset); });
         for (int i = 0; i < 4; ++i) grads[pack].word[i] = add_pairs(own.word[i], shared.word[i]);
+        grads[pack] = only_cases<kCases>(grads[pack]);
       });
       ptx::pin(grads);
       turns_.take();

@@ -30,9 +30,8 @@ std::array<To, sizeof...(Values)> array_of(Values... values) {
   return {static_cast<To>(values)...};
 }
 
-}  // namespace
-
-CUtensorMap tensor_map(const NVMatrix& matrix, const ImageShape& plane, const BoxShape& box, StripLayout strips) {
+// With several strips, the matrix is the first, and the others follow every `pitch` columns.
+CUtensorMap encoded(const NVMatrix& matrix, const ImageShape& plane, const BoxShape& box, int strips, int pitch) {
   const nvmatrix::gpu::CurrentGpu current(matrix.device());
   static const Encode encoder = find_encoder();
   const Index row = matrix.stride() * size_of(matrix.dtype());
@@ -41,10 +40,9 @@ CUtensorMap tensor_map(const NVMatrix& matrix, const ImageShape& plane, const Bo
   auto strides = array_of<cuuint64_t>(row * plane.pixels(), row, row * plane.width, row * plane.size());
   auto box_sizes = array_of<cuuint32_t>(box.line_length, box.channels, box.pixels.x, box.pixels.y, 1);
   const auto element_steps = array_of<cuuint32_t>(1, 1, 1, 1, 1);
-  if (strips) {
-    sizes.front() = strips.cases;
-    sizes.back() = strips.count;
-    strides.back() = strips.pitch() * size_of(matrix.dtype());
+  if (strips > 1) {
+    sizes.back() = strips;
+    strides.back() = pitch * size_of(matrix.dtype());
   }
   if (box.y_first) {
     std::swap(sizes[2], sizes[3]);
@@ -62,6 +60,20 @@ CUtensorMap tensor_map(const NVMatrix& matrix, const ImageShape& plane, const Bo
     throw nvmatrix::DeviceError("the driver refused a tensor map of ", matrix, " as ", plane, " (error ", status, ')');
   }
   return map;
+}
+
+}  // namespace
+
+CUtensorMap tensor_map(const NVMatrix& matrix, const ImageShape& plane, const BoxShape& box) {
+  return encoded(matrix, plane, box, 1, 0);
+}
+
+StripMaps::StripMaps(const NVMatrix& matrix, const ImageShape& whole, const BoxShape& box, StripLayout strips)
+    : body_(strips ? strips.body() : 0) {
+  const ImageShape strip = strips.strip_of(whole);
+  const Index first = strips ? strips.first_of_tails() : 0, cases = strips ? strips.cases : matrix.cols();
+  if (body_ > 0) bodies_ = encoded(matrix.slice_cols(0, body_), strip, box, strips.count, body_);
+  tails_ = encoded(matrix.slice_cols(first, first + cases - body_), strip, box, strips.count, strips.tail());
 }
 
 }  // namespace cudaconv::sm90

@@ -17,8 +17,24 @@ struct BoxShape {
 };
 
 /// The matrix, which must be aligned, is a stack of planes of that shape: an image's groups, or banks of filters.
-/// Dimensions, innermost first: column, channel, x, y, plane. With `strips`, they are the planes, and a column is a
-/// case.
-CUtensorMap tensor_map(const NVMatrix& matrix, const ImageShape& plane, const BoxShape& box, StripLayout strips = {});
+/// Dimensions, innermost first: column, channel, x, y, plane.
+CUtensorMap tensor_map(const NVMatrix& matrix, const ImageShape& plane, const BoxShape& box);
+
+/// Images that may be in strips, which are then the planes. A column is a case.
+class StripMaps {
+ public:
+  StripMaps(const NVMatrix& matrix, const ImageShape& whole, const BoxShape& box, StripLayout strips);
+
+  /// For a line, whose first case then counts from the start of its map.
+  NVMATRIX_HD const CUtensorMap& map_of(int& first_case) const {
+    if (first_case < body_) return bodies_;
+    first_case -= body_;
+    return tails_;
+  }
+
+ private:
+  CUtensorMap bodies_{}, tails_{};
+  int body_;
+};
 
 }  // namespace cudaconv::sm90

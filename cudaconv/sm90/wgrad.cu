@@ -37,7 +37,7 @@ struct Runs {
 };
 
 struct WgradPass {
-  CUtensorMap gradient_map, image_map;
+  CUtensorMap gradient_map, image_map, tail_map;
   ConvGeometry g;
   Banks banks;
   DepthParts parts;
@@ -121,6 +121,7 @@ __device__ __forceinline__ void load(const WgradPass& pass, const Space& space, 
     for (int i = 0; i < kMaxWarpgroups; ++i) corners[i] = pass.corner(work.first_box + i);
     for (Runs runs = pass.runs_of(work.part); runs.next < runs.end; runs.next += runs.stride) {
       const Run run = pass.run<kGoesDown>(runs.next);
+      const Wrap::Place place = kGoesDown ? pass.wrap.place_of(run.first_case) : Wrap::Place{run.first_case, false};
 #pragma unroll 1
       for (int step = -older; step < run.length; ++step) {
         const int stage = ring.wait_until_free();
@@ -139,11 +140,12 @@ __device__ __forceinline__ void load(const WgradPass& pass, const Space& space, 
 #pragma unroll
           for (int i = 0; i < kMaxWarpgroups; ++i) {
             if (i >= pass.tap_boxes) break;
-            int first_case = run.first_case + corners[i].y * pass.shift.step - pass.shift.lead;
+            int first_case = place.column + corners[i].y * pass.shift.step - pass.shift.lead;
             int y = pass.shift.step > 0 ? 0 : pass.g.top(run.y, corners[i].y);
-            if constexpr (kGoesDown) pass.wrap.follow(first_case, y);
-            ptx::load_box(space.window(slot + older - copy * pass.slots(), i), pass.image_map, filled, first_case,
-                          corners[i].channel, pass.g.left(run.x + step, corners[i].x) + older, y, work.group);
+            if constexpr (kGoesDown) pass.wrap.follow(place.is_tail, first_case, y);
+            ptx::load_box(space.window(slot + older - copy * pass.slots(), i),
+                          place.is_tail ? pass.tail_map : pass.image_map, filled, first_case, corners[i].channel,
+                          pass.g.left(run.x + step, corners[i].x) + older, y, work.group);
           }
         }
         slot = slot + 1 == pass.slots() ? 0 : slot + 1;
@@ -329,50 +331,53 @@ void wgrad(const ConvCall& call, const NVMatrix& x, const NVMatrix& dy, const NV
   const int items = checked_count(Index{plan.parts.count()} * plan.tiles);
   const auto kernel = plan.warpgroups() == kMaxWarpgroups ? wgrad_kernel<kMaxWarpgroups, kMaxColumnsOfThree>
                                                           : wgrad_kernel<kMaxWarpgroups - 1, kMaxColumns>;
-  const auto map = [&](const NVMatrix& images, const ImageShape& image, const BoxShape& box_shape) {
-    return tensor_map(merged ? MergedRows::view(images, image) : without_gap(images, call.strips),
-                      {image.channels / shape.groups, image.height, image.width}, box_shape);
+  const auto seen = [&](const NVMatrix& images, const ImageShape& image) {
+    return merged ? MergedRows::view(images, image) : without_gap(images, call.strips);
   };
-  with_banks(call, plan.parts.count(),
-             {dw, db, accumulate, std::min(plan.column_tiles * plan.tap_boxes, kMostBiasShares)},
-             [&](const Banks& banks) {
-               const WgradPass pass{
-                   .gradient_map = map(dy, shape.output, {kLineLength, kSliceRows}),
-                   .image_map = map(x, shape.input, {kLineLength, box.channels, plan.slides ? Extent{1, 1} : box.taps}),
-                   .g = ConvGeometry(shape),
-                   .banks = banks,
-                   .parts = plan.parts,
-                   .box_grid = ImageRows({box.channel_boxes, box.grid.y, box.grid.x}),
-                   .tiles = Divisor(plan.tiles),
-                   .row_tiles = Divisor(plan.row_tiles),
-                   .column_tiles = Divisor(plan.column_tiles),
-                   .slabs = Divisor(plan.slabs),
-                   .pieces = Divisor(nvmatrix::ceil_div(shape.output.width, plan.run_length)),
-                   .height = Divisor(shape.output.height),
-                   .box_channels = Divisor(box.channels),
-                   .runs_per_piece = Divisor(plan.slabs * (down ? shape.output.height : 1)),
-                   .goes_down = down,
-                   .items = items,
-                   .single_items = plan.parts.count() > plan.parts.full ? plan.parts.full * plan.tiles : 0,
-                   .filter_boxes = plan.filter_boxes,
-                   .tap_boxes = plan.tap_boxes,
-                   .run_length = plan.run_length,
-                   .slab_cases = plan.slab_cases,
-                   .columns = plan.columns(),
-                   .box_lines = box.lines(),
-                   .window = plan.window(),
-                   .stages = plan.stages(),
-                   .slot_bytes = plan.slot_bytes(),
-                   .slot_load_bytes = plan.slot_lines() * kLineBytes,
-                   .shift = shift,
-                   .wrap = wrap,
-                   .tap_rows = {merged ? 1 : row_of_taps, merged ? row_of_taps : 1}};
-               start(call.context, kernel,
-                     {static_cast<unsigned>(std::min(items, multiprocessors)),
-                      static_cast<unsigned>(plan.warpgroups() * kGroupThreads + kWarpSize),
-                      SharedSpace::bytes_for(plan.bytes(plan.stages()))},
-                     pass);
-             });
+  const auto map = [&](const NVMatrix& images, const ImageShape& image, const BoxShape& box_shape) {
+    return tensor_map(images, {image.channels / shape.groups, image.height, image.width}, box_shape);
+  };
+  const BoxShape image_box{kLineLength, box.channels, plan.slides ? Extent{1, 1} : box.taps};
+  with_banks(
+      call, plan.parts.count(), {dw, db, accumulate, std::min(plan.column_tiles * plan.tap_boxes, kMostBiasShares)},
+      [&](const Banks& banks) {
+        const WgradPass pass{.gradient_map = map(seen(dy, shape.output), shape.output, {kLineLength, kSliceRows}),
+                             .image_map = map(wrap.bodies(seen(x, shape.input)), shape.input, image_box),
+                             .tail_map = map(wrap.tails(seen(x, shape.input)), shape.input, image_box),
+                             .g = ConvGeometry(shape),
+                             .banks = banks,
+                             .parts = plan.parts,
+                             .box_grid = ImageRows({box.channel_boxes, box.grid.y, box.grid.x}),
+                             .tiles = Divisor(plan.tiles),
+                             .row_tiles = Divisor(plan.row_tiles),
+                             .column_tiles = Divisor(plan.column_tiles),
+                             .slabs = Divisor(plan.slabs),
+                             .pieces = Divisor(nvmatrix::ceil_div(shape.output.width, plan.run_length)),
+                             .height = Divisor(shape.output.height),
+                             .box_channels = Divisor(box.channels),
+                             .runs_per_piece = Divisor(plan.slabs * (down ? shape.output.height : 1)),
+                             .goes_down = down,
+                             .items = items,
+                             .single_items = plan.parts.count() > plan.parts.full ? plan.parts.full * plan.tiles : 0,
+                             .filter_boxes = plan.filter_boxes,
+                             .tap_boxes = plan.tap_boxes,
+                             .run_length = plan.run_length,
+                             .slab_cases = plan.slab_cases,
+                             .columns = plan.columns(),
+                             .box_lines = box.lines(),
+                             .window = plan.window(),
+                             .stages = plan.stages(),
+                             .slot_bytes = plan.slot_bytes(),
+                             .slot_load_bytes = plan.slot_lines() * kLineBytes,
+                             .shift = shift,
+                             .wrap = wrap,
+                             .tap_rows = {merged ? 1 : row_of_taps, merged ? row_of_taps : 1}};
+        start(call.context, kernel,
+              {static_cast<unsigned>(std::min(items, multiprocessors)),
+               static_cast<unsigned>(plan.warpgroups() * kGroupThreads + kWarpSize),
+               SharedSpace::bytes_for(plan.bytes(plan.stages()))},
+              pass);
+      });
 }
 
 }  // namespace cudaconv::sm90

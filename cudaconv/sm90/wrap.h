@@ -1,5 +1,5 @@
 // How a convolution reads the rows above and below a strip; see strip_layout.h. Those outside the image are outside the
-// columns of the tensor map, and so arrive as zeros.
+// columns of a tensor map, and so arrive as zeros. For that the bodies and the tails have a map each.
 #pragma once
 
 #include "cudaconv/fused_conv.h"
@@ -15,34 +15,59 @@ class Wrap {
   Wrap(const ConvShape& shape, StripLayout layout, bool backward = false) {
     if (!layout || rows_past_a_strip(shape) == 0) return;
     height_ = (backward ? shape.output : shape.input).height;
-    pitch_ = layout.pitch();
-    last_strip_ = layout.used_columns() - pitch_;
+    strips_ = layout.count;
+    body_ = layout.body();
+    tail_ = layout.tail();
+    first_of_tails_ = layout.first_of_tails();
     share_ = std::min(
         1.0F, static_cast<float>(rows_past_a_strip(shape)) / static_cast<float>(shape.kernel.y * shape.output.height));
   }
 
-  NVMATRIX_HD explicit operator bool() const { return pitch_ != 0; }
+  NVMATRIX_HD explicit operator bool() const { return tail_ != 0; }
+
+  /// Where a line's first column is.
+  struct Place {
+    int column;  // in its map
+    bool is_tail;
+  };
+
+  NVMATRIX_HD Place place_of(int column) const {
+    const bool is_tail = *this && column >= first_of_tails_;
+    return {is_tail ? column - first_of_tails_ : column, is_tail};
+  }
 
   /// Moves a box whose row is `y + offset` to the strip that has it. If it is unset, nothing moves.
-  NVMATRIX_HD void follow(int& first_case, int& y, int offset = 0) const {
+  NVMATRIX_HD void follow(bool is_tail, int& column, int& y, int offset = 0) const {
     const int strips = (y + offset >= height_ ? 1 : 0) - (y + offset < 0 ? 1 : 0);
-    first_case += strips * pitch_;
+    column += strips * pitch(is_tail);
     y -= strips * height_;
   }
 
-  /// The rows at which those columns have more than zeros.
-  NVMATRIX_HD int first_row(int end_case) const { return end_case <= pitch_ ? 0 : -height_; }
-  NVMATRIX_HD int end_row(int first_case) const { return first_case >= last_strip_ ? height_ : 2 * height_; }
+  /// The rows at which a slab has more than zeros.
+  NVMATRIX_HD int first_row(Place slab, int cases) const {
+    return slab.column + cases <= pitch(slab.is_tail) ? 0 : -height_;
+  }
+  NVMATRIX_HD int end_row(Place slab) const {
+    return slab.column >= (strips_ - 1) * pitch(slab.is_tail) ? height_ : 2 * height_;
+  }
 
-  int strips() const { return *this ? last_strip_ / pitch_ + 1 : 1; }
+  int strips() const { return strips_; }
 
   /// What it adds to straddle().
   double further_lines(int line_length) const {
-    return *this ? share_ * (straddle(kLineLength, line_length, pitch_) - 1) : 0;
+    return *this ? share_ * (straddle(kLineLength, line_length, tail_) - 1) * tail_ / (body_ + tail_) : 0;
   }
 
+  /// The columns of each map. Without bodies, both have the tails.
+  NVMatrix bodies(const NVMatrix& images) const {
+    return body_ > 0 ? images.slice_cols(0, first_of_tails_) : images.view();
+  }
+  NVMatrix tails(const NVMatrix& images) const { return images.slice_cols(first_of_tails_, images.cols()); }
+
  private:
-  int height_ = 0, pitch_ = 0, last_strip_ = 0;
+  NVMATRIX_HD int pitch(bool is_tail) const { return is_tail ? tail_ : body_; }
+
+  int height_ = 0, strips_ = 1, body_ = 0, tail_ = 0, first_of_tails_ = 0;
   float share_ = 0;  // of the boxes
 };
 

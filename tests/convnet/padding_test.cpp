@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "convnet/ops/conv.h"
+#include "convnet/ops/stem.h"
 #include "convnet/plan/long_rows.h"
 #include "convnet/plan/ragged_strips.h"
 #include "convnet/train/gradient_check.h"
@@ -99,6 +100,21 @@ TEST_P(PaddingAsCases, SmallStepsOnLongRowsAreAsExactAsOnShortOnes) {
     EXPECT_LT(on_short, 0.02) << cases << " cases";
     EXPECT_LT(on_long, 1.5 * on_short) << cases << " cases";
   }
+}
+
+TEST_P(PaddingAsCases, SmallStemsGiveTheSameStepFromAlignedRows) {
+  if (GetParam().backend == Backend::kCpu) GTEST_SKIP() << "the CPU has no fused stem";
+  const Sections net = {"stem type=conv filters=48 filterSize=3 padding=13 biases=0 inputs=images",
+                        "norm type=batchnorm neuron=relu inputs=stem",
+                        "pool type=pool pool=max sizeX=3 stride=2 padding=1 inputs=norm",
+                        "cost type=cost.sum2 coeff=0.001 inputs=pool"};
+  const auto lengthen = [](Program& program) {
+    const auto stem = std::ranges::find_if(program.ops, [](const Op& op) { return op.as<op::StemFprop>() != nullptr; });
+    ASSERT_NE(stem, program.ops.end());
+    program.tensors.lengthen_rows(stem->as<op::StemFprop>()->x, 128);
+  };
+  const ProgramRun run{GetParam().backend, dtype(), 67};
+  EXPECT_EQ(after_running(net, run, nothing, lengthen), after_running(net, run, nothing));
 }
 
 TEST_P(PaddingAsCases, SmallStepsInStripsAreAsExactAsPlainOnes) {

@@ -5,6 +5,7 @@
 #include "convnet/ops/pool.h"
 #include "convnet/plan/arena.h"
 #include "convnet/plan/description.h"
+#include "convnet/plan/long_rows.h"
 #include "convnet/plan/planner.h"
 #include "cudaconv/neurons/forms.h"
 #include "nvmatrix/memory.h"
@@ -27,12 +28,12 @@ Sections chain(int layers) {
   return sections;
 }
 
-Program training_program(const Sections& sections, Fusion fusion, Backend backend = Backend::kCpu) {
+Program training_program(const Sections& sections, Fusion fusion, Backend backend = Backend::kCpu, Index cases = 9) {
   const Net net = make_net(sections, {});
   Context context(Device::cpu());
   NetMemory memory(net.graph(), backend == Backend::kCpu ? DType::kFloat32 : DType::kBFloat16, context);
   Program program = make_program(net.graph(), memory, context,
-                                 {.mode = Mode::kTrain, .cases = 9, .due = updates_due(net.graph(), 0)}, 9);
+                                 {.mode = Mode::kTrain, .cases = cases, .due = updates_due(net.graph(), 0)}, cases);
   fuse(program, fusion, backend);
   return program;
 }
@@ -244,6 +245,40 @@ TEST(Arena, ATestTakesNoMoreMemoryForADeeperNet) {
   };
   EXPECT_EQ(arena_bytes(30), arena_bytes(3));
   EXPECT_EQ(arena_bytes(3) % nvmatrix::kAllocationAlignment, 0);
+}
+
+TEST(Planner, GivesWholeLinesToImagesThatOnlyAStemReads) {
+  const auto stride = [](Index cases, const std::string& summed) {
+    const Sections net = {"stem type=conv filters=64 filterSize=3 padding=17 biases=0 inputs=images",
+                          "norm type=batchnorm neuron=relu inputs=stem",
+                          "pool type=pool pool=max sizeX=3 stride=2 padding=1 inputs=norm",
+                          "scores type=fc outputs=2 inputs=" + summed, "cost type=cost.sum2 inputs=scores"};
+    Program program = training_program(net, Fusion::kAll, Backend::kSm90, cases);
+    align_input_of_stem(program);
+    const auto images = std::ranges::find(program.ops, "images.gather", &Op::label);
+    return program.tensors.stride(images->operands().uses.back().tensor);
+  };
+  EXPECT_EQ(stride(200, "pool"), 256);
+  EXPECT_EQ(stride(200, "pool,images"), 200);
+  EXPECT_EQ(stride(208, "pool"), 208);
+  EXPECT_EQ(stride(40, "pool"), 40);
+}
+
+// It would otherwise wait for the input gradient, beside which it is meant to run.
+TEST(Arena, AWeightGradientKeepsClearOfTheFlippedWeightsBeforeIt) {
+  const Program program = training_program(chain(6), Fusion::kAll, Backend::kSm90);
+  const ArenaLayout layout = lay_out(program);
+  const auto begin = [&](Tensor tensor) { return layout.offsets.at(program.tensors.root(tensor).id); };
+  const auto end = [&](Tensor tensor) { return begin(tensor) + program.tensors.padded_bytes(tensor); };
+  int pairs = 0;
+  for (std::size_t i = 1; i < program.ops.size(); ++i) {
+    const auto* dgrad = program.ops[i - 1].as<op::ConvDgrad>();
+    const auto* wgrad = program.ops[i].as<op::ConvWgrad>();
+    if (dgrad == nullptr || wgrad == nullptr) continue;
+    EXPECT_TRUE(end(dgrad->weights) <= begin(wgrad->dw) || end(wgrad->dw) <= begin(dgrad->weights)) << i;
+    ++pairs;
+  }
+  EXPECT_EQ(pairs, 5);
 }
 
 TEST(Plan, ReplaysAreCountedAndKeepTheirArena) {

@@ -90,6 +90,7 @@ RUN_ON(Sm90Stems, (std::vector<Target>{{Backend::kSm90, kNarrow}}));
 TEST_P(Stems, SmallImagesAreNeverStoredBeforeTheirPool) {
   check_stem(shape_of({3, 16, 20}, 64, 7, 2, 3), 64, {Kind::kRelu});
   check_stem(shape_of({3, 13, 9}, 70, 7, 2, 3), 67, {Kind::kBoundedRelu, 6}, true);
+  for (const int cases : {16, 17, 96}) check_stem(shape_of({3, 9, 7}, 20, 7, 2, 3), cases, {Kind::kRelu});
   check_stem(shape_of({1, 2, 1}, 9, 7, 2, 3), 3, {});
   check_stem(shape_of({GetParam().backend == Backend::kSm90 ? 16 : 12, 5, 6}, 24, 3, 1, 1), 13, {Kind::kRelu});
   check_stem(shape_of({3, 21, 18}, 24, 2, 3, 0), 21, {Kind::kRelu});
@@ -98,6 +99,7 @@ TEST_P(Stems, SmallImagesAreNeverStoredBeforeTheirPool) {
 
 TEST_P(Sm90Stems, SmallPooledImagesMayBeInStrips) {
   check_stem(shape_of({3, 24, 9}, 70, 7, 2, 3), 72, {Kind::kRelu}, false, 3);
+  check_stem(shape_of({3, 15, 9}, 9, 7, 2, 3), 147, {Kind::kRelu}, false, 2);
   check_stem(shape_of({3, 13, 9}, 9, 7, 2, 3), 37, {Kind::kRelu}, true, 4);
 }
 

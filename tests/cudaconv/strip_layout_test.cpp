@@ -26,10 +26,22 @@ TEST_P(StripLayouts, SmallImagesLieSideBySide) {
   EXPECT_ERROR(OperandError, unfolded(image, {3, 30}, strips), "cannot be 3 strips of 30 cases");
 }
 
+TEST_P(StripLayouts, SmallTailsFollowTheWholeLinesOfAllStrips) {
+  const ImageShape image{1, 3, 1};
+  const NVMatrix images = random(3, 139), strips = folded(image, {3, 139}, images);
+  const Grid plain = values(images), got = values(strips);
+  ASSERT_EQ(got.cols, 448);
+  for (Index y = 0; y < 3; ++y) {
+    for (Index n = 0; n < 139; ++n) ASSERT_EQ(got(0, n < 128 ? y * 128 + n : 384 + y * 16 + n - 128), plain(y, n));
+  }
+  EXPECT_TRUE(same(unfolded(image, {3, 139}, strips), images));
+}
+
 // The padding and the gap hold NaN, and the padding must come out as zeros.
 TEST_P(StripLayouts, SmallBatchNormsCountOnlyTheCases) {
   const ImageShape image{5, 6, 3};
-  for (const StripLayout layout : {StripLayout{3, 11}, {2, 24}, {2, 32}, {6, 3}, {2, 29}, {6, 1003}}) {
+  for (const StripLayout layout :
+       {StripLayout{3, 11}, {2, 24}, {2, 32}, {6, 3}, {2, 29}, {3, 72}, {6, 61}, {6, 1003}}) {
     SCOPED_TRACE(nvmatrix::concat(layout.count, " strips of ", layout.cases));
     const NVMatrix x = whole_numbers(image.size(), layout.cases), dy = whole_numbers(image.size(), layout.cases);
     const Norm norm = random_norm(image.channels);
@@ -49,9 +61,8 @@ TEST_P(StripLayouts, SmallBatchNormsCountOnlyTheCases) {
       EXPECT_TRUE(
           matches(context(), unfolded(image, layout, got.at(i)), values(want.at(i)), 2 * unit_roundoff(kNarrow)));
       const Grid all = values(got.at(i));
-      for (int col = 0; col < layout.used_columns(); ++col) {
-        if (col % layout.pitch() < layout.cases) continue;
-        EXPECT_EQ(all(all.rows - 1, col), 0);
+      for (int strip = 0; strip < layout.count; ++strip) {
+        for (int n = layout.cases; n < layout.pitch(); ++n) EXPECT_EQ(all(all.rows - 1, layout.column(strip, n)), 0);
       }
     }
   }

@@ -124,6 +124,15 @@ def test_rows_get_a_pack_more_where_every_kernel_takes_that(command, name, is_le
     assert arena(120) / arena(128) == pytest.approx(1 if is_lengthened else 120 / 128, abs=0.02)
 
 
+@pytest.mark.parametrize("name", ["resnet18", "densenet121", "unet", "mobilenet_v2"])
+def test_both_tensor_core_back_ends_take_the_same_fusions(command, name):
+    def steps(backend):
+        plan = json.loads(command(*words(name), "--backend", backend).out)
+        return {kernel for op in plan["operations"] for kernel in (op["name"], *op["epilogue"])}
+
+    assert steps("sm80") == steps("sm90") - {"fold_strips", "unfold_strips"}
+
+
 def test_two_large_images_train_in_strips(command):
     kernels = kernels_of(command, "unet", 2)
     assert (kernels["fold_strips"], kernels["unfold_strips"]) == (2, 1)

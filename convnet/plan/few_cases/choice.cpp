@@ -74,8 +74,10 @@ Program fused_in_best_layout(const std::function<Program()>& make, Index cases, 
   }
   fuse(best, fusion, backend);
   if (!cudaconv::has_tensor_cores(backend) || fusion <= Fusion::kExact) return best;
-  if (backend == Backend::kSm90 && cases >= kPackCases)
+  if (backend == Backend::kSm90 && cases >= kPackCases) {
     move_to_strips(best, {best_strip_count(best, cases, backend), static_cast<int>(cases)}, backend);
+    align_input_of_stem(best);
+  }
   for (const auto& rewrite : rewrites_for(cases, only_predicts)) {
     Program other = make();
     if (!rewrite(other)) continue;

@@ -49,7 +49,8 @@ __device__ inline void pin(nvmatrix::kernel::Texel (&packs)[kCount]) {
   for (int i = 0; i < 4 * kCount; ++i) asm volatile("" : "+r"(packs[i / 4].word[i % 4])::"memory");
 }
 
-#define CUDACONV_NAMES_32 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
+#define CUDACONV_NAMES_16 "%0, %1, %2, %3, %4, %5, %6, %7"
+#define CUDACONV_NAMES_32 CUDACONV_NAMES_16 ", %8, %9, %10, %11, %12, %13, %14, %15"
 #define CUDACONV_NAMES_64 \
   CUDACONV_NAMES_32 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
 #define CUDACONV_NAMES_72 CUDACONV_NAMES_64 ", %32, %33, %34, %35"
@@ -69,6 +70,7 @@ __device__ inline void pin(nvmatrix::kernel::Texel (&packs)[kCount]) {
   "%127"
 #define CUDACONV_4(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3])
 #define CUDACONV_16(i) CUDACONV_4(i), CUDACONV_4(i + 4), CUDACONV_4(i + 8), CUDACONV_4(i + 12)
+#define CUDACONV_SUMS_16 CUDACONV_4(0), CUDACONV_4(4)
 #define CUDACONV_SUMS_32 CUDACONV_16(0)
 #define CUDACONV_SUMS_64 CUDACONV_SUMS_32, CUDACONV_16(16)
 #define CUDACONV_SUMS_72 CUDACONV_SUMS_64, CUDACONV_4(32)
@@ -111,6 +113,7 @@ CUDACONV_WGMMA(256, "%128, %129", "%130, %131")
   }
 
 // The same with `a` held in pairs as the sums are, and read late. Without kAdds the sums are overwritten.
+CUDACONV_WGMMA_FROM_REGISTERS(16, "%8, %9, %10, %11", "%12", "%13", "%14")
 CUDACONV_WGMMA_FROM_REGISTERS(32, "%16, %17, %18, %19", "%20", "%21", "%22")
 CUDACONV_WGMMA_FROM_REGISTERS(64, "%32, %33, %34, %35", "%36", "%37", "%38")
 CUDACONV_WGMMA_FROM_REGISTERS(72, "%36, %37, %38, %39", "%40", "%41", "%42")
