@@ -25,9 +25,10 @@ class Padding {
     partial_bytes_ = static_cast<int>(bytes % nvmatrix::kTexelBytes);
     memset(&cases_, 0xff, partial_bytes_);
     for (int strip = 0; partial_bytes_ > 0 && strip < strips.count; ++strip)
-      partial_packs_ |= std::uint64_t{1} << (row_packs - packs + strip * tail_packs);
+      partial_packs_ |= std::uint64_t{1} << (strip * tail_packs);
     pack_length_ = ~std::uint64_t{0} / row_packs;
     row_packs_ = static_cast<std::uint32_t>(row_packs);
+    last_pack_ = static_cast<std::uint32_t>(packs - 1);
     end_of_cases_ = static_cast<std::uint32_t>(std::min((packs << 32) / row_packs, (Index{1} << 32) - 1));
     has_padding_ = partial_bytes_ > 0 || (!strips && packs < row_packs);
     is_dense_ = !has_padding_ && packs == row_packs;
@@ -80,14 +81,14 @@ class Padding {
   }
 
   NVMATRIX_HD bool is_partial(std::uint32_t place) const {
-    const auto from_the_end = static_cast<std::uint32_t>(std::uint64_t{~place} * row_packs_ >> 32);
-    return from_the_end < 64 && (partial_packs_ >> from_the_end & 1) != 0;
+    const std::uint32_t back = last_pack_ - static_cast<std::uint32_t>(std::uint64_t{place} * row_packs_ >> 32);
+    return back < 64 && (partial_packs_ >> back & 1) != 0;
   }
 
   Texel cases_{};  // the bits of those in a partial pack are set
   std::uint64_t pack_length_;
-  std::uint64_t partial_packs_ = 0;  // a bit for each, from the end of the row; the tails and the gap have at most 64
-  std::uint32_t row_packs_, end_of_cases_;
+  std::uint64_t partial_packs_ = 0;  // a bit for each, counting back from the last; the tails have at most 64
+  std::uint32_t row_packs_, last_pack_, end_of_cases_;
   int partial_bytes_;
   bool has_padding_, is_dense_;
 };
