@@ -3,6 +3,7 @@
 #include "cudaconv/gather.h"
 
 #include "cudaconv/kernel/row_maker.h"
+#include "cudaconv/sm90/boxes.h"
 #include "nvmatrix/kernel/launch.h"
 
 namespace cudaconv {
@@ -101,8 +102,7 @@ void gather(Context& context, const Gather& request, const NVMatrix& batch) {
   if (batch.size() == 0) return;
   if (std::max(batch.rows(), batch.cols()) > kMaxRows) throw OperandError("gather: ", batch, " is too large");
   const auto run = [&]<class T>() {
-    constexpr Index kSectorCases = 16;
-    const Index padded = std::min(batch.stride(), nvmatrix::round_up(batch.cols(), kSectorCases));
+    const Index padded = std::min(batch.stride(), nvmatrix::round_up(batch.cols(), sm90::kSectorCases));
     const Batch<T> target{batch.data<T>(), batch.stride(), static_cast<int>(batch.rows()),
                           static_cast<int>(batch.cols()),
                           static_cast<int>(batch.fills_its_rows() ? padded : batch.cols())};

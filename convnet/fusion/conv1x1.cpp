@@ -68,21 +68,6 @@ Index parts_of_grad_sums(Rewriter& program, const Op& source, const op::BatchNor
   return takes ? source.sum_parts() : 0;
 }
 
-// Calls rule() with the plain convolution on the 1x1 kernel, and keeps that if it applies.
-template <class Rule>
-bool on_1x1_kernel(Rewriter& program, Position op, const Rule& rule) {
-  const auto* found = op->as<op::ConvFprop>();
-  if (found == nullptr || found->bias || found->packs_channels || !found->y.is_plain() ||
-      !pays(program, found->shape, found->x) ||
-      !has_conv1x1_forward(program.backend(), found->shape, program.tensors()[found->x].cols))
-    return false;
-  const op::ConvFprop conv = *found;
-  program.replace(op, op::Conv1x1Fprop{conv.shape, Tensor(conv.x), conv.weights, conv.y});
-  if (rule()) return true;
-  program.replace(op, conv);
-  return false;
-}
-
 }  // namespace
 
 bool suits_1x1_grads(Rewriter& program, const cudaconv::ConvShape& shape, Tensor x) {
@@ -112,9 +97,19 @@ bool norm_into_1x1(Rewriter& program, Position op) {
   if (apply == nullptr) return false;
   const std::vector<Position> users = program.users_after(op, apply->y);
   const auto* backward = users.size() == 2 ? users[1]->as<op::Conv1x1Grad>() : nullptr;
-  return backward != nullptr && conv1x1_applies(backward->shape, neuron_of(apply->y.after).kind) &&
-         2 * apply->by.image.channels >= backward->shape.output.channels &&
-         on_1x1_kernel(program, users[0], [&] { return norm_into_prologues(program, op); });
+  if (backward == nullptr || !conv1x1_applies(backward->shape, neuron_of(apply->y.after).kind) ||
+      2 * apply->by.image.channels < backward->shape.output.channels)
+    return false;
+  const auto* found = users[0]->as<op::ConvFprop>();
+  if (found == nullptr || found->bias || found->packs_channels || !found->y.is_plain() ||
+      !pays(program, found->shape, found->x) ||
+      !has_conv1x1_forward(program.backend(), found->shape, program.tensors()[found->x].cols))
+    return false;
+  const op::ConvFprop conv = *found;
+  program.replace(users[0], op::Conv1x1Fprop{conv.shape, Tensor(conv.x), conv.weights, conv.y});
+  if (norm_into_prologues(program, op)) return true;
+  program.replace(users[0], conv);
+  return false;
 }
 
 // The gradient at the norm's output is made twice, for its sums and to go through it, and is never stored. That saves

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "cudaconv/gpu/conv_geometry.h"
+#include "cudaconv/gpu/estimates.h"
 #include "cudaconv/gpu/pixel_tiling.h"
 #include "cudaconv/gpu/stem_maths.cuh"
 #include "cudaconv/sm80/engine.cuh"
@@ -42,11 +43,7 @@ struct Sweep {
     const auto pieces_of = [&](int rows) {
       return Index{slabs.value()} * pooled_size.x * ceil_div(pooled_size.y, rows);
     };
-    // Starting a piece takes about as long as one and a half of its rows.
-    const auto time_of = [&](int rows) { return ceil_div(pieces_of(rows), blocks) * (2 * Index{rows} + 3); };
-    for (int rows = 2; rows <= pooled_size.y; ++rows) {
-      if (time_of(rows) <= time_of(piece_rows)) piece_rows = rows;
-    }
+    piece_rows = best_piece_rows(pooled_size.y, blocks, pieces_of);
     pieces = checked_count(pieces_of(piece_rows));
     blocks = std::min(blocks, pieces);
   }
@@ -87,7 +84,7 @@ struct Sweep {
   Extent pooled_size;
   Divisor channels, window_lines, slabs, columns;
   int lines, row_bytes, ring_bytes;
-  int blocks, pieces, piece_rows = 1;
+  int blocks, pieces, piece_rows;
 };
 
 /// Of one pixel: [pack][2 * i + k] is the thread's filter i, and case 2 (lane % 4) + k of the pack.

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "cudaconv/gpu/banks.h"
+#include "cudaconv/gpu/estimates.h"
 #include "cudaconv/sm90/fprop_extras.cuh"
 #include "cudaconv/sm90/ptx/registers.cuh"
 #include "cudaconv/sm90/tensor_maps.h"
@@ -84,11 +85,7 @@ class Sweep {
     const auto pieces_of = [&](int rows) {
       return whole_pieces_of(rows) + (has_half ? Index{strips_.value()} * ceil_div(pooled.y, 2 * rows) : 0);
     };
-    // Starting a piece takes about as long as one and a half of its rows.
-    const auto time_of = [&](int rows) { return ceil_div(pieces_of(rows), blocks_) * (2 * Index{rows} + 3); };
-    for (int rows = 2; rows <= pooled.y; ++rows) {
-      if (time_of(rows) <= time_of(piece_rows_)) piece_rows_ = rows;
-    }
+    piece_rows_ = best_piece_rows(pooled.y, blocks_, pieces_of);
     slabs_ = Divisor(std::max(slabs, 1));
     first_case_of_half_ = slabs * kLineLength;
     cases_of_half_ = x.cols() - first_case_of_half_ > kLineLength / 4 ? kLineLength / 2 : kLineLength / 4;

@@ -501,7 +501,7 @@ void fprop(const ConvCall& call, const FpropProblem& layer, const FpropOperands&
       .weight_map =
           tensor_map(operands.weights, {source.channels, layer.shape.kernel.y, layer.shape.kernel.x}, weight_box),
       .image_map = map_of_images(freedom.wrap.bodies(images)),
-      .tail_map = map_of_images(freedom.wrap.tails(images)),
+      .tail_map = freedom.wrap ? map_of_images(freedom.wrap.tails(images)) : CUtensorMap{},
       .target_map = target_map,
       .extra_map = extra != nullptr ? map_of_results(*extra) : target_map,
       .schedule = {.strips = strips,

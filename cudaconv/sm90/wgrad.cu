@@ -338,46 +338,47 @@ void wgrad(const ConvCall& call, const NVMatrix& x, const NVMatrix& dy, const NV
     return tensor_map(images, {image.channels / shape.groups, image.height, image.width}, box_shape);
   };
   const BoxShape image_box{kLineLength, box.channels, plan.slides ? Extent{1, 1} : box.taps};
-  with_banks(
-      call, plan.parts.count(), {dw, db, accumulate, std::min(plan.column_tiles * plan.tap_boxes, kMostBiasShares)},
-      [&](const Banks& banks) {
-        const WgradPass pass{.gradient_map = map(seen(dy, shape.output), shape.output, {kLineLength, kSliceRows}),
-                             .image_map = map(wrap.bodies(seen(x, shape.input)), shape.input, image_box),
-                             .tail_map = map(wrap.tails(seen(x, shape.input)), shape.input, image_box),
-                             .g = ConvGeometry(shape),
-                             .banks = banks,
-                             .parts = plan.parts,
-                             .box_grid = ImageRows({box.channel_boxes, box.grid.y, box.grid.x}),
-                             .tiles = Divisor(plan.tiles),
-                             .row_tiles = Divisor(plan.row_tiles),
-                             .column_tiles = Divisor(plan.column_tiles),
-                             .slabs = Divisor(plan.slabs),
-                             .pieces = Divisor(nvmatrix::ceil_div(shape.output.width, plan.run_length)),
-                             .height = Divisor(shape.output.height),
-                             .box_channels = Divisor(box.channels),
-                             .runs_per_piece = Divisor(plan.slabs * (down ? shape.output.height : 1)),
-                             .goes_down = down,
-                             .items = items,
-                             .single_items = plan.parts.count() > plan.parts.full ? plan.parts.full * plan.tiles : 0,
-                             .filter_boxes = plan.filter_boxes,
-                             .tap_boxes = plan.tap_boxes,
-                             .run_length = plan.run_length,
-                             .slab_cases = plan.slab_cases,
-                             .columns = plan.columns(),
-                             .box_lines = box.lines(),
-                             .window = plan.window(),
-                             .stages = plan.stages(),
-                             .slot_bytes = plan.slot_bytes(),
-                             .slot_load_bytes = plan.slot_lines() * kLineBytes,
-                             .shift = shift,
-                             .wrap = wrap,
-                             .tap_rows = {merged ? 1 : row_of_taps, merged ? row_of_taps : 1}};
-        start(call.context, kernel,
-              {static_cast<unsigned>(std::min(items, multiprocessors)),
-               static_cast<unsigned>(plan.warpgroups() * kGroupThreads + kWarpSize),
-               SharedSpace::bytes_for(plan.bytes(plan.stages()))},
-              pass);
-      });
+  with_banks(call, plan.parts.count(),
+             {dw, db, accumulate, std::min(plan.column_tiles * plan.tap_boxes, kMostBiasShares)},
+             [&](const Banks& banks) {
+               const WgradPass pass{
+                   .gradient_map = map(seen(dy, shape.output), shape.output, {kLineLength, kSliceRows}),
+                   .image_map = map(wrap.bodies(seen(x, shape.input)), shape.input, image_box),
+                   .tail_map = wrap ? map(wrap.tails(seen(x, shape.input)), shape.input, image_box) : CUtensorMap{},
+                   .g = ConvGeometry(shape),
+                   .banks = banks,
+                   .parts = plan.parts,
+                   .box_grid = ImageRows({box.channel_boxes, box.grid.y, box.grid.x}),
+                   .tiles = Divisor(plan.tiles),
+                   .row_tiles = Divisor(plan.row_tiles),
+                   .column_tiles = Divisor(plan.column_tiles),
+                   .slabs = Divisor(plan.slabs),
+                   .pieces = Divisor(nvmatrix::ceil_div(shape.output.width, plan.run_length)),
+                   .height = Divisor(shape.output.height),
+                   .box_channels = Divisor(box.channels),
+                   .runs_per_piece = Divisor(plan.slabs * (down ? shape.output.height : 1)),
+                   .goes_down = down,
+                   .items = items,
+                   .single_items = plan.parts.count() > plan.parts.full ? plan.parts.full * plan.tiles : 0,
+                   .filter_boxes = plan.filter_boxes,
+                   .tap_boxes = plan.tap_boxes,
+                   .run_length = plan.run_length,
+                   .slab_cases = plan.slab_cases,
+                   .columns = plan.columns(),
+                   .box_lines = box.lines(),
+                   .window = plan.window(),
+                   .stages = plan.stages(),
+                   .slot_bytes = plan.slot_bytes(),
+                   .slot_load_bytes = plan.slot_lines() * kLineBytes,
+                   .shift = shift,
+                   .wrap = wrap,
+                   .tap_rows = {merged ? 1 : row_of_taps, merged ? row_of_taps : 1}};
+               start(call.context, kernel,
+                     {static_cast<unsigned>(std::min(items, multiprocessors)),
+                      static_cast<unsigned>(plan.warpgroups() * kGroupThreads + kWarpSize),
+                      SharedSpace::bytes_for(plan.bytes(plan.stages()))},
+                     pass);
+             });
 }
 
 }  // namespace cudaconv::sm90
