@@ -2,6 +2,7 @@
 // The kernels are templates over the reader; the CPU runs them with the restrict one.
 #include "cudaconv/cpu/max_pool_rows.h"
 #include "cudaconv/kernel/packed_pool.h"
+#include "cudaconv/kernel/strip_places.h"
 #include "nvmatrix/kernel/launch.h"
 #include "nvmatrix/kernel/reader.h"
 
@@ -29,11 +30,11 @@ struct SelectBackward {
   }
 };
 
-template <class T, class Reader>
+template <class T, class Reader, class Target = Sink<T>>
 struct SumBackward {
   PoolGeometry g;
   Reader dy;
-  Sink<T> dx;
+  Target dx;
 
   NVMATRIX_HD void operator()(Index row, Index pack) const {
     Pack<T> sum{};
@@ -94,6 +95,20 @@ void pool_backward(Context& context, const PoolShape& shape, const NVMatrix& dy,
           if (shape.selects()) return run(SelectBackward<T, Reader>{g, reader, Sink<T>(dx), ArgmaxRef<T>(argmax)});
           run(SumBackward<T, Reader>{g, reader, Sink<T>(dx)});
         });
+      },
+      dy);
+}
+
+void pool_backward_to_strips(Context& context, const PoolShape& shape, StripLayout layout, const NVMatrix& dy,
+                             const Output& dx) {
+  require_pool_of_strips(context, shape, layout, dx.matrix, dy);
+  require_output(context, dx, layout.strip_of(shape.input), dx.matrix, "pool_backward_to_strips: dx");
+  with_readers(
+      context,
+      [&]<class Reader>(Reader reader) {
+        launch(context, shape.input.size(), pack_count(dy),
+               SumBackward<BFloat16, Reader, IntoStrips>{
+                   PoolGeometry(shape), reader, {{shape.input, layout}, Sink<BFloat16>(dx)}});
       },
       dy);
 }

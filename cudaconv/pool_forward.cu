@@ -2,6 +2,7 @@
 // restrict one.
 #include "cudaconv/cpu/max_pool_rows.h"
 #include "cudaconv/kernel/packed_pool.h"
+#include "cudaconv/kernel/strip_places.h"
 #include "nvmatrix/kernel/launch.h"
 #include "nvmatrix/kernel/reader.h"
 
@@ -165,6 +166,20 @@ void pool_forward(Context& context, const PoolShape& shape, const NVMatrix& x, c
           if (shape.selects()) return run(SelectForward<T, Reader>{g, reader, Sink<T>(y), ArgmaxRef<T>(argmax)});
           launch_sums(context, shape, y.matrix.rows(), pack_count(x), SumForward<T, Reader>{g, reader, Sink<T>(y)});
         });
+      },
+      x);
+}
+
+void pool_from_strips(Context& context, const PoolShape& shape, StripLayout layout, const NVMatrix& x,
+                      const Output& y) {
+  require_pool_of_strips(context, shape, layout, x, y.matrix);
+  require_output(context, y, shape.output(), y.matrix, "pool_from_strips: y");
+  with_readers<nvmatrix::ReadPath::kRestrict>(
+      context,
+      [&]<class Reader>(Reader reader) {
+        launch_sums(context, shape, y.matrix.rows(), pack_count(y.matrix),
+                    SumForward<BFloat16, FromStrips<Reader>>{
+                        PoolGeometry(shape), {{shape.input, layout}, reader}, Sink<BFloat16>(y)});
       },
       x);
 }

@@ -3,7 +3,7 @@
 // which is a fixed number of columns away. For a planner; not part of the public interface.
 #pragma once
 
-#include "cudaconv/image.h"
+#include "cudaconv/pool.h"
 
 namespace cudaconv {
 
@@ -42,10 +42,19 @@ struct StripLayout {
   void require(const NVMatrix& images) const;
 };
 
+/// Throws unless they are the strips of such whole images.
+void require_strips(const Context& context, const NVMatrix& strips, const ImageShape& image, StripLayout layout);
+
 /// `image` is the whole one. Padding is copied as it is.
 void fold_strips(Context& context, const ImageShape& image, StripLayout layout, const NVMatrix& images,
                  const NVMatrix& strips);
 void unfold_strips(Context& context, const ImageShape& image, StripLayout layout, const NVMatrix& strips,
                    const NVMatrix& images);
+
+/// An average or a sum over windows of the whole images, which may cross strips. Its output is plain, with the bits
+/// that plain images give.
+void pool_from_strips(Context& context, const PoolShape& shape, StripLayout layout, const NVMatrix& x, const Output& y);
+void pool_backward_to_strips(Context& context, const PoolShape& shape, StripLayout layout, const NVMatrix& dy,
+                             const Output& dx);
 
 }  // namespace cudaconv

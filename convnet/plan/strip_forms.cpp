@@ -33,10 +33,22 @@ class Mover {
       if (Value value = *found; move(value)) form = std::move(value);
     };
     (offer(op.as<Values>()), ...);
-    return form;
+    return form ? std::move(form) : sum_across_strips(op);
   }
 
  private:
+  std::optional<Op> sum_across_strips(const Op& op) const {
+    if (const auto* pool = op.as<op::Pool>(); pool != nullptr && !pool->shape.selects()) {
+      op::PoolFromStrips form{pool->shape, layout_, pool->x, pool->y};
+      if (move(form.x, form.shape.input)) return form;
+    }
+    if (const auto* grad = op.as<op::PoolGrad>(); grad != nullptr && !grad->shape.selects()) {
+      op::PoolGradToStrips form{grad->shape, layout_, grad->dy, grad->dx};
+      if (move(form.dx, form.shape.input)) return form;
+    }
+    return std::nullopt;
+  }
+
   bool move(op::ConvFprop& op) const {
     const ConvShape whole = op.shape;
     const bool sums = find_step<step::Sums>(op.y.after) != nullptr;

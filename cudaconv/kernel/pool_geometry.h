@@ -4,7 +4,7 @@
 #include "cudaconv/kernel/image_rows.h"
 #include "cudaconv/kernel/packed_max.h"
 #include "cudaconv/kernel/sink.h"
-#include "cudaconv/pool.h"
+#include "cudaconv/strip_layout.h"
 #include "nvmatrix/kernel/any_ref.h"
 
 namespace cudaconv {
@@ -156,6 +156,14 @@ class ArgmaxRef {
 
 inline void require_argmax(const Context& context, const PoolShape& shape, const NVMatrix& argmax, Index cases) {
   nvmatrix::require(context, argmax, shape.output().size(), cases, shape.argmax_dtype(), "pooling: the argmax");
+}
+
+inline void require_pool_of_strips(const Context& context, const PoolShape& shape, StripLayout layout,
+                                   const NVMatrix& strips, const NVMatrix& pooled) {
+  shape.validate();
+  if (shape.selects()) throw OperandError("only an average or a sum can cross strips");
+  require_strips(context, strips, shape.input, layout);
+  nvmatrix::require(context, pooled, shape.output().size(), layout.cases, DType::kBFloat16, "the pool of strips");
 }
 
 /// The side of the window if it is 2x2 or 3x3, for which there are kernels on packed bfloat16; otherwise 0.

@@ -465,7 +465,7 @@ void fprop(const ConvCall& call, const FpropProblem& layer, const FpropOperands&
   const auto merged = plan.merges_rows ? MergedRows::of(layer.shape, layer.cases) : std::nullopt;
   const FpropProblem problem = merged ? merged->problem(layer.backward) : layer;
   const ConvShape& shape = problem.shape;
-  const Strips strips(problem, plan);
+  const Strips strips(problem, plan, freedom.wrap.sweep_cases());
   const ImageShape source = group_of(problem.source(), shape.groups);
   const ImageShape target = group_of(problem.target(), shape.groups, problem.pooled ? 2 : 1);
   const int row_tiles = nvmatrix::ceil_div(target.channels, plan.row_boxes() * kSliceRows);

@@ -53,6 +53,10 @@ class Wrap {
 
   int strips() const { return strips_; }
 
+  /// For Strips. Blocks that take one body after another go down the whole image as if it were plain, and so find the
+  /// rows above still in the cache.
+  int sweep_cases() const { return height_ > 1 ? body_ : 0; }
+
   /// What it adds to straddle().
   double further_lines(int line_length) const {
     return *this ? share_ * (straddle(kLineLength, line_length, tail_) - 1) * tail_ / (body_ + tail_) : 0;

@@ -68,6 +68,33 @@ TEST_P(StripLayouts, SmallBatchNormsCountOnlyTheCases) {
   }
 }
 
+TEST_P(StripLayouts, SmallSumsCrossStripsWithTheBitsOfPlainImages) {
+  const std::array shapes{PoolShape{PoolKind::kAverage, {5, 6, 3}, {1, 1}, {6, 3}, {1, 1}},
+                          PoolShape{PoolKind::kAverage, {2, 6, 5}, {3, 3}, {3, 3}, {2, 2}, {-1, -1}},
+                          PoolShape{PoolKind::kSum, {2, 12, 11}, {1, 1}, {12, 11}, {1, 1}}};
+  for (const PoolShape& shape : shapes) {
+    for (const StripLayout layout : {StripLayout{3, 11}, {6, 139}}) {
+      SCOPED_TRACE(nvmatrix::concat(shape.window, ", ", layout.count, " strips of ", layout.cases));
+      const NVMatrix x = random(shape.input.size(), layout.cases), dy = random(shape.output().size(), layout.cases);
+      const NVMatrix x_strips = folded(shape.input, layout, x), y = like(dy), got_y = like(dy);
+      pool_forward(context(), shape, x, y);
+      pool_from_strips(context(), shape, layout, x_strips, got_y);
+      EXPECT_TRUE(same(got_y, y));
+
+      const NVMatrix dx = random(x.rows(), x.cols()), got_dx = folded(shape.input, layout, dx);
+      pool_backward(context(), shape, dy, nullptr, {dx, {.accumulate = true, .gate = &x}});
+      pool_backward_to_strips(context(), shape, layout, dy, {got_dx, {.accumulate = true, .gate = &x_strips}});
+      EXPECT_TRUE(same(unfolded(shape.input, layout, got_dx), dx));
+    }
+  }
+}
+
+TEST_P(StripLayouts, MaximaDoNotCrossStrips) {
+  const PoolShape shape{PoolKind::kMax, {1, 2, 1}, {1, 1}, {2, 1}, {1, 1}};
+  EXPECT_ERROR(OperandError, pool_from_strips(context(), shape, {2, 32}, random(1, 64), blank(1, 32)),
+               "only an average or a sum");
+}
+
 TEST_P(StripLayouts, OnlySm90Convolves) {
   const ConvShape shape = shape_of({8, 2, 4}, 8, 3, 1, 1);
   const NVMatrix x = random(shape.input.size(), 64), dw = blank(shape.weight_rows(), 8, kWide);
@@ -149,6 +176,7 @@ TEST_P(StripConvolutions, SmallWindowsReadOnInTheNextStrip) {
   check(shape_of({70, 8, 5}, 9, 3, 2, 1), {2, 37});
   check(shape_of({3, 12, 9}, 8, 7, 2, 3), {3, 16});
   check(shape_of({16, 4, 6}, 16, 4, 2, 1, 2), {2, 136});
+  check(shape_of({9, 9, 7}, 9, 3, 1, 1), {3, 200});  // the tails take a shorter sweep than a body
   ConvShape dilated = shape_of({9, 6, 5}, 9, 5, 1, 2);
   dilated.kernel = {3, 3};
   dilated.dilation = {2, 2};

@@ -130,7 +130,7 @@ def test_both_tensor_core_back_ends_take_the_same_fusions(command, name):
         plan = json.loads(command(*words(name), "--backend", backend).out)
         return {kernel for op in plan["operations"] for kernel in (op["name"], *op["epilogue"])}
 
-    assert steps("sm80") == steps("sm90") - {"fold_strips", "unfold_strips"}
+    assert steps("sm80") == {kernel for kernel in steps("sm90") if "strips" not in kernel}
 
 
 def test_two_large_images_train_in_strips(command):
@@ -146,7 +146,8 @@ def test_two_large_images_train_in_strips(command):
 @pytest.mark.parametrize("name", ["resnet18", "resnet50"])
 def test_a_ragged_minibatch_stays_in_strips_from_the_stem_to_the_last_pool(command, name, mini):
     plan, whole = (json.loads(command(*words(name), "--mini", each).out) for each in (mini, 256))
-    assert [op["name"] for op in plan["operations"] if "fold" in op["name"]] == ["unfold_strips", "fold_strips"]
+    edges = [op["name"] for op in plan["operations"] if "strips" in op["name"]]
+    assert edges == ["pool_from_strips", "pool_grad_to_strips"]
     assert plan["flops"] / mini == pytest.approx(whole["flops"] / 256, rel=1e-3)
 
 
@@ -154,7 +155,7 @@ def test_a_ragged_minibatch_stays_in_strips_from_the_stem_to_the_last_pool(comma
     ("name", "mini", "backend"), [("resnet18", 24, "sm90"), ("resnet18", 200, "sm80"), ("mobilenet_v2", 200, "sm90")]
 )
 def test_images_stay_plain_where_strips_would_not_gain(command, name, mini, backend):
-    assert "unfold_strips" not in kernels_of(command, name, mini, "--backend", backend)
+    assert not [kernel for kernel in kernels_of(command, name, mini, "--backend", backend) if "strips" in kernel]
 
 
 def test_three_images_take_the_strips_of_four(command):
