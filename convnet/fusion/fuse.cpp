@@ -61,7 +61,8 @@ const std::vector<Phase>& phases() {
                                           {join_vector_updates},
                                           {sparse_dgrad_last},
                                           {logreg_grad_into_softmax}},
-                                         {{share_sums, kReordering}}};
+                                         {{share_sums, kReordering}},
+                                         {{branch_aside}}};
   return all;
 }
 

@@ -65,6 +65,9 @@ bool sparse_dgrad_last(Rewriter& program, Position op);
 bool choose_depthwise(Rewriter& program, Position op);
 bool merge_depthwise_grads(Rewriter& program, Position op);
 
+// branches.cpp
+bool branch_aside(Rewriter& program, Position op);
+
 // pools.cpp
 bool pool_before_batch_norm(Rewriter& program, Position op);
 bool mask_before_pool_grad(Rewriter& program, Position op);

@@ -24,11 +24,20 @@
 
 namespace convnet {
 
-/// Gradients of parameters and their updates run beside the backward pass, which does not wait for them. All traffic
-/// between ranks is on one stream, so that it has one order on every rank, and what waits for it on another.
-/// Muon's update is a long chain of small launches, which would hold up the gradients behind it, so it has several
-/// more.
-enum class Stream : std::uint8_t { kMain, kEvenWeights, kOddWeights, kSums, kNetwork, kAfterNetwork, kFirstOfChains };
+/// Side branches run beside the forward pass. Gradients of parameters and their updates run beside the backward pass,
+/// which does not wait for them. All traffic between ranks is on one stream, so that it has one order on every rank,
+/// and what waits for it on another. Muon's update is a long chain of small launches, which would hold up the gradients
+/// behind it, so it has several more.
+enum class Stream : std::uint8_t {
+  kMain,
+  kBranches,
+  kEvenWeights,
+  kOddWeights,
+  kSums,
+  kNetwork,
+  kAfterNetwork,
+  kFirstOfChains
+};
 inline constexpr int kChainStreams = 4;
 inline constexpr int kStreamCount = static_cast<int>(Stream::kFirstOfChains) + kChainStreams;
 

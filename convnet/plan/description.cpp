@@ -10,8 +10,9 @@
 namespace convnet {
 namespace {
 
-constexpr std::array<const char*, kStreamCount> kStreamNames = {
-    "main", "weights0", "weights1", "sums", "network", "after_network", "chains0", "chains1", "chains2", "chains3"};
+constexpr std::array<const char*, kStreamCount> kStreamNames = {"main",    "branches", "weights0",      "weights1",
+                                                                "sums",    "network",  "after_network", "chains0",
+                                                                "chains1", "chains2",  "chains3"};
 
 OpDescription describe(const Op& op, const Tensors& tensors) {
   OpDescription described{

@@ -117,6 +117,23 @@ TEST(Fusion, BatchNormsTakeInEverySumAndNeuronOfAResidualNet) {
   }
 }
 
+TEST(Fusion, AShortcutRunsBesideItsTrunkInTraining) {
+  const auto forward_of = [](Backend backend, bool training) {
+    const Net net = make_net(kResidualNet, {});
+    std::vector<std::string> convs_and_norms;
+    for (const OpDescription& op : describe_plan(net.graph(), {backend, DType::kBFloat16, 64, training}).ops) {
+      if (op.label.starts_with("conv2.f") || op.label.starts_with("norm2.f") || op.stream == "branches")
+        convs_and_norms.push_back(op.label + " on " + op.stream);
+    }
+    return convs_and_norms;
+  };
+  using Labels = std::vector<std::string>;
+  EXPECT_EQ(forward_of(Backend::kSm90, true), (Labels{"conv2.forward on main", "side.forward on branches",
+                                                      "side_norm.forward on branches", "norm2.forward on main"}));
+  EXPECT_EQ(forward_of(Backend::kSm90, false), Labels{"conv2.forward+norm2.forward on main"});
+  EXPECT_EQ(forward_of(Backend::kCpu, true), (Labels{"conv2.forward on main", "norm2.forward on main"}));
+}
+
 // The kernels on the main stream, as `convnet describe --plan` writes them.
 std::vector<std::string> kernels(const Sections& sections, bool training = true) {
   const Net net = make_net(sections, {});

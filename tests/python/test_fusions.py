@@ -249,6 +249,50 @@ def test_steps_in_strips_are_as_close_to_fp32_as_unfused_ones(gpu, name, side, l
         assert np.linalg.norm(fused[key] - want) <= 3 * rounding + 2**-7 * np.linalg.norm(want), key
 
 
+def two_branches():
+    net = Config()
+    x = net.block("images", 3, 3)
+    net.write(net.add("concat", f"{net.block(x, 2, 3)},{net.block(x, 2, 3)}"))
+
+
+def test_a_side_branch_takes_its_norm_along(command):
+    two_branches()
+    words = "describe --layer-def net.cfg --data-dims 3x384x384,1 --mini 16 --plan --json"
+    plan = json.loads(command(*words.split()).out)["operations"]
+    assert [op["name"] for op in plan if op["stream"] == "branches"] == ["conv_fprop", "batch_norm"]
+
+
+def test_two_norms_that_each_need_the_whole_gpu_can_run_side_by_side(gpu):
+    two_branches()
+    random = np.random.default_rng(0)
+    data = [random.normal(size=(16, 3, 384, 384)).astype(np.float32), random.integers(10, size=16)]
+
+    def variances(**options):
+        still = {"*.epsW": 1e-9, "*.epsB": 1e-9}
+        net = convnet.Net("net.cfg", inputs=[(3, 384, 384), 1], batch_size=16, device=gpu, overrides=still, **options)
+        for _ in range(20):
+            net.train_step(data)
+        return np.vstack([values for name, values in net.state_dict().items() if name.endswith(".variances")])
+
+    np.testing.assert_allclose(variances(), variances(fuse=False), rtol=0.01)
+
+
+def test_an_answer_depends_neither_on_the_minibatch_nor_on_the_place_in_it(gpu):
+    images = np.random.default_rng(0).normal(size=(256, 3, 14, 14)).astype(np.float32).repeat(16, 2).repeat(16, 3)
+
+    def logits(cases, order, **options):
+        net = convnet.Net("resnet18", inputs=[(3, 224, 224), 1], classes=100, batch_size=cases, device=gpu, **options)
+        return net.logits(images[order]).astype(np.float64)
+
+    exact = logits(256, np.arange(256), precision="fp32")
+    rounding = np.linalg.norm(logits(256, np.arange(256)) - exact, axis=1).max()
+    apart = np.linalg.norm(exact[:, None] - exact, axis=2)[~np.eye(256, dtype=bool)]
+    assert apart.min() > 4 * rounding  # so another case's answer would fail
+    for cases in (1, 3, 8, 37, 72, 200, 256):
+        order = np.random.default_rng(cases).permutation(256)[: 2 * cases]
+        assert np.linalg.norm(logits(cases, order) - exact[order], axis=1).max() <= 2 * rounding, cases
+
+
 def test_resnet50s_gradients_are_as_close_to_fp32_as_those_of_pytorchs_autocast(gpu):
     torch, torchvision = pytest.importorskip("torch"), pytest.importorskip("torchvision")
     torch.manual_seed(0)
