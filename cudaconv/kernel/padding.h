@@ -37,6 +37,7 @@ class Padding {
   /// In a pack, and not only as the gap after strips.
   bool has_padding() const { return has_padding_; }
   NVMATRIX_HD bool is_dense() const { return is_dense_; }
+  bool is_in_every_pack() const { return has_padding_ && row_packs_ == 1; }
 
   /// Whether the pack has any. If it has padding too, blank() is called.
   template <class Blank>
@@ -102,6 +103,18 @@ struct OnlyAGap : Padding {
     return is_before_the_end(pack);
   }
   static NVMATRIX_HD Texel blanked(int /*pack*/, Texel values) { return values; }
+};
+
+/// For kernels of their own on rows of less than a pack.
+struct PaddingInEveryPack : Padding {
+  using Padding::Padding;
+
+  template <class Blank>
+  static NVMATRIX_HD bool has_cases(int /*pack*/, const Blank& blank) {
+    blank();
+    return true;
+  }
+  NVMATRIX_HD Texel blanked(int /*pack*/, Texel values) const { return only_cases(values); }
 };
 
 /// For kernels of their own on images that have none, since even to ask slows them.

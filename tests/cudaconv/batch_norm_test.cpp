@@ -124,7 +124,7 @@ const std::vector<Target> kTargets = {{Backend::kCpu, DType::kFloat32},
 RUN_ON(BatchNormOp, kTargets);
 
 TEST_P(BatchNormOp, EveryRaggedBatchAndChannelCount) {
-  for (const int cases : {1, 31, 33, 129}) {
+  for (const int cases : {1, 7, 31, 33, 129}) {
     for (const int channels : {1, 5, 33}) check(cases, {channels, 5, 9});
   }
 }
