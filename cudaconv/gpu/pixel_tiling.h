@@ -41,7 +41,8 @@ class PixelTiling {
                shape.local ? image_.width : std::min(step.x, image_.width)};
     const int columns = nvmatrix::ceil_div(image_.width, period_.x);
     const int rows = nvmatrix::ceil_div(image_.height, period_.y);
-    const Index slabs = Index{rows} * columns * slabs_per_pixel;
+    class_pixels_ = rows * columns;
+    const Index slabs = class_pixels_ * slabs_per_pixel;
     slabs_per_pixel_ = Divisor(checked_count(slabs_per_pixel));
     line_pixels_ = Divisor(goes_down ? rows : columns);
     classes_across_ = Divisor(period_.x);
@@ -50,6 +51,7 @@ class PixelTiling {
   }
 
   Index tiles() const { return Index{classes_.value()} * tiles_per_class_; }
+  int class_pixels() const { return class_pixels_; }
 
   NVMATRIX_HD Tile tile(int index) const {
     // The classes take turns, since they read the same pixels. The order rotates, or a block that takes every nth
@@ -62,6 +64,11 @@ class PixelTiling {
 
   NVMATRIX_HD Slab slab(const Tile& tile, int i) const {
     const auto [pixel, index] = slabs_per_pixel_.divide(tile.first_slab + i);
+    return slab_at(tile, pixel, index);
+  }
+
+  /// `pixel` counts those of the tile's class.
+  NVMATRIX_HD Slab slab_at(const Tile& tile, int pixel, int index) const {
     const auto [line, along] = line_pixels_.divide(pixel);
     const int y = tile.y + (goes_down_ ? along : line) * period_.y;
     const int x = tile.x + (goes_down_ ? line : along) * period_.x;
@@ -72,7 +79,7 @@ class PixelTiling {
   using Divisor = nvmatrix::kernel::Divisor;
 
   ImageShape image_;
-  int slabs_per_tile_, tiles_per_class_ = 0;
+  int slabs_per_tile_, tiles_per_class_ = 0, class_pixels_ = 0;
   bool goes_down_;  // the pixels of a class are taken column by column
   Extent period_;
   Divisor slabs_per_pixel_, line_pixels_, classes_across_, classes_;

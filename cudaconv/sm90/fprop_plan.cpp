@@ -76,6 +76,13 @@ double estimate(const FpropProblem& problem, const FpropPlan& plan, double strad
     };
     longest = std::max(longest, share(wide) * wide_cycles + (share(all) - share(wide)) * narrow_cycles);
   }
+  // A weight gradient takes the multiprocessors that a dgrad's last wave leaves idle. On plain images, counting on that
+  // slows as many steps as it speeds up.
+  if (problem.backward && image_strips > 1 && all > multiprocessors) {
+    const double work = static_cast<double>(wide) * wide_cycles + static_cast<double>(all - wide) * narrow_cycles;
+    const double mean = work * steps * useful / most_steps / multiprocessors;
+    longest -= (longest - mean) / static_cast<double>(ceil_div(all, multiprocessors));
+  }
   const auto columns = static_cast<double>(wide * plan.columns(strips.wide().slabs) +
                                            (all - wide) * plan.columns(strips.narrow().slabs));
   const double power =

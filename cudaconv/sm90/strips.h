@@ -7,6 +7,33 @@
 
 namespace cudaconv::sm90 {
 
+/// An order for the slabs of several places: a sweep takes a few slabs of each place in turn, and the next sweep the
+/// next few.
+class Sweeps {
+ public:
+  struct Slab {
+    int place;  // past the end, it is past the last
+    int index;
+  };
+
+  Sweeps() = default;
+  Sweeps(Index places, int slabs, int in_a_sweep)
+      : last_((slabs - 1) / in_a_sweep),
+        length_(std::max(checked_count(places * in_a_sweep), 1)),
+        slabs_(in_a_sweep),
+        last_slabs_(slabs - last_ * in_a_sweep) {}
+
+  NVMATRIX_HD Slab operator[](int number) const {
+    const int sweep = nvmatrix::kernel::smaller(length_.divide(number).quotient, last_);
+    const auto [place, slab] = (sweep == last_ ? last_slabs_ : slabs_).divide(number - sweep * length_.value());
+    return {place, sweep * slabs_.value() + slab};
+  }
+
+ private:
+  int last_ = 0;
+  nvmatrix::kernel::Divisor length_, slabs_, last_slabs_;
+};
+
 class Strips {
  public:
   using Slab = PixelTiling::Slab;
@@ -22,26 +49,25 @@ class Strips {
     int tiles = 0;
     int slabs = 0;
     int first_x = 0;
-    nvmatrix::kernel::Divisor pieces, sweep_strips;
+    nvmatrix::kernel::Divisor pieces;
+    Sweeps sweeps;
   };
 
-  /// If `sweep_cases` is not 0, strips along rows cover the image for that many cases before they take the next.
+  /// If `sweep_cases` is not 0, the tiles cover the image for that many cases before they take the next.
   Strips(const FpropProblem& problem, const FpropPlan& plan, int sweep_cases = 0)
       : flat_(problem.tiling(nvmatrix::ceil_div(problem.cases, plan.slab_cases), plan.strips * plan.width,
-                             goes_down(problem.shape))),
+                             sweep_cases == 0 && goes_down(problem.shape))),
         along_rows_(plan.pieces > 0),
         goes_down_(sweep_cases == 0 && goes_down(problem.shape)),
         shift_(plan.pooled ? 1 : 0),
         strips_(plan.strips),
         height_(std::max(problem.target().height / plan.rows(), 1)) {
+    const int slabs = checked_count(nvmatrix::ceil_div(problem.cases, plan.slab_cases));
+    const int in_a_sweep = sweep_cases > 0 ? sweep_cases / plan.slab_cases : slabs;
     if (!along_rows_) {
-      wide_ = {checked_count(flat_.tiles()), plan.width, 0, {}, {}};
+      wide_ = {checked_count(flat_.tiles()), plan.width, 0, {}, Sweeps(flat_.class_pixels(), slabs, in_a_sweep)};
       return;
     }
-    const int slabs = checked_count(nvmatrix::ceil_div(problem.cases, plan.slab_cases));
-    sweep_slabs_ = Divisor(sweep_cases > 0 ? sweep_cases / plan.slab_cases : slabs);
-    last_sweep_ = (slabs - 1) / sweep_slabs_.value();
-    last_slabs_ = Divisor(slabs - last_sweep_ * sweep_slabs_.value());
     // A row is cut into pixels, or if it is pooled into windows.
     const int side = plan.rows();
     const int units = problem.target().width / side;
@@ -49,7 +75,7 @@ class Strips {
     const auto run = [&](int pieces, int width, int first) {
       const Index per_slab = Index{height_.value()} * pieces;
       return Run{checked_count(nvmatrix::ceil_div(per_slab * slabs, strips_)), width * side * side, first * side,
-                 Divisor(std::max(pieces, 1)), Divisor(std::max(checked_count(per_slab * sweep_slabs_.value()), 1))};
+                 Divisor(std::max(pieces, 1)), Sweeps(per_slab, slabs, in_a_sweep)};
     };
     const int narrow_pieces = widest * plan.pieces - units;
     wide_ = run(plan.pieces - narrow_pieces, widest, 0);
@@ -67,11 +93,7 @@ class Strips {
     }
     const Run& run = tile < wide_.tiles ? wide_ : narrow_;
     const int within = tile < wide_.tiles ? tile : tile - wide_.tiles;
-    const int number = within * strips_ + which;
-    const int sweep = nvmatrix::kernel::smaller(run.sweep_strips.divide(number).quotient, last_sweep_);
-    const auto [outer, slab] =
-        (sweep == last_sweep_ ? last_slabs_ : sweep_slabs_).divide(number - sweep * run.sweep_strips.value());
-    const int index = sweep * sweep_slabs_.value() + slab;
+    const auto [outer, index] = run.sweeps[within * strips_ + which];
     const auto [line, along] = (goes_down_ ? height_ : run.pieces).divide(outer);
     const int piece = goes_down_ ? line : along;
     const int y = !goes_down_ ? line : piece < run.pieces.value() ? along : height_.value();
@@ -80,9 +102,11 @@ class Strips {
 
   NVMATRIX_HD Slab slab(const Strip& strip, int i) const {
     const PixelTiling::Tile& start = strip.start;
-    Slab slab = along_rows_ ? Slab{start.y + (i & shift_), start.x + (i >> shift_), start.first_slab,
-                                   start.y >> shift_ < height_.value()}
-                            : flat_.slab(start, i);
+    Slab slab{start.y + (i & shift_), start.x + (i >> shift_), start.first_slab, start.y >> shift_ < height_.value()};
+    if (!along_rows_) {
+      const auto [pixel, index] = wide_.sweeps[start.first_slab + i];
+      slab = flat_.slab_at(start, pixel, index);
+    }
     slab.valid = slab.valid && i < strip.slabs;
     return slab;
   }
@@ -95,8 +119,6 @@ class Strips {
   int shift_;  // 1 if pooled
   int strips_;
   Divisor height_;
-  Divisor sweep_slabs_, last_slabs_;  // of each pixel, in a sweep and in the last
-  int last_sweep_ = 0;
   Run wide_, narrow_;
 };
 

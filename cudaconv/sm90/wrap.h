@@ -54,8 +54,8 @@ class Wrap {
   int strips() const { return strips_; }
 
   /// For Strips. Blocks that take one body after another go down the whole image as if it were plain, and so find the
-  /// rows above still in the cache.
-  int sweep_cases() const { return height_ > 1 ? body_ : 0; }
+  /// rows above still in the cache. A tile then also tends to lie in one strip, and at an edge skips the padding.
+  int sweep_cases() const { return body_; }
 
   /// What it adds to straddle().
   double further_lines(int line_length) const {

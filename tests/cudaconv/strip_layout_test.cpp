@@ -1,7 +1,7 @@
 // The kernels on strips against the same on plain images. With small whole numbers they must agree in every bit.
 #include "cudaconv/strip_layout.h"
 
-#include "cudaconv/sm90/fprop_plan.h"
+#include "cudaconv/sm90/strips.h"
 #include "cudaconv/sm90/wgrad_plan.h"
 #include "nvmatrix/elementwise.h"
 #include "tests/cudaconv/fused.h"
@@ -100,6 +100,36 @@ TEST_P(StripLayouts, OnlySm90Convolves) {
   const NVMatrix x = random(shape.input.size(), 64), dw = blank(shape.weight_rows(), 8, kWide);
   EXPECT_ERROR(OperandError, fused_conv_weight_grad(context(), shape, x, x, dw, nullptr, false, options(), {2, 32}),
                "cannot convolve strips");
+}
+
+// How often the plan's tiles write each slab of each pixel.
+std::vector<int> visits(const FpropProblem& problem, const sm90::FpropPlan& plan, int sweep_cases) {
+  const sm90::Strips strips(problem, plan, sweep_cases);
+  const Index slabs = problem.cases / plan.slab_cases;
+  std::vector<int> counts(problem.target().pixels() * slabs);
+  for (int strip = 0; strip < strips.tiles() * plan.strips; ++strip) {
+    for (int i = 0; i < plan.width; ++i) {
+      const auto slab = strips.slab(strips.strip(strip / plan.strips, strip % plan.strips), i);
+      if (slab.valid) ++counts.at((slab.y * problem.target().width + slab.x) * slabs + slab.index);
+    }
+  }
+  return counts;
+}
+
+TEST(StripSweeps, EveryPlanWritesEachSlabOnce) {
+  for (const ConvShape& shape :
+       {shape_of({9, 1, 7}, 70, 3, 1, 1), shape_of({70, 4, 11}, 70, 3, 2, 1), shape_of({70, 3, 5}, 9, 3, 1, 1)}) {
+    for (const StripLayout layout : {StripLayout{7, 200}, {3, 168}, {2, 24}}) {
+      for (const bool backward : {false, true}) {
+        const FpropProblem problem{shape, layout.columns(), backward};
+        const sm90::Wrap wrap(shape, layout, backward);
+        for (const sm90::FpropPlan& plan : sm90::fprop_plans(problem, {.merges_rows = false, .wrap = wrap}, 132)) {
+          const std::vector<int> counts = visits(problem, plan, wrap.sweep_cases());
+          ASSERT_EQ(counts, std::vector(counts.size(), 1)) << plan << " for " << layout.cases;
+        }
+      }
+    }
+  }
 }
 
 class StripConvolutions : public Fused {
