@@ -130,7 +130,7 @@ def test_both_tensor_core_back_ends_take_the_same_fusions(command, name):
         plan = json.loads(command(*words(name), "--backend", backend).out)
         return {kernel for op in plan["operations"] for kernel in (op["name"], *op["epilogue"])}
 
-    assert steps("sm80") == {kernel for kernel in steps("sm90") if "strips" not in kernel}
+    assert steps("sm80") == steps("sm90") - {"fold_strips", "unfold_strips"}
 
 
 def test_two_large_images_train_in_strips(command):
