@@ -109,7 +109,7 @@ void with_padding(const NVMatrix& images, StripLayout strips, const Body& body) 
   strips.require(images);
   const Padding padding(images, strips);
   if (padding.is_dense()) return body.template operator()<NoPadding>();
-  if (padding.is_in_every_pack()) return body.template operator()<PaddingInEveryPack>();
+  if (padding.period() > 0) return body.template operator()<PeriodicPadding>();
   padding.has_padding() ? body.template operator()<Padding>() : body.template operator()<OnlyAGap>();
 }
 

@@ -6,11 +6,20 @@
 
 #include <algorithm>
 
+#include "cudaconv/gpu/pixel_tiling.h"
 #include "cudaconv/strip_layout.h"
 #include "cudaconv/whole_images.h"
 #include "nvmatrix/kernel/pack.h"
 
 namespace cudaconv {
+
+/// The bits of `values` where the mask's are set, and elsewhere those of `others`.
+NVMATRIX_HD nvmatrix::kernel::Texel chosen_by(const nvmatrix::kernel::Texel& mask, nvmatrix::kernel::Texel values,
+                                              const nvmatrix::kernel::Texel& others) {
+  NVMATRIX_UNROLL
+  for (int i = 0; i < 4; ++i) values.word[i] = (values.word[i] & mask.word[i]) | (others.word[i] & ~mask.word[i]);
+  return values;
+}
 
 /// A `pack` counts from the start of a row, and on through the next ones.
 class Padding {
@@ -32,12 +41,16 @@ class Padding {
     end_of_cases_ = static_cast<std::uint32_t>(std::min((packs << 32) / row_packs, (Index{1} << 32) - 1));
     has_padding_ = partial_bytes_ > 0 || (!strips && packs < row_packs);
     is_dense_ = !has_padding_ && packs == row_packs;
+    if (has_padding_ && packs == row_packs && (!strips || strips.body() == 0))
+      period_ = checked_count(packs / strips.count);
   }
 
   /// In a pack, and not only as the gap after strips.
   bool has_padding() const { return has_padding_; }
   NVMATRIX_HD bool is_dense() const { return is_dense_; }
-  bool is_in_every_pack() const { return has_padding_ && row_packs_ == 1; }
+
+  /// If not 0, the last of every so many packs is partial, and all others are whole.
+  int period() const { return period_; }
 
   /// Whether the pack has any. If it has padding too, blank() is called.
   template <class Blank>
@@ -56,10 +69,8 @@ class Padding {
   }
 
   /// For a pack that has both.
-  NVMATRIX_HD Texel only_cases(Texel values, const Texel& blank = {}) const {
-    NVMATRIX_UNROLL
-    for (int i = 0; i < 4; ++i) values.word[i] = (values.word[i] & cases_.word[i]) | (blank.word[i] & ~cases_.word[i]);
-    return values;
+  NVMATRIX_HD Texel only_cases(const Texel& values, const Texel& blank = {}) const {
+    return chosen_by(cases_, values, blank);
   }
 
   /// With zeros for padding. The gap after strips is none.
@@ -90,7 +101,7 @@ class Padding {
   std::uint64_t pack_length_;
   std::uint64_t partial_packs_ = 0;  // a bit for each, counting back from the last; the tails have at most 64
   std::uint32_t row_packs_, last_pack_, end_of_cases_;
-  int partial_bytes_;
+  int partial_bytes_, period_ = 0;
   bool has_padding_, is_dense_;
 };
 
@@ -105,16 +116,31 @@ struct OnlyAGap : Padding {
   static NVMATRIX_HD Texel blanked(int /*pack*/, Texel values) { return values; }
 };
 
-/// For kernels of their own on rows of less than a pack.
-struct PaddingInEveryPack : Padding {
-  using Padding::Padding;
+/// For kernels of their own on images whose padding has a period().
+class PeriodicPadding {
+ public:
+  using Texel = nvmatrix::kernel::Texel;
+
+  PeriodicPadding(const nvmatrix::NVMatrix& images, StripLayout strips) : PeriodicPadding(Padding(images, strips)) {}
 
   template <class Blank>
-  static NVMATRIX_HD bool has_cases(int /*pack*/, const Blank& blank) {
-    blank();
+  NVMATRIX_HD bool has_cases(int pack, const Blank& blank) const {
+    if (is_partial(pack)) blank();
     return true;
   }
-  NVMATRIX_HD Texel blanked(int /*pack*/, Texel values) const { return only_cases(values); }
+  NVMATRIX_HD Texel only_cases(const Texel& values, const Texel& blank = {}) const {
+    return chosen_by(cases_, values, blank);
+  }
+  NVMATRIX_HD Texel blanked(int pack, Texel values) const { return is_partial(pack) ? only_cases(values) : values; }
+
+ private:
+  explicit PeriodicPadding(const Padding& padding)
+      : cases_(padding.only_cases({{~0U, ~0U, ~0U, ~0U}})), period_(padding.period()) {}
+
+  NVMATRIX_HD bool is_partial(int pack) const { return period_.divide(pack + 1).remainder == 0; }
+
+  Texel cases_;
+  nvmatrix::kernel::Divisor period_;
 };
 
 /// For kernels of their own on images that have none, since even to ask slows them.
