@@ -4,8 +4,8 @@
 #pragma once
 
 #include "cudaconv/gpu/banks.h"
-#include "cudaconv/gpu/estimates.h"
 #include "cudaconv/sm90/fprop_extras.cuh"
+#include "cudaconv/sm90/pieces.h"
 #include "cudaconv/sm90/ptx/registers.cuh"
 #include "cudaconv/sm90/tensor_maps.h"
 #include "cudaconv/stem.h"
@@ -47,12 +47,6 @@ __device__ inline std::uint64_t slice_of(SharedAddress bands, int slice) {
                             slice * kSliceDepth * sizeof(BFloat16));
 }
 
-/// Some pooled rows of a strip of pooled columns.
-struct Piece {
-  int first_case, first_column, first_row, end_row;
-  int cases;  // a line of them, or the half or quarter that has any
-};
-
 /// Where the columns' rings lie.
 struct Rings {
   Bands bands;
@@ -65,41 +59,21 @@ struct Rings {
 
 class Sweep {
  public:
-  /// If the kernel `takes_halves` in about half the time, pieces with up to half a line of cases get twice the rows.
   Sweep(const ConvShape& conv, Extent pooled, const NVMatrix& x, int band_depth, int strip_width,
-        bool takes_halves = false)
+        bool takes_short_lines = false)
       : image_map_(tensor_map(x, conv.input, {kLineLength, conv.input.channels, {conv.stride.y, conv.kernel.x}})),
         conv_(conv),
         channels_(conv.input.channels),
         band_depth_(band_depth),
-        strips_(ceil_div(pooled.x, strip_width)),
-        strip_width_(strip_width),
-        pooled_rows_(pooled.y),
-        band_taps_(conv.stride.y * conv.kernel.x) {
-    const int multiprocessors = std::min(nvmatrix::gpu_info(x.device()).multiprocessors, kConvSumParts / kWarpgroups);
-    blocks_ = std::max(multiprocessors / filter_tiles(), 1);
-    const Index halves = ceil_div(x.cols(), kLineLength / 2);
-    const bool has_half = takes_halves && halves % 2 == 1;
-    const int slabs = checked_count(has_half ? halves / 2 : ceil_div(halves, 2));
-    const auto whole_pieces_of = [&](int rows) { return Index{slabs} * strips_.value() * ceil_div(pooled.y, rows); };
-    const auto pieces_of = [&](int rows) {
-      return whole_pieces_of(rows) + (has_half ? Index{strips_.value()} * ceil_div(pooled.y, 2 * rows) : 0);
-    };
-    piece_rows_ = best_piece_rows(pooled.y, blocks_, pieces_of);
-    slabs_ = Divisor(std::max(slabs, 1));
-    first_case_of_half_ = slabs * kLineLength;
-    cases_of_half_ = x.cols() - first_case_of_half_ > kLineLength / 4 ? kLineLength / 2 : kLineLength / 4;
-    whole_pieces_ = checked_count(whole_pieces_of(piece_rows_));
-    pieces_ = checked_count(pieces_of(piece_rows_));
-    blocks_ = std::min(blocks_, pieces_);
-  }
+        band_taps_(conv.stride.y * conv.kernel.x),
+        pieces_(pooled, strip_width, x.cols(), most_blocks(x.device()), takes_short_lines) {}
 
   /// A weight gradient has a bank for each warpgroup of a tile of filters.
-  int banks() const { return kWarpgroups * blocks_; }
+  int banks() const { return kWarpgroups * pieces_.blocks(); }
   static __device__ int bank_of(int warp) { return blockIdx.x * kWarpgroups + warp / kGroupWarps; }
 
   Blocks blocks(int box_bytes) const {
-    return {dim3(blocks_, filter_tiles()), kThreads, SharedSpace::bytes_for(box_bytes)};
+    return {dim3(pieces_.blocks(), filter_tiles()), kThreads, SharedSpace::bytes_for(box_bytes)};
   }
 
   __device__ int height() const { return conv_.output.height; }
@@ -110,18 +84,9 @@ class Sweep {
     return {first_filter() + warp % kGroupWarps * kRowsPerWarp + lane_index() / 4, conv_.output.channels};
   }
 
-  /// Neighbouring blocks take neighbouring pieces, and so find each other's loads in the cache.
   template <class Visit>
   __device__ __forceinline__ void for_each_piece(const Visit& visit) const {
-#pragma unroll 1
-    for (int piece = blockIdx.x; piece < pieces_; piece += gridDim.x) {
-      const bool is_half = piece >= whole_pieces_;
-      const auto [outer, slab] = slabs_.divide(piece);
-      const auto [run, strip] = strips_.divide(is_half ? piece - whole_pieces_ : outer);
-      const int rows = is_half ? 2 * piece_rows_ : piece_rows_;
-      visit(Piece{is_half ? first_case_of_half_ : slab * kLineLength, strip * strip_width_, run * rows,
-                  min((run + 1) * rows, pooled_rows_), is_half ? cases_of_half_ : kLineLength});
-    }
+    pieces_.for_each(blockIdx.x, visit);
   }
 
   /// Fills the next stage with the first bands of the windows of outputs (y, x) and onwards.
@@ -176,11 +141,17 @@ class Sweep {
  private:
   int filter_tiles() const { return ceil_div(conv_.output.channels, kSliceRows); }
 
+  // For each tile of filters.
+  int most_blocks(nvmatrix::Device device) const {
+    return std::max(std::min(nvmatrix::gpu_info(device).multiprocessors, kConvSumParts / kWarpgroups) / filter_tiles(),
+                    1);
+  }
+
   CUtensorMap image_map_;
   ConvShape conv_;
-  Divisor channels_, band_depth_, slabs_, strips_;
-  int strip_width_, pooled_rows_, band_taps_;
-  int piece_rows_ = 1, pieces_ = 0, whole_pieces_ = 0, first_case_of_half_ = 0, cases_of_half_ = 0, blocks_ = 0;
+  Divisor channels_, band_depth_;
+  int band_taps_;
+  Pieces pieces_;
 };
 
 /// A pool's gradient and argmax. A pixel that does not exist arrives as zeros.

@@ -51,13 +51,25 @@ def test_the_search_follows_branches(code, touches):
     assert touches_before_the_wait(listing) == touches
 
 
-def test_no_kernel_touches_memory_before_the_one_ahead_has_ended():
+@pytest.fixture(scope="module")
+def kernels():
     if "90" not in _core.cuda_status()["architectures"].split(","):
         pytest.skip("needs a build for capability 9.0")
     tool = next(file.locate() for file in files("nvidia-cuda-cuobjdump") if file.name == "cuobjdump")
     dump = run(tool, "--dump-sass", _core.__file__, PATH=f"{tool.parent}:{os.environ['PATH']}")
     modules = [module for module in dump.split("code for sm_") if module.startswith("90")]
-    kernels = {listing.split()[0]: listing for module in modules for listing in module.split("Function : ")[1:]}
-    assert any("HGMMA" in listing for listing in kernels.values())
+    listings = {listing.split()[0]: listing for module in modules for listing in module.split("Function : ")[1:]}
+    assert any("HGMMA" in listing for listing in listings.values())
+    return listings
+
+
+def test_no_kernel_touches_memory_before_the_one_ahead_has_ended(kernels):
     assert {name: found for name, listing in kernels.items() if (found := touches_before_the_wait(listing))} == {}
     assert [name for name, listing in kernels.items() if WAIT not in listing or EARLY_TRIGGER in listing] == []
+
+
+def test_the_stems_keep_their_operands_addresses_in_uniform_registers(kernels):
+    """In a loop that it cannot count, ptxas moves each there anew, which costs a stem a tenth of its time."""
+    stems = {name: listing for name, listing in kernels.items() if "4sm905sweep" in name}
+    assert len(stems) == 3
+    assert [name for name, listing in stems.items() if listing.count("R2UR") > listing.count("HGMMA")] == []
