@@ -148,8 +148,7 @@ class Planner {
     const double power =
         1.0 * plan.tiles * parts.runs *
         (pixels * slices * (columns * kPowerPerSliceColumn + kPowerPerSlice) + run_lines * kPowerPerLine);
-    const double memory =
-        2.0 * static_cast<double>(cases_ * (shape_.input.size() + shape_.output.size())) * kPerMemoryByte;
+    const double memory = 2.0 * static_cast<double>(FpropProblem{shape_, cases_}.values_moved()) * kPerMemoryByte;
     const double sums = kPerLaunch + overlapped({longest, power / blocks_, memory / blocks_});
     return sums + bank_cycles(shape_, parts.count());
   }
