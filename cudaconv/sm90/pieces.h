@@ -29,7 +29,6 @@ class Pieces {
     lines_ = Divisor(std::max(lines, 1));
     first_short_case_ = lines * kLineLength;
     short_cases_ = tail > kLineLength / 4 ? kLineLength / 2 : kLineLength / 4;
-    short_row_time_ = Divisor(tail > kLineLength / 4 ? kHalfRowTime : kQuarterRowTime);
     const Index columns = Index{lines} * strips_.value();
     const Index short_rows = has_short_line ? Index{strips_.value()} * pooled.y : 0;
     blocks_ = static_cast<int>(std::clamp<Index>(columns * pooled.y + short_rows, 1, most_blocks));
@@ -40,7 +39,7 @@ class Pieces {
     end_of_whole_lines_ = checked_count(pieces * rows);
     end_ = checked_count(end_of_whole_lines_ + short_rows);
     left_over_time_ = checked_count(pieces % blocks_ * rows * kRowTime);
-    share_ = nvmatrix::ceil_div(checked_count(left_over_time_ + short_rows * short_row_time_.value()), blocks_);
+    share_ = nvmatrix::ceil_div(checked_count(left_over_time_ + short_rows * kShortRowTime), blocks_);
   }
 
   int blocks() const { return blocks_; }
@@ -60,11 +59,10 @@ class Pieces {
   using Divisor = nvmatrix::kernel::Divisor;
 
   // Relative times, from an H100.
-  static constexpr int kRowTime = 16;
-  static constexpr int kHalfRowTime = 10;
-  static constexpr int kQuarterRowTime = 7;
-  static constexpr int kStartTime = 12;    // of a piece
-  static constexpr int kLoneRowTime = 18;  // where no neighbour loads the same images
+  static constexpr int kRowTime = 8;
+  static constexpr int kShortRowTime = 4;  // a quarter of a line takes about as long as half of one
+  static constexpr int kLoneRowTime = 9;   // where no neighbour loads the same images
+  static constexpr int kStartTime = 6;     // of a piece
 
   int best_rows(Index columns) const {
     const auto time_of = [&](int rows) {
@@ -101,11 +99,10 @@ class Pieces {
   NVMATRIX_HD int start_of_share(int block) const {
     const int time = block * share_;
     if (time < left_over_time_) return end_of_turns_ + time / kRowTime;
-    return nvmatrix::kernel::smaller(end_of_whole_lines_ + short_row_time_.divide(time - left_over_time_).quotient,
-                                     end_);
+    return nvmatrix::kernel::smaller(end_of_whole_lines_ + (time - left_over_time_) / kShortRowTime, end_);
   }
 
-  Divisor height_, strips_, lines_, rows_, short_row_time_;
+  Divisor height_, strips_, lines_, rows_;
   int strip_width_, first_short_case_, short_cases_, blocks_;
 
   // Places, which count the rows of all pieces, and then those of the short columns.
