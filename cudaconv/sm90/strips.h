@@ -55,10 +55,9 @@ class Strips {
 
   /// If `sweep_cases` is not 0, the tiles cover the image for that many cases before they take the next.
   Strips(const FpropProblem& problem, const FpropPlan& plan, int sweep_cases = 0)
-      : flat_(problem.tiling(nvmatrix::ceil_div(problem.cases, plan.slab_cases), plan.strips * plan.width,
-                             sweep_cases == 0 && goes_down(problem.shape))),
-        along_rows_(plan.pieces > 0),
+      : along_rows_(plan.pieces > 0),
         goes_down_(sweep_cases == 0 && goes_down(problem.shape)),
+        flat_(problem.tiling(nvmatrix::ceil_div(problem.cases, plan.slab_cases), plan.strips * plan.width, goes_down_)),
         shift_(plan.pooled ? 1 : 0),
         strips_(plan.strips),
         height_(std::max(problem.target().height / plan.rows(), 1)) {
@@ -114,8 +113,8 @@ class Strips {
  private:
   using Divisor = nvmatrix::kernel::Divisor;
 
-  PixelTiling flat_;
   bool along_rows_, goes_down_;
+  PixelTiling flat_;
   int shift_;  // 1 if pooled
   int strips_;
   Divisor height_;
