@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "convnet/ops/update.h"
 #include "nvmatrix/memory.h"
 
 namespace convnet {
@@ -13,7 +14,22 @@ constexpr Index kSideStreamLag = 12;
 constexpr Index kLargeTensorsLag = 2;
 constexpr Index kLargeBytes = Index{16} << 20;
 
-// It can also start before the main stream's last few operations have ended, unless it writes where they read.
+// An update can fall far behind, and still run beside the main stream's small kernels, however large it is.
+constexpr Index kUpdatesLag = 30;
+
+// Those that are granted only where they take next to no more memory.
+struct OptionalLags {
+  Index large_tensors = 0, updates = 0;
+
+  Index after(const Op& op, Index bytes) const {
+    if (op.stream == Stream::kMain) return 0;
+    const bool is_update = op.is_any_of<op::SgdUpdate, op::SgdUpdates, op::AdamWUpdate>();
+    return std::max(bytes >= kLargeBytes ? large_tensors : kSideStreamLag, is_update ? updates : 0);
+  }
+};
+
+// A side stream can also start before the main stream's last few operations have ended, unless it writes where they
+// read.
 constexpr Index kSideStreamLead = 4;
 
 struct Block {
@@ -24,7 +40,7 @@ struct Block {
 };
 
 // All streams have caught up at a pause.
-std::vector<Block> live_blocks(const Program& program, Index pause, Index large_tensors_lag = 0) {
+std::vector<Block> live_blocks(const Program& program, Index pause, OptionalLags lags = {}) {
   const Tensors& tensors = program.tensors;
   std::vector<Block> blocks(tensors.count());
   for (Index i = 0; i < std::ssize(program.ops); ++i) {
@@ -34,7 +50,7 @@ std::vector<Block> live_blocks(const Program& program, Index pause, Index large_
       const Tensor root = tensors.root(use.tensor);
       Block& block = blocks[root.id];
       const Index bytes = nvmatrix::round_up(tensors.padded_bytes(root), nvmatrix::kAllocationAlignment);
-      const Index lag = op.stream == Stream::kMain ? 0 : bytes >= kLargeBytes ? large_tensors_lag : kSideStreamLag;
+      const Index lag = lags.after(op, bytes);
       const Index end = i < pause ? std::min(i + lag, pause - 1) : i + lag;
       // When a gradient comes back from the other ranks, or a chain gets its turn, cannot be told. So nothing in the
       // step may wait for their memory.
@@ -70,14 +86,18 @@ void place(std::vector<Block> blocks, Index mark, std::vector<Block>& placed, Ar
 }  // namespace
 
 ArenaLayout lay_out(const Program& program) {
-  const auto with_lag = [&](Index lag) {
+  const auto with = [&](OptionalLags lags) {
     ArenaLayout layout{std::vector<Index>(program.tensors.count(), -1)};
     std::vector<Block> placed;  // by offset
-    place(live_blocks(program, 0, lag), 0, placed, layout);
+    place(live_blocks(program, 0, lags), 0, placed, layout);
     return layout;
   };
-  const ArenaLayout tight = with_lag(0), roomy = with_lag(kLargeTensorsLag);
-  return roomy.bytes <= tight.bytes + tight.bytes / 100 ? roomy : tight;
+  ArenaLayout tight = with({});
+  for (const OptionalLags lags :
+       {OptionalLags{kLargeTensorsLag, kUpdatesLag}, {0, kUpdatesLag}, {kLargeTensorsLag, 0}}) {
+    if (ArenaLayout roomy = with(lags); roomy.bytes <= tight.bytes + tight.bytes / 100) return roomy;
+  }
+  return tight;
 }
 
 ArenaLayout lay_out(const std::vector<Lifetime>& lifetimes) {

@@ -2,7 +2,9 @@
 
 #include "convnet/fusion/fuse.h"
 #include "convnet/ops/conv.h"
+#include "convnet/ops/matrix.h"
 #include "convnet/ops/pool.h"
+#include "convnet/ops/update.h"
 #include "convnet/plan/arena.h"
 #include "convnet/plan/description.h"
 #include "convnet/plan/long_rows.h"
@@ -296,6 +298,27 @@ TEST(Arena, AWeightGradientKeepsClearOfTheFlippedWeightsBeforeIt) {
     ++pairs;
   }
   EXPECT_EQ(pairs, 5);
+}
+
+TEST(Arena, TheMainStreamWaitsForAnUpdateOnlyToSaveMemory) {
+  constexpr Index kCols = 4096;
+  const auto reuses_the_gradient = [](Index rows_at_the_peak) {
+    Program program;
+    const auto zeros = [&](Index rows, Stream stream) {
+      const Tensor tensor = program.tensors.add(rows, kCols, DType::kFloat32);
+      program.ops.emplace_back(op::Zero{tensor}).stream = stream;
+      return tensor;
+    };
+    zeros(rows_at_the_peak, Stream::kMain);
+    const Tensor gradient = zeros(2048, Stream::kEvenWeights);
+    program.ops.emplace_back(op::SgdUpdate{{}, gradient}).stream = Stream::kEvenWeights;
+    for (int i = 0; i < 5; ++i) zeros(1, Stream::kMain);
+    const Tensor later = zeros(2048, Stream::kMain);
+    const ArenaLayout layout = lay_out(program);
+    return layout.offsets.at(later.id) == layout.offsets.at(gradient.id);
+  };
+  EXPECT_FALSE(reuses_the_gradient(5000));
+  EXPECT_TRUE(reuses_the_gradient(2048));
 }
 
 TEST(Plan, ReplaysAreCountedAndKeepTheirArena) {
