@@ -30,6 +30,14 @@ void require_argmax(const Context& context, const NVMatrix& argmax, Index rows, 
   if (!is_whole(argmax)) throw OperandError("a stem: the argmax cannot be a slice of columns");
 }
 
+void require_tails(const Context& context, const Stem& stem, const NVMatrix* tails) {
+  if (tails == nullptr) return;
+  const std::optional<ImageShape> image = stem.tails();
+  if (!image) throw OperandError("this stem cannot take its last cases in strips");
+  nvmatrix::require(context, *tails, image->size(), sm90::kLineLength, DType::kBFloat16, "a stem: the tails");
+  if (!tails->is_dense()) throw OperandError("a stem: the tails cannot be a slice of columns");
+}
+
 void require_operands(const Context& context, Backend backend, const Stem& stem, const NVMatrix& x,
                       const NVMatrix& weights, const NVMatrix& pooled, const NVMatrix* argmax) {
   const ConvShape& conv = stem.conv;
@@ -74,6 +82,8 @@ void stem_forward(Context& context, const Stem& stem, const NVMatrix& x, const N
     nvmatrix::require(context, *results.sums, filters, Index{2} * kConvSumParts, DType::kFloat32, "a stem: the sums");
     if (!is_whole(*results.sums)) throw OperandError("a stem: the sums cannot be a slice of columns");
   }
+  require_tails(context, stem, results.tails);
+  if (results.tails != nullptr) cut_stem_tails(context, stem, x, *results.tails);
   ++context.counters()[nvmatrix::concat("conv.forward.", name_of(backend))];
   (backend == Backend::kSm90 ? sm90::stem_fprop : sm80::stem_fprop)(context, stem, x, weights, scales, results);
 }
@@ -87,6 +97,7 @@ void stem_weight_grad(Context& context, const Stem& stem, const NVMatrix& x, con
   gradient.norm.require(context, filters, x.dtype());
   nvmatrix::require(context, gradient.corrections, 2, filters, DType::kFloat32, "a stem: the corrections");
   nvmatrix::require(context, dw, weights.rows(), filters, DType::kFloat32, "a stem: dw");
+  require_tails(context, stem, gradient.tails);
   ++context.counters()[nvmatrix::concat("conv.weight_grad.", name_of(backend))];
   (backend == Backend::kSm90 ? sm90::stem_wgrad : sm80::stem_wgrad)(context, stem, x, weights, gradient,
                                                                     {dw, nullptr, accumulate});

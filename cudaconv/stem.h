@@ -36,14 +36,22 @@ struct Stem {
   /// They take about as long for any fewer.
   static int cases_at_once(Backend backend);
 
+  /// The cases after the last whole line take at least half the time of one. If their strips fit in one line, the
+  /// kernels can take that instead, from a copy of the input's strips with the rows around them. This is its shape.
+  std::optional<ImageShape> tails() const;
+
   /// The argmax has a row for each pooled value, in an order of cases that only one back end's kernels know.
   static Index argmax_cols(Index cases);
 };
 
+/// Fills a line for each value of stem.tails(). A strip starts with the window of the output above its first.
+void cut_stem_tails(Context& context, const Stem& stem, const NVMatrix& x, const NVMatrix& tails);
+
 struct StemResults {
   const NVMatrix& pooled;
-  const NVMatrix* argmax;  // may be null
-  const NVMatrix* sums;    // likewise; as a LongEpilogue's
+  const NVMatrix* argmax;           // may be null
+  const NVMatrix* sums;             // likewise; as a LongEpilogue's
+  const NVMatrix* tails = nullptr;  // likewise; it changes the order of the argmax
 };
 
 /// conv_forward(), and then pool_before_norm().
@@ -56,6 +64,7 @@ struct StemGradient {
   const NVMatrix& corrections;
   const NVMatrix& dy;
   const NVMatrix& argmax;
+  const NVMatrix* tails = nullptr;  // as the forward pass left them
 };
 
 /// pool_and_norm_backward(), and then conv_weight_grad().

@@ -12,12 +12,13 @@ struct StemFprop {
   cudaconv::Stem stem;
   In x, weights, scales;
   Out y, argmax, sums;
+  Out tails{};
 
-  Operands operands() const { return {x, weights, scales, y, argmax, sums}; }
+  Operands operands() const { return {x, weights, scales, y, argmax, sums, tails}; }
   double flops(const Tensors& tensors) const { return conv_flops(stem.conv, tensors[x]); }
   void run(const Launch& on) const {
     stem_forward(on.context, stem, on[x], on[weights], on.optional(scales),
-                 {on[y], on.optional(argmax), on.optional(sums)}, on.conv);
+                 {on[y], on.optional(argmax), on.optional(sums), on.optional(tails)}, on.conv);
   }
 };
 
@@ -29,12 +30,14 @@ struct StemWgrad {
   cudaconv::Neuron neuron;
   In corrections, x, weights, dy, argmax;
   Target dw;
+  In tails{};
 
-  Operands operands() const { return {Step(by), corrections, x, weights, dy, argmax, dw}; }
+  Operands operands() const { return {Step(by), corrections, x, weights, dy, argmax, dw, tails}; }
   double flops(const Tensors& tensors) const { return 2 * conv_flops(stem.conv, tensors[x]); }
   void run(const Launch& on) const {
     stem_weight_grad(on.context, stem, on[x], on[weights],
-                     {on.normalising(by, neuron), on[corrections], on[dy], on[argmax]}, on[dw], dw.accumulate, on.conv);
+                     {on.normalising(by, neuron), on[corrections], on[dy], on[argmax], on.optional(tails)}, on[dw],
+                     dw.accumulate, on.conv);
   }
 };
 

@@ -5,6 +5,7 @@
 #include <ranges>
 
 #include "convnet/ops/conv.h"
+#include "convnet/ops/stem.h"
 #include "convnet/plan/strip_selection.h"
 #include "cudaconv/sm90/boxes.h"
 
@@ -101,6 +102,28 @@ class Twins {
   std::map<int, Tensor> by_root_;
 };
 
+// A stem's two passes must agree on that.
+void give_stems_their_tails(Program& program) {
+  for (Op& op : program.ops) {
+    const auto* stem = op.as<op::StemFprop>();
+    const std::optional<ImageShape> image = stem != nullptr ? stem->stem.tails() : std::nullopt;
+    if (!image) continue;
+    op::StemFprop fprop = *stem;
+    const auto backward = std::ranges::find_if(program.ops, [&](const Op& other) {
+      return other.as<op::StemWgrad>() != nullptr &&
+             program.tensors.same(other.as<op::StemWgrad>()->argmax, fprop.argmax);
+    });
+    if (backward != program.ops.end() && !backward->as<op::StemWgrad>()->stem.strips) continue;
+    const Tensor tails = program.tensors.add(image->size(), StripLayout::kLine, DType::kBFloat16);
+    fprop.tails = tails;
+    op.assign(fprop);
+    if (backward == program.ops.end()) continue;
+    op::StemWgrad wgrad = *backward->as<op::StemWgrad>();
+    wgrad.tails = tails;
+    backward->assign(wgrad);
+  }
+}
+
 }  // namespace
 
 int best_strip_count(const Program& program, Index cases, Backend backend) {
@@ -141,6 +164,7 @@ bool move_to_strips(Program& program, StripLayout layout, Backend backend) {
     conversion.label = program.ops[std::min(before, program.ops.size() - 1)].label;
     program.ops.insert(program.ops.begin() + static_cast<Index>(before), std::move(conversion));
   }
+  give_stems_their_tails(program);
   return changed;
 }
 

@@ -13,15 +13,14 @@ class PackedMax {
  public:
   using Texel = nvmatrix::kernel::Texel;
 
+  static constexpr std::uint32_t kLeast = 0xff80ff80;  // two of minus infinity
+
   NVMATRIX_HD PackedMax(const Texel& first, int place) : best_(first) {
     for (std::uint32_t& places : places_.word) places = place * kBothHalves;
   }
 
   /// Before any offer. `place` is the first that lies in the image.
-  static NVMATRIX_HD PackedMax empty(int place) {
-    constexpr std::uint32_t kLeast = 0xff80 * kBothHalves;  // minus infinity
-    return {{{kLeast, kLeast, kLeast, kLeast}}, place};
-  }
+  static NVMATRIX_HD PackedMax empty(int place) { return {{{kLeast, kLeast, kLeast, kLeast}}, place}; }
 
   NVMATRIX_HD void offer(const Texel& values, int place) {
     using namespace nvmatrix::kernel;

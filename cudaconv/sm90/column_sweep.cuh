@@ -59,14 +59,20 @@ struct Rings {
 
 class Sweep {
  public:
-  Sweep(const ConvShape& conv, Extent pooled, const NVMatrix& x, int band_depth, int strip_width,
-        bool takes_short_lines = false)
-      : image_map_(tensor_map(x, conv.input, {kLineLength, conv.input.channels, {conv.stride.y, conv.kernel.x}})),
+  Sweep(const ConvShape& conv, Extent pooled, const NVMatrix& x, int band_depth, int strip_width, Tail tail = {})
+      : image_map_(map_of(x, conv.input, conv)),
         conv_(conv),
         channels_(conv.input.channels),
         band_depth_(band_depth),
         band_taps_(conv.stride.y * conv.kernel.x),
-        pieces_(pooled, strip_width, x.cols(), most_blocks(x.device()), takes_short_lines) {}
+        pieces_(pooled, strip_width, x.cols(), most_blocks(x.device()), tail) {}
+
+  /// `tails` may be null.
+  Sweep(const Stem& stem, const NVMatrix& x, const NVMatrix* tails, int strip_width, bool with_row_above)
+      : Sweep(stem.conv, stem.pool.outputs, x, Stem::kBands.depth, strip_width,
+              {true, tails != nullptr ? stem.pool.outputs.y / stem.strips.count : 0, with_row_above}) {
+    if (tails != nullptr) tail_map_ = map_of(*tails, stem.tails().value(), stem.conv);
+  }
 
   /// A weight gradient has a bank for each warpgroup of a tile of filters.
   int banks() const { return kWarpgroups * pieces_.blocks(); }
@@ -91,8 +97,11 @@ class Sweep {
 
   /// Fills the next stage with the first bands of the windows of outputs (y, x) and onwards.
   template <int kColumns>
-  __device__ __forceinline__ void load_bands(Ring& ring, const Rings& rings, SharedAddress columns, int first_case,
+  __device__ __forceinline__ void load_bands(Ring& ring, const Rings& rings, SharedAddress columns, const Piece& piece,
                                              int y, int x) const {
+    const CUtensorMap& map = piece.in_strips ? tail_map_ : image_map_;
+    const int first_case = piece.in_strips ? 0 : piece.first_case;
+    const int top = y * conv_.stride.y - (piece.in_strips ? conv_.stride.y : conv_.padding.y);
     const int stage = ring.wait_until_free();
     const int copies = stage < rings.repeats ? 2 : 1;
     ptx::barrier_expect(ring.filled(stage), copies * kColumns * band_taps_ * channels_.value() * kLineBytes);
@@ -100,9 +109,8 @@ class Sweep {
     for (int slot = stage; slot < rings.stages + rings.repeats; slot += rings.stages) {
 #pragma unroll
       for (int i = 0; i < kColumns; ++i) {
-        ptx::load_box(columns + i * rings.column_bytes() + slot * rings.band_bytes(), image_map_, ring.filled(stage),
-                      first_case, 0, (x + i) * conv_.stride.x - conv_.padding.x, y * conv_.stride.y - conv_.padding.y,
-                      0);
+        ptx::load_box(columns + i * rings.column_bytes() + slot * rings.band_bytes(), map, ring.filled(stage),
+                      first_case, 0, (x + i) * conv_.stride.x - conv_.padding.x, top, 0);
       }
     }
   }
@@ -139,6 +147,10 @@ class Sweep {
   }
 
  private:
+  static CUtensorMap map_of(const NVMatrix& images, const ImageShape& image, const ConvShape& conv) {
+    return tensor_map(images, image, {kLineLength, image.channels, {conv.stride.y, conv.kernel.x}});
+  }
+
   int filter_tiles() const { return ceil_div(conv_.output.channels, kSliceRows); }
 
   // For each tile of filters.
@@ -147,7 +159,7 @@ class Sweep {
                     1);
   }
 
-  CUtensorMap image_map_;
+  CUtensorMap image_map_, tail_map_{};
   ConvShape conv_;
   Divisor channels_, band_depth_;
   int band_taps_;
@@ -156,17 +168,19 @@ class Sweep {
 
 /// A pool's gradient and argmax. A pixel that does not exist arrives as zeros.
 struct PooledMaps {
-  PooledMaps(const ImageShape& pooled, const NVMatrix& dy, const NVMatrix& argmax_bytes, StripLayout strips = {})
-      : gradient(dy, pooled, {kLineLength, kSliceRows}, strips),
+  PooledMaps(const ImageShape& pooled, const NVMatrix& dy, const NVMatrix& argmax_bytes, StripLayout strips = {},
+             bool joins_tails = false)
+      : gradient(dy, pooled, {kLineLength, kSliceRows}, strips, joins_tails),
         argmax(tensor_map(argmax_bytes, pooled, {kLineLength, kSliceRows})),
         strip_rows(strips.strip_of(pooled).height) {}
 
-  /// Fills the next stage with the pixels (y, piece.first_column) and onwards.
+  /// Fills the next stage with the pixels (row, piece.first_column) and onwards.
   template <int kPixels>
-  __device__ __forceinline__ void load(Ring& ring, SharedAddress stages, const Piece& piece, int y) const {
+  __device__ __forceinline__ void load(Ring& ring, SharedAddress stages, const Piece& piece, int row) const {
     const int stage = ring.wait_until_free();
     ptx::barrier_expect(ring.filled(stage), kPixels * kPooledPixelBytes);
-    const auto [strip, in_strip] = strip_rows.divide(y);
+    const int y = piece.in_strips ? row - 1 : row;
+    const auto [strip, in_strip] = piece.in_strips ? Divisor::Result{0, y} : strip_rows.divide(y);
     int column = piece.first_case;
     const CUtensorMap& gradient_map = gradient.map_of(column);
 #pragma unroll

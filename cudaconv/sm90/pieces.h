@@ -16,21 +16,36 @@ namespace cudaconv::sm90::sweep {
 struct Piece {
   int first_case, first_column, first_row, end_row;
   int cases;  // a line of them, or the half or quarter that has any
+
+  /// The line has the last cases of every strip; see Stem::tails(). Its rows count from the one above a strip.
+  bool in_strips;
+};
+
+/// How a kernel takes the cases after the last whole line.
+struct Tail {
+  bool may_be_short = false;    // it has faster code for half and a quarter of a line
+  int strip_rows = 0;           // if not 0, they are in strips
+  bool with_row_above = false;  // which is then a piece of its own
 };
 
 class Pieces {
  public:
-  /// `takes_short_lines` says that the kernel has faster code for half and a quarter of a line.
-  Pieces(Extent pooled, int strip_width, Index cases, int most_blocks, bool takes_short_lines)
-      : height_(pooled.y), strips_(nvmatrix::ceil_div(pooled.x, strip_width)), strip_width_(strip_width) {
-    const Index tail = cases % kLineLength;
-    const bool has_short_line = takes_short_lines && tail > 0 && tail <= kLineLength / 2;
+  Pieces(Extent pooled, int strip_width, Index cases, int most_blocks, Tail tail)
+      : height_(pooled.y),
+        strips_(nvmatrix::ceil_div(pooled.x, strip_width)),
+        strip_width_(strip_width),
+        in_strips_(tail.strip_rows > 0) {
+    const Index last_cases = cases % kLineLength;
+    const bool has_short_line = in_strips_ || (tail.may_be_short && last_cases > 0 && last_cases <= kLineLength / 2);
     const int lines = checked_count(nvmatrix::ceil_div(cases, kLineLength) - (has_short_line ? 1 : 0));
     lines_ = Divisor(std::max(lines, 1));
     first_short_case_ = lines * kLineLength;
-    short_cases_ = tail > kLineLength / 4 ? kLineLength / 2 : kLineLength / 4;
+    first_short_row_ = in_strips_ && !tail.with_row_above ? 1 : 0;
+    short_height_ = Divisor(in_strips_ ? tail.strip_rows + 1 - first_short_row_ : pooled.y);
+    short_cases_ = in_strips_ ? kLineLength : last_cases > kLineLength / 4 ? kLineLength / 2 : kLineLength / 4;
+    short_row_time_ = Divisor(in_strips_ ? kRowTime : kShortRowTime);
     const Index columns = Index{lines} * strips_.value();
-    const Index short_rows = has_short_line ? Index{strips_.value()} * pooled.y : 0;
+    const Index short_rows = has_short_line ? Index{strips_.value()} * short_height_.value() : 0;
     blocks_ = static_cast<int>(std::clamp<Index>(columns * pooled.y + short_rows, 1, most_blocks));
     const int rows = best_rows(columns);
     const Index pieces = columns * nvmatrix::ceil_div(pooled.y, rows);
@@ -39,7 +54,7 @@ class Pieces {
     end_of_whole_lines_ = checked_count(pieces * rows);
     end_ = checked_count(end_of_whole_lines_ + short_rows);
     left_over_time_ = checked_count(pieces % blocks_ * rows * kRowTime);
-    share_ = nvmatrix::ceil_div(checked_count(left_over_time_ + short_rows * kShortRowTime), blocks_);
+    share_ = nvmatrix::ceil_div(checked_count(left_over_time_ + short_rows * short_row_time_.value()), blocks_);
   }
 
   int blocks() const { return blocks_; }
@@ -81,15 +96,20 @@ class Pieces {
     using nvmatrix::kernel::smaller;
     const bool is_short = place >= end_of_whole_lines_;
     Divisor length = rows_;
-    if (is_short) length = height_;
+    if (is_short) length = short_height_;
     const auto [piece, row] = length.divide(is_short ? place - end_of_whole_lines_ : place);
     const auto [outer, line] = lines_.divide(piece);
     const auto [run, strip] = strips_.divide(is_short ? piece : outer);
-    const int first_row = run * rows_.value() + row;
-    const int rows = smaller(length.value() - row, start_of_share(block + 1) - place);
+    const int first_row = (is_short ? first_short_row_ : run * rows_.value()) + row;
+    const bool in_strips = is_short && in_strips_;
+    const int rows = smaller(in_strips && first_row == 0 ? 1 : length.value() - row, start_of_share(block + 1) - place);
     place = place < end_of_turns_ ? in_turn_or_in_share(place + blocks_ * rows, block) : place + rows;
-    return {is_short ? first_short_case_ : line * kLineLength, strip * strip_width_, first_row,
-            smaller(first_row + rows, height_.value()), is_short ? short_cases_ : kLineLength};
+    return {is_short ? first_short_case_ : line * kLineLength,
+            strip * strip_width_,
+            first_row,
+            smaller(first_row + rows, height_.value()),
+            is_short ? short_cases_ : kLineLength,
+            in_strips};
   }
 
   NVMATRIX_HD int in_turn_or_in_share(int place, int block) const {
@@ -99,11 +119,13 @@ class Pieces {
   NVMATRIX_HD int start_of_share(int block) const {
     const int time = block * share_;
     if (time < left_over_time_) return end_of_turns_ + time / kRowTime;
-    return nvmatrix::kernel::smaller(end_of_whole_lines_ + (time - left_over_time_) / kShortRowTime, end_);
+    return nvmatrix::kernel::smaller(end_of_whole_lines_ + short_row_time_.divide(time - left_over_time_).quotient,
+                                     end_);
   }
 
-  Divisor height_, strips_, lines_, rows_;
-  int strip_width_, first_short_case_, short_cases_, blocks_;
+  Divisor height_, strips_, lines_, rows_, short_height_, short_row_time_;
+  int strip_width_, first_short_case_, first_short_row_, short_cases_, blocks_;
+  bool in_strips_;
 
   // Places, which count the rows of all pieces, and then those of the short columns.
   int end_of_turns_, end_of_whole_lines_, end_;

@@ -32,8 +32,7 @@ __device__ __forceinline__ void load(const PooledWgrad& pass, const Space& space
 #pragma unroll 1
     for (int y = 2 * piece.first_row - lead; y < 2 * piece.end_row; ++y) {
       if (y >= 2 * piece.first_row && y % 2 == 0) pass.pooled.load<1>(pooled, space.boxes, piece, y / 2);
-      pass.sweep.load_bands<kWarpgroups>(bands, pass.rings, space.columns(), piece.first_case, y + lead,
-                                         2 * piece.first_column);
+      pass.sweep.load_bands<kWarpgroups>(bands, pass.rings, space.columns(), piece, y + lead, 2 * piece.first_column);
     }
   });
 }

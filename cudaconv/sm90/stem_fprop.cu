@@ -24,6 +24,7 @@ struct Forward {
   Index argmax_stride;
   Extent pooled;
   Divisor strip_rows;
+  int tail_packs;  // of a strip
 };
 
 // A piece starts with the row above its first, which it shares with the piece above.
@@ -34,8 +35,15 @@ __device__ __forceinline__ void load(const Sweep& sweep, SharedAddress bands, Ri
     const int end = min(2 * piece.end_row, sweep.height()) + Stem::kBands.count - 1;
 #pragma unroll 1
     for (int y = first_output_row(piece); y < end; ++y)
-      sweep.load_bands<kColumns>(ring, rings(), bands, piece.first_case, y, 2 * piece.first_column - 1);
+      sweep.load_bands<kColumns>(ring, rings(), bands, piece, y, 2 * piece.first_column - 1);
   });
+}
+
+// The first strip has no row above it. Each word of a thread's packs has two of a further eight cases.
+__device__ __forceinline__ Texel without_first(int eights, int pack, Texel values) {
+#pragma unroll
+  for (int i = 0; i < 4; ++i) values.word[i] = pack % 2 * 4 + i < eights ? PackedMax::kLeast : values.word[i];
+  return values;
 }
 
 // The largest values so far in a pool's window.
@@ -81,8 +89,10 @@ class Pooler {
     Maxima maxima((piece.first_row == 0 ? kPoolSide : 0) + first_across);
     window_.open();
     if (piece.first_row > 0) {
-      convolve_row<kCases, false>(column,
-                                  [&](int pack, const Texel& values, int x) { maxima.of[pack].offer(values, x); });
+      const int outside = kCases == kLineLength && piece.in_strips && piece.first_row == 1 ? pass_.tail_packs : 0;
+      convolve_row<kCases, false>(column, [&](int pack, const Texel& values, int x) {
+        maxima.of[pack].offer(without_first(outside, pack, values), x);
+      });
     }
 #pragma unroll 1
     for (int row = piece.first_row; row < piece.end_row; ++row) {
@@ -95,7 +105,7 @@ class Pooler {
           next.of[pack].offer(values, x);
         });
       }
-      if (column < pass_.pooled.x) store<kCases>(maxima, piece.first_case, row, column);
+      if (column < pass_.pooled.x) store<kCases>(maxima, piece.first_case, piece.in_strips ? row - 1 : row, column);
       maxima = next;
     }
     window_.close();
@@ -193,15 +203,20 @@ void stem_fprop(Context& context, const Stem& shape, const NVMatrix& x, const NV
                 const StemResults& results) {
   using namespace sweep;
   const ImageShape strip = shape.strips.strip_of(shape.pool.output());
-  const Forward pass{.sweep = {shape.conv, shape.pool.outputs, x, Stem::kBands.depth, kWarpgroups, true},
-                     .pooled_maps = {results.pooled, shape.pool.output(), {kLineLength, kRowsPerWarp}, shape.strips},
+  const Forward pass{.sweep = {shape, x, results.tails, kWarpgroups, false},
+                     .pooled_maps = {results.pooled,
+                                     shape.pool.output(),
+                                     {kLineLength, kRowsPerWarp},
+                                     shape.strips,
+                                     results.tails != nullptr},
                      .weights = Ref<BFloat16>(weights),
                      .scales = scales != nullptr ? scales->data<float>() : nullptr,
                      .sums = {results.sums, x.cols()},
                      .argmax = results.argmax != nullptr ? results.argmax->data<std::uint8_t>() : nullptr,
                      .argmax_stride = Stem::argmax_cols(x.cols()),
                      .pooled = shape.pool.outputs,
-                     .strip_rows = Divisor(strip.height)};
+                     .strip_rows = Divisor(strip.height),
+                     .tail_packs = shape.strips.tail() / kLanes<BFloat16>};
   start(context, stem_fprop_kernel, pass.sweep.blocks(kBoxBytes), pass);
 }
 

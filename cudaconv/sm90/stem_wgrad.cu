@@ -43,8 +43,7 @@ __device__ __forceinline__ void load(const Backward& pass, const Space& space) {
     const int first = 2 * piece.first_row, end = min(2 * piece.end_row, pass.sweep.height());
 #pragma unroll 1
     for (int y = first - kLead; y < end; ++y) {
-      pass.sweep.load_bands<kWarpgroups>(bands, rings(), space.boxes, piece.first_case, y + kLead,
-                                         2 * piece.first_column);
+      pass.sweep.load_bands<kWarpgroups>(bands, rings(), space.boxes, piece, y + kLead, 2 * piece.first_column);
       if (y == first || (y > first && y % 2 == 1))
         pass.pooled.load<2>(pooled, space.pooled_pixel(0, 0), piece, (y + 1) / 2);
     }
@@ -80,9 +79,11 @@ class Multiplier {
   // A turn is one output's products with its gradient, and then the next output's convolution.
   template <int kCases>
   __device__ __forceinline__ void multiply(const Piece& piece) {
-    const bool exists = 2 * piece.first_column + warpgroup_ < pass_.sweep.width();
+    // An output between two strips has a gradient from each. The upper one adds what the statistics give it.
+    const bool is_own =
+        2 * piece.first_column + warpgroup_ < pass_.sweep.width() && !(piece.in_strips && piece.first_row == 0);
     float2 lines[2];
-    for (int i = 0; i < 2; ++i) lines[i] = exists ? float2{of_row_[i].slope, of_row_[i].offset} : float2{};
+    for (int i = 0; i < 2; ++i) lines[i] = is_own ? float2{of_row_[i].slope, of_row_[i].offset} : float2{};
     const SharedAddress column = space_.column(warpgroup_);
     const int end = min(2 * piece.end_row, pass_.sweep.height());
     window_.open();
@@ -199,11 +200,11 @@ namespace cudaconv::sm90 {
 void stem_wgrad(Context& context, const Stem& shape, const NVMatrix& x, const NVMatrix& weights,
                 const StemGradient& gradient, const ParameterGrads& grads) {
   using namespace sweep;
-  const Sweep path(shape.conv, shape.pool.outputs, x, Stem::kBands.depth, 1, true);
+  const Sweep path(shape, x, gradient.tails, 1, true);
   with_banks({context, shape.conv, {}}, path.banks(), grads, [&](const Banks& banks) {
     start(context, stem_wgrad_kernel, path.blocks(kBoxBytes),
           Backward{path,
-                   {shape.pool.output(), gradient.dy, gradient.argmax, shape.strips},
+                   {shape.pool.output(), gradient.dy, gradient.argmax, shape.strips, gradient.tails != nullptr},
                    Ref<BFloat16>(weights),
                    NormalisingRef(&gradient.norm),
                    Ref<float>(gradient.corrections),

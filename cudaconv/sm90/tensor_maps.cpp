@@ -68,12 +68,15 @@ CUtensorMap tensor_map(const NVMatrix& matrix, const ImageShape& plane, const Bo
   return encoded(matrix, plane, box, 1, 0);
 }
 
-StripMaps::StripMaps(const NVMatrix& matrix, const ImageShape& whole, const BoxShape& box, StripLayout strips)
+StripMaps::StripMaps(const NVMatrix& matrix, const ImageShape& whole, const BoxShape& box, StripLayout strips,
+                     bool joins_tails)
     : body_(strips ? strips.body() : 0) {
   const ImageShape strip = strips.strip_of(whole);
   const Index first = strips ? strips.first_of_tails() : 0, cases = strips ? strips.cases : matrix.cols();
   if (body_ > 0) bodies_ = encoded(matrix.slice_cols(0, body_), strip, box, strips.count, body_);
-  tails_ = encoded(matrix.slice_cols(first, first + cases - body_), strip, box, strips.count, strips.tail());
+  tails_ = joins_tails
+               ? tensor_map(matrix.slice_cols(first, strips.used_columns()), strip, box)
+               : encoded(matrix.slice_cols(first, first + cases - body_), strip, box, strips.count, strips.tail());
 }
 
 }  // namespace cudaconv::sm90

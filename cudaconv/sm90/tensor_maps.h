@@ -20,10 +20,11 @@ struct BoxShape {
 /// Dimensions, innermost first: column, channel, x, y, plane.
 CUtensorMap tensor_map(const NVMatrix& matrix, const ImageShape& plane, const BoxShape& box);
 
-/// Images that may be in strips, which are then the planes. A column is a case.
+/// Images that may be in strips, which are then the planes. A column is a case. If it `joins_tails`, those of all
+/// strips are instead side by side in one plane, as they are stored.
 class StripMaps {
  public:
-  StripMaps(const NVMatrix& matrix, const ImageShape& whole, const BoxShape& box, StripLayout strips);
+  StripMaps(const NVMatrix& matrix, const ImageShape& whole, const BoxShape& box, StripLayout strips, bool joins_tails);
 
   /// For a line, whose first case then counts from the start of its map.
   NVMATRIX_HD const CUtensorMap& map_of(int& first_case) const {

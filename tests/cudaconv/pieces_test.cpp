@@ -16,7 +16,7 @@ std::vector<Piece> pieces_of(const Pieces& pieces, int block) {
 void check_cover(Extent pooled, int strip_width, int cases, int most_blocks, bool takes_short_lines) {
   SCOPED_TRACE(
       nvmatrix::concat(pooled, " in strips of ", strip_width, ", ", cases, " cases, ", most_blocks, " blocks"));
-  const Pieces pieces(pooled, strip_width, cases, most_blocks, takes_short_lines);
+  const Pieces pieces(pooled, strip_width, cases, most_blocks, {takes_short_lines});
   ASSERT_LE(pieces.blocks(), most_blocks);
   const int strips = ceil_div(pooled.x, strip_width);
   std::vector<int> covered(Index{ceil_div(cases, kLineLength)} * strips * pooled.y);
@@ -43,9 +43,27 @@ TEST(StemPieces, CoverEachRowOfEachColumnOnce) {
   }
 }
 
+TEST(StemPieces, ATailInStripsIsOneShortColumnOfWholeLines) {
+  for (const bool with_row_above : {false, true}) {
+    for (const int cases : {8, 200}) {
+      const Pieces pieces({56, 5}, 1, cases, 13, {true, 8, with_row_above});
+      std::vector<int> covered(9);
+      for (int block = 0; block < pieces.blocks(); ++block) {
+        for (const Piece& piece : pieces_of(pieces, block)) {
+          ASSERT_EQ(piece.in_strips, piece.first_case == cases - 8);
+          ASSERT_EQ(piece.cases, kLineLength);
+          ASSERT_TRUE(!piece.in_strips || piece.first_row > 0 || piece.end_row == 1);
+          for (int y = piece.first_row; piece.in_strips && y < piece.end_row; ++y) ++covered.at(y);
+        }
+      }
+      EXPECT_EQ(covered, (std::vector{with_row_above ? 5 : 0, 5, 5, 5, 5, 5, 5, 5, 5}));
+    }
+  }
+}
+
 TEST(StemPieces, NoBlockHasOverOneRowMoreThanAnEqualShare) {
   for (const int cases : {32, 64, 192, 256}) {
-    const Pieces pieces({56, 56}, 1, cases, 132, true);
+    const Pieces pieces({56, 56}, 1, cases, 132, {true});
     for (int block = 0; block < pieces.blocks(); ++block) {
       int rows = 0;
       for (const Piece& piece : pieces_of(pieces, block)) rows += piece.end_row - piece.first_row;

@@ -19,6 +19,8 @@ PoolShape halving(const ImageShape& image) {
 
 class Stems : public Fused {
  protected:
+  int checked_with_tails = 0;
+
   NVMatrix bytes(Index rows, Index cols) { return {rows, cols, DType::kUInt8, device()}; }
 
   void check_stem(const ConvShape& conv, int cases, Neuron neuron, bool accumulate = false, int strips = 1) {
@@ -44,7 +46,7 @@ class Stems : public Fused {
 
     const NVMatrix corrections = whole_numbers(2, filters, kWide), spread = like(y);
     const NVMatrix want_dw = whole_numbers(weights.rows(), filters, kWide), dw = copy_of(want_dw),
-                   other_dw = copy_of(dw);
+                   other_dw = copy_of(dw), third_dw = copy_of(dw);
     pool_and_norm_backward(context(), stem.pool, norm.with(neuron), corrections, y, dy, want_argmax, spread);
     conv_weight_grad(context(), conv, x, spread, want_dw, accumulate, options());
     stem_weight_grad(context(), stem, x, weights, {norm.with(neuron), corrections, dy, argmax}, dw, accumulate,
@@ -60,6 +62,17 @@ class Stems : public Fused {
     stem_weight_grad(context(), in_strips, x, weights, {norm.with(neuron), corrections, folded_dy, argmax}, other_dw,
                      accumulate, options());
     EXPECT_TRUE(same(other_dw, want_dw));
+    if (!in_strips.tails()) return;
+
+    ++checked_with_tails;
+    const NVMatrix tails = blank(in_strips.tails().value().size(), StripLayout::kLine), got = like(folded_dy),
+                   got_sums = like(sums);
+    stem_forward(context(), in_strips, x, weights, &norm.scales, {got, &argmax, &got_sums, &tails}, options());
+    EXPECT_TRUE(same(unfolded(image, in_strips.strips, got), want));
+    expect_sums(got_sums, unrounded(conv, x, weights, nullptr));
+    stem_weight_grad(context(), in_strips, x, weights, {norm.with(neuron), corrections, folded_dy, argmax, &tails},
+                     third_dw, accumulate, options());
+    EXPECT_TRUE(same(third_dw, want_dw));
   }
 
   void check_pooled(const ConvShape& conv, int cases, bool accumulate = false) {
@@ -101,6 +114,38 @@ TEST_P(Sm90Stems, SmallPooledImagesMayBeInStrips) {
   check_stem(shape_of({3, 24, 9}, 70, 7, 2, 3), 72, {Kind::kRelu}, false, 3);
   check_stem(shape_of({3, 15, 9}, 9, 7, 2, 3), 147, {Kind::kRelu}, false, 2);
   check_stem(shape_of({3, 13, 9}, 9, 7, 2, 3), 37, {Kind::kRelu}, true, 4);
+}
+
+TEST_P(Sm90Stems, SmallTailsOfAllStripsShareALine) {
+  check_stem(shape_of({3, 28, 9}, 70, 7, 2, 3), 136, {Kind::kRelu}, false, 7);  // strips of one row
+  check_stem(shape_of({3, 47, 14}, 9, 7, 2, 3), 80, {Kind::kBoundedRelu, 6}, true, 4);
+  check_stem(shape_of({5, 16, 6}, 24, 3, 1, 1), 8, {}, false, 8);
+  check_stem(shape_of({2, 38, 14}, 33, 5, 3, 0), 16, {Kind::kRelu}, false, 3);
+  EXPECT_EQ(checked_with_tails, 4);
+}
+
+TEST_P(Sm90Stems, BlocksTakeSeveralRowsOfTails) {
+  check_stem(shape_of({3, 84, 190}, 6, 7, 2, 3), 72, {Kind::kRelu}, false, 3);
+  EXPECT_EQ(checked_with_tails, 1);
+}
+
+TEST(StemTails, HaveEachStripsRowsAndThoseAroundIt) {
+  Context host(Device::cpu());
+  const ConvShape conv = shape_of({2, 24, 5}, 3, 7, 2, 3);
+  const Stem stem{conv, overlapping(conv.output), {3, 80}};
+  ASSERT_EQ(stem.tails(), (ImageShape{2, 15, 5}));
+  const Grid x = random_grid(conv.input.size(), 80, kNarrow);
+  const NVMatrix tails = poisoned(host, 2 * 15 * 5, 64, kNarrow);
+  cut_stem_tails(host, stem, upload(host, x, kNarrow), tails);
+  const Grid got = download(host, tails);
+  for (int row = 0; row < got.rows; ++row) {
+    for (int col = 0; col < got.cols; ++col) {
+      const int y = col / 16 * 8 + row / 5 % 15 - 5;
+      ASSERT_EQ(got(row, col), col < 48 && y >= 0 && y < 24 ? x((row / 75 * 24 + y) * 5 + row % 5, 64 + col % 16) : 0);
+    }
+  }
+  for (const StripLayout other : {StripLayout{}, {2, 72}, {3, 79}, {3, 88}})
+    EXPECT_FALSE((Stem{conv, stem.pool, other}.tails())) << other.count << " strips of " << other.cases;
 }
 
 TEST_P(Stems, BlocksTakeSeveralPiecesOfSeveralRows) {

@@ -151,6 +151,16 @@ def test_a_ragged_minibatch_stays_in_strips_from_the_stem_to_the_last_pool(comma
     assert plan["flops"] / mini == pytest.approx(whole["flops"] / 256, rel=1e-3)
 
 
+def test_both_passes_of_a_stem_take_a_tail_of_whole_packs_in_strips(command):
+    def stem_bytes(mini):
+        operations = json.loads(command(*words("resnet18"), "--mini", mini).out)["operations"]
+        return [op["bytes"] for op in operations if op["name"].startswith("stem_")]
+
+    growth = zip(*map(stem_bytes, (198, 199, 200)), strict=True)
+    line_for_each_value = 3 * (224 // 7 + 7) * 224 * 128
+    assert [(third - second) - (second - first) for first, second, third in growth] == [line_for_each_value] * 2
+
+
 @pytest.mark.parametrize(
     ("name", "mini", "backend"), [("resnet18", 24, "sm90"), ("resnet18", 200, "sm80"), ("mobilenet_v2", 200, "sm90")]
 )
