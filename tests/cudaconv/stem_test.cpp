@@ -135,7 +135,7 @@ TEST(StemTails, HaveEachStripsRowsAndThoseAroundIt) {
   const Stem stem{conv, overlapping(conv.output), {3, 80}};
   ASSERT_EQ(stem.tails(), (ImageShape{2, 15, 5}));
   const Grid x = random_grid(conv.input.size(), 80, kNarrow);
-  const NVMatrix tails = poisoned(host, 2 * 15 * 5, 64, kNarrow);
+  const NVMatrix tails = poisoned(host, Index{2} * 15 * 5, 64, kNarrow);
   cut_stem_tails(host, stem, upload(host, x, kNarrow), tails);
   const Grid got = download(host, tails);
   for (int row = 0; row < got.rows; ++row) {
