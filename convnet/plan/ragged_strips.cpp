@@ -102,7 +102,7 @@ class Twins {
   std::map<int, Tensor> by_root_;
 };
 
-// A stem's two passes must agree on that.
+// Both passes take them or neither does, since they change the order of the argmax.
 void give_stems_their_tails(Program& program) {
   for (Op& op : program.ops) {
     const auto* stem = op.as<op::StemFprop>();

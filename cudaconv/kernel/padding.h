@@ -9,7 +9,7 @@
 #include "cudaconv/gpu/pixel_tiling.h"
 #include "cudaconv/strip_layout.h"
 #include "cudaconv/whole_images.h"
-#include "nvmatrix/kernel/pack.h"
+#include "nvmatrix/kernel/pairs.h"
 
 namespace cudaconv {
 
@@ -17,7 +17,8 @@ namespace cudaconv {
 NVMATRIX_HD nvmatrix::kernel::Texel chosen_by(const nvmatrix::kernel::Texel& mask, nvmatrix::kernel::Texel values,
                                               const nvmatrix::kernel::Texel& others) {
   NVMATRIX_UNROLL
-  for (int i = 0; i < 4; ++i) values.word[i] = (values.word[i] & mask.word[i]) | (others.word[i] & ~mask.word[i]);
+  for (int i = 0; i < 4; ++i)
+    values.word[i] = nvmatrix::kernel::select_halves(mask.word[i], values.word[i], others.word[i]);
   return values;
 }
 
